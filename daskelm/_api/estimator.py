@@ -1,0 +1,218 @@
+"""The scikit-learn estimator."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import fields
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from daskelm._api.fitting import fit_model, plan
+from daskelm._api.inputs import labelled_contents
+from daskelm._api.progress import runner_showing
+from daskelm._api.querying import Query, prepare_query
+from daskelm._core.arrays import Array
+from daskelm._core.recipes import PAPERS, Settings
+from daskelm._errors import DataError, require_choice
+from daskelm._files import Location
+from daskelm._model.ensemble import Model
+from daskelm._model.file import read_model, save_model
+from daskelm._model.predictor import Answers
+
+
+class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
+    """A pruned majority vote of Extreme Learning Machines, for gene expression.
+
+    It runs on the active ``distributed.Client`` if there is one, and otherwise on threads in this process.
+
+    Parameters
+    ----------
+    n_members : int
+        The size of the pool that is trained.
+    pruning : str
+        How members are ordered: "double-fault", "disagreement", "g-mean", "reduce-error", "complementariness",
+        "kappa", "margin-distance" or "random". "none" keeps them all.
+    n_keep : int, float or "auto"
+        How many are kept: a count, a share of the pool (rounded down to an odd count), or the smallest odd count
+        from 13 to half the pool whose selection score matches the whole pool's.
+    n_hidden : int or "auto"
+        Hidden nodes of each member.
+    activation : str
+        "sigmoid", "rbf", "tanh", "relu", or "auto" for the recipe's.
+    scale : str
+        What the training values are: "counts" (TPM and CPM too), "log1p", "log2p1" or "log10p1" of counts, linear
+        "intensity", or "none" to use them as they are. "auto" detects it.
+    class_weight : "balanced", dict or None
+    selection : str
+        Which predictions pruning sees: inner "folds", a "holdout", or the "training" predictions, as in the papers.
+        "auto" takes folds for small data and a holdout for large.
+    ridge : float or "auto"
+        The penalty on the output weights. 0 gives the pseudo-inverse; "auto" is 0.1 x trace(H'WH) / samples.
+    recipe : str
+        "cohort", "cells", "paper" (the features themselves, scaled to [-1, 1]), or "auto" to choose between the
+        first two from the values.
+    drop_rare : bool
+        Leave out classes with a single sample, which are otherwise an error.
+    random_state : int, RandomState or None
+    verbose : bool
+        Show a progress bar during long work.
+
+    Attributes
+    ----------
+    classes_ : ndarray (classes,)
+    kept_ : ndarray (kept,)
+        The kept members' numbers.
+    disagreement_, double_fault_ : ndarray (n_members, n_members)
+        Of the ``n_selection_`` samples, those that two members label differently, and those that both get wrong.
+    n_selection_ : int
+    selection_score_ : float
+        The whole pool's balanced accuracy on the selection predictions. With ``selection="training"`` it is a
+        training score, and no estimate of accuracy.
+    diversity_ : dict
+        The pool's diversity measures.
+    recipe_, scale_ : str
+        What "auto" chose.
+    n_features_in_ : int
+    feature_names_in_ : ndarray (genes,)
+        Only where the training data named its genes.
+    """
+
+    def __init__(
+        self,
+        n_members: int = 51,
+        *,
+        pruning: str = "double-fault",
+        n_keep: int | float | str = "auto",
+        n_hidden: int | str = "auto",
+        activation: str = "auto",
+        scale: str = "auto",
+        class_weight: str | Mapping[Any, float] | None = "balanced",
+        selection: str = "auto",
+        ridge: float | str = "auto",
+        recipe: str = "auto",
+        drop_rare: bool = False,
+        random_state: Any = None,
+        verbose: bool = False,
+    ) -> None:
+        self.n_members = n_members
+        self.pruning = pruning
+        self.n_keep = n_keep
+        self.n_hidden = n_hidden
+        self.activation = activation
+        self.scale = scale
+        self.class_weight = class_weight
+        self.selection = selection
+        self.ridge = ridge
+        self.recipe = recipe
+        self.drop_rare = drop_rare
+        self.random_state = random_state
+        self.verbose = verbose
+
+    @classmethod
+    def from_paper(cls, name: str, **parameters: Any) -> Self:
+        """A published recipe: "elm", "v-elm", "d-d-elm", "df-d-elm" or "velm-ap". Keywords override its parameters."""
+        require_choice("The paper's recipe", name, PAPERS)
+        return cls(**PAPERS[name] | parameters)
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Train the pool and prune it.
+
+        Parameters
+        ----------
+        X
+            Samples x genes: a Dataset, a path, or a NumPy, SciPy, pandas, AnnData, xarray or Dask object.
+        y, groups
+            A value for each sample, or the name of a sample column of ``X``. Samples without a label are left out.
+            Samples of one group (a patient, say) are held out together.
+        """
+        settings = self._settings()
+        contents, targets = labelled_contents(X, y, groups, drop_rare=self.drop_rare)
+        training = plan(contents, targets, settings, self.class_weight)
+        with runner_showing("Training", verbose=self.verbose) as runner:
+            return self._adopt(fit_model(runner, contents, targets, training, self._plain_parameters(settings.seed)))
+
+    def predict(self, X: Any) -> Array:
+        """The winner of the vote for each sample. Genes are matched by name where both sides have names."""
+        labels = np.concatenate([answers.labels for answers in self._answers(self._query(X))])
+        return self.classes_[labels]
+
+    def annotate(self, X: Any) -> pd.DataFrame:
+        """A table by sample: ``label``, and ``agreement``, the share of the kept members that gave it."""
+        table = pd.concat(self._annotations(self._query(X)))
+        return table.set_axis(X.index) if isinstance(X, pd.DataFrame) else table
+
+    def save(self, path: Location) -> None:
+        """Write the model to a file or URL, which `load_model` reads. An earlier file is replaced only by a whole one."""
+        check_is_fitted(self)
+        save_model(self._model, path)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        return tags
+
+    def _settings(self) -> Settings:
+        if isinstance(self.random_state, Integral):
+            seed = int(self.random_state)
+        elif isinstance(self.random_state, np.random.Generator):
+            seed = int(self.random_state.integers(2**31))
+        else:
+            seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        if seed < 0:
+            raise DataError(f"The seed is {seed}; it must be at least 0.")
+        names = [field.name for field in fields(Settings) if field.name != "seed"]
+        return Settings(**{name: getattr(self, name) for name in names}, seed=seed)
+
+    def _plain_parameters(self, seed: int) -> dict[str, Any]:
+        """The parameters as JSON can hold them, with the seed that was used."""
+        parameters = self.get_params() | {"random_state": seed}
+        if isinstance(self.class_weight, Mapping):
+            parameters["class_weight"] = list(self.class_weight.items())
+        del parameters["verbose"]
+        return parameters
+
+    def _adopt(self, model: Model) -> Self:
+        self._model, selection = model, model.ensemble.selection
+        self.classes_ = model.classes
+        self.kept_ = selection.pruning.kept
+        self.disagreement_, self.double_fault_ = selection.disagreement, selection.double_fault
+        self.n_selection_, self.selection_score_ = selection.n_samples, selection.score
+        self.diversity_ = selection.diversity
+        self.recipe_, self.scale_ = model.recipe, model.ensemble.scale.given
+        self.n_features_in_ = model.n_genes
+        vars(self).pop("feature_names_in_", None)
+        if model.gene_ids is not None:
+            self.feature_names_in_ = np.array(model.gene_ids, object)
+        return self
+
+    def _query(self, X: Any) -> Query:
+        check_is_fitted(self)
+        return prepare_query(self._model, X)
+
+    def _answers(self, query: Query) -> Iterator[Answers]:
+        with runner_showing("Predicting", verbose=self.verbose) as runner:
+            yield from query.answers(runner)
+
+    def _annotations(self, query: Query) -> Iterator[pd.DataFrame]:
+        ids, start = query.contents.samples.index.rename("sample"), 0
+        for answers in self._answers(query):
+            columns = {"label": self.classes_[answers.labels], "agreement": answers.agreement}
+            yield pd.DataFrame(columns, index=ids[start : start + len(answers.labels)])
+            start += len(answers.labels)
+
+
+def load_model(path: Location) -> ELMEnsembleClassifier:
+    """Read a model that `ELMEnsembleClassifier.save` or `daskelm train` wrote. Nothing in the file is executed."""
+    model = read_model(path)
+    # A later release may have saved parameters that this one does not know, without changing the format.
+    known = ELMEnsembleClassifier().get_params()
+    parameters = {name: value for name, value in model.parameters.items() if name in known}
+    if isinstance(parameters["class_weight"], list):
+        parameters["class_weight"] = dict(parameters["class_weight"])
+    return ELMEnsembleClassifier(**parameters)._adopt(model)

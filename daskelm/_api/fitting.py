@@ -1,0 +1,102 @@
+"""From labelled contents to a model."""
+
+from __future__ import annotations
+
+import logging
+import os
+import warnings
+from collections.abc import Mapping
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from daskelm._api.inputs import naming_bad_values
+from daskelm._core.arrays import Array
+from daskelm._core.recipes import Settings
+from daskelm._data.annotations import encode_column, has_ids
+from daskelm._data.dataset import Contents
+from daskelm._data.targets import Targets
+from daskelm._engine.blocks import read_probe
+from daskelm._engine.execution import one_blas_thread
+from daskelm._engine.graph import Graph
+from daskelm._engine.job import Training, plan_training
+from daskelm._engine.runner import Runner
+from daskelm._engine.training import add_training
+from daskelm._errors import DataError, listing, redact
+from daskelm._model.ensemble import Ensemble, Model
+from daskelm._version import __version__
+
+logger = logging.getLogger(__name__)
+
+
+def plan(contents: Contents, targets: Targets, settings: Settings, class_weight: Any) -> Training:
+    multipliers = _multipliers(class_weight, targets.classes)
+    with naming_bad_values(contents), one_blas_thread():
+        probe = read_probe(contents.matrix, np.flatnonzero(targets.labels >= 0))
+        return plan_training(
+            contents.matrix.shape, probe, targets.labels, targets.groups, len(targets.classes), multipliers, settings
+        )
+
+
+def fit_model(
+    runner: Runner, contents: Contents, targets: Targets, training: Training, parameters: dict[str, Any]
+) -> Model:
+    logger.info("Recipe: %s. Scale: %s.", training.job.recipe.name, training.scale.describe())
+    graph = Graph()
+    refs = add_training(graph, contents.matrix, training)
+    with naming_bad_values(contents):
+        (ensemble,) = runner.compute(graph, [refs.ensemble])
+    _warn_about(ensemble, training.job.settings)
+    genes = contents.genes
+    encoded = {name: encode_column(genes[name]) for name in genes.columns} if has_ids(genes) else {}
+    return Model(
+        ensemble=ensemble,
+        classes=targets.classes,
+        class_sizes=targets.sizes,
+        n_genes=len(genes),
+        gene_ids=list(genes.index) if has_ids(genes) else None,
+        gene_columns={name: values.tolist() for name, (_, values) in encoded.items() if _names_genes(values)},
+        profile=training.profile,
+        recipe=training.job.recipe.name,
+        parameters=parameters,
+        provenance={
+            "source": os.path.basename(redact(contents.source)),
+            "seed": training.job.settings.seed,
+            "versions": {"daskelm": __version__} | {name: version(name) for name in ("numpy", "scipy", "dask")},
+        },
+    )
+
+
+def _names_genes(values: Array) -> bool:
+    """Whether a gene column is text that is mostly distinct, as symbols and accessions are and chromosomes are not."""
+    named = [value for value in values.tolist() if value] if values.dtype == object else []
+    return bool(named) and len(set(named)) > len(named) / 2 and len(named) > len(values) / 10
+
+
+def _multipliers(class_weight: Any, classes: Array) -> Array | None:
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        return None
+    if class_weight is None:
+        return np.ones(len(classes))
+    if not isinstance(class_weight, Mapping):
+        raise DataError(f"class_weight is {class_weight!r}; it must be 'balanced', None or a dict of weights by class.")
+    unknown, unweighted = set(class_weight) - set(classes.tolist()), set(classes.tolist()) - set(class_weight)
+    if unknown and unweighted:
+        raise DataError(f"class_weight names {listing(unknown)}, but the classes are {listing(classes)}.")
+    weights = np.array([class_weight.get(label, 1.0) for label in classes.tolist()], np.float64)
+    if not np.all(np.isfinite(weights) & (weights >= 0)) or not weights.any():
+        raise DataError(f"class_weight is {class_weight!r}; weights must be at least 0, and not all 0.")
+    return weights
+
+
+def _warn_about(ensemble: Ensemble, settings: Settings) -> None:
+    selection = ensemble.selection
+    if ensemble.n_missing:
+        warnings.warn(f"{ensemble.n_missing:,} missing values were filled with their gene's mean.", stacklevel=4)
+    if selection.method == "training" and settings.pruning != "none" and not selection.double_fault.any():
+        warnings.warn(
+            "Every member's training predictions are perfect, so pruning had nothing to tell them apart by. "
+            "Use fewer hidden nodes than samples, or selection='folds'.",
+            stacklevel=4,
+        )

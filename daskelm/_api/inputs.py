@@ -1,0 +1,170 @@
+"""Whatever the user passes as X and y, as the data layer's contents and targets."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.exceptions import DataConversionWarning
+from sklearn.utils import check_array
+
+from daskelm._api.opening import open_dataset
+from daskelm._data.annotations import has_ids, table_of
+from daskelm._data.dataset import Contents, Dataset, Hints
+from daskelm._data.matrix import Matrix, MemoryMatrix, SlicedMatrix
+from daskelm._data.targets import Targets, encode_targets
+from daskelm._engine.blocks import BadValue
+from daskelm._errors import DataError, listing
+
+
+def contents_of(X: Any, hints: Hints) -> Contents:
+    if isinstance(X, str | os.PathLike):
+        X = open_dataset(X)
+    if isinstance(X, Dataset):
+        contents = X._contents(hints)
+    elif isinstance(X, pd.DataFrame):
+        contents = _of_frame(X, hints.columns)
+    elif _is(X, "anndata", "AnnData"):
+        contents = _of_anndata(X)
+    elif _is(X, "xarray", "DataArray") or _is(X, "xarray", "Dataset"):
+        from daskelm._api.xarray_input import contents_of_xarray
+
+        contents = contents_of_xarray(X, matrix_of)
+    else:
+        matrix = matrix_of(X)
+        names = list(getattr(X, "columns", ()))
+        contents = Contents(matrix, table_of(matrix.shape[0]), table_of(names or matrix.shape[1]), "X")
+    if 0 in contents.matrix.shape:
+        raise DataError(
+            f"{contents.source} has {contents.matrix.shape[0]} samples and {contents.matrix.shape[1]} genes."
+        )
+    return contents.with_columns(hints.columns)
+
+
+def matrix_of(values: Any) -> Matrix:
+    is_lazy = _is(values, "zarr", "Array") or _is(values, "h5py", "Dataset") or hasattr(values, "to_memory")
+    if is_lazy or _is(values, "dask.array", "Array"):
+        if len(values.shape) != 2 or not np.all(np.array(values.shape) > 0) or values.dtype.kind not in "biuf":
+            raise DataError(
+                f"X has shape {values.shape} and type {values.dtype}; it must be numbers, samples x genes, of a known "
+                "size (for a Dask array, call compute_chunk_sizes)."
+            )
+        from daskelm._engine.dask_input import DaskMatrix
+
+        return SlicedMatrix(values) if is_lazy else DaskMatrix(values)
+    if isinstance(values, np.ma.MaskedArray):
+        values = values.astype(np.float64).filled(np.nan)
+    try:
+        # Infinities are left to the engine, which names the sample and the gene.
+        return MemoryMatrix(check_array(values, accept_sparse="csr", ensure_all_finite=False, input_name="X"))
+    except ValueError as error:
+        raise DataError(str(error)) from None
+
+
+def _is(value: Any, module: str, name: str) -> bool:
+    """isinstance, without the slow import of a library that the user has not imported."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _of_frame(frame: pd.DataFrame, columns: tuple[str, ...]) -> Contents:
+    annotations = {name: frame[name] for name in columns if name in frame.columns}
+    frame = frame.drop(columns=list(annotations)) if annotations else frame
+    if len(frame.columns) and all(
+        isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0 for dtype in frame.dtypes
+    ):
+        matrix = matrix_of(frame.sparse.to_coo())
+    elif all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in set(frame.dtypes)):
+        matrix = matrix_of(frame.to_numpy())
+    else:
+        matrix = matrix_of(_as_numbers(frame))
+    # Columns 0, 1, 2 are positions, but other numbers may be Entrez ids, whose order must not be trusted.
+    named = not frame.columns.equals(pd.RangeIndex(frame.shape[1]))
+    samples = table_of(len(frame) if frame.index.equals(pd.RangeIndex(len(frame))) else frame.index, annotations)
+    return Contents(matrix, samples, table_of(frame.columns if named else frame.shape[1]), "X")
+
+
+def _as_numbers(frame: pd.DataFrame) -> Any:
+    try:
+        return frame.astype(np.float64).to_numpy()
+    except (ValueError, TypeError):
+        text = [name for name, dtype in frame.dtypes.items() if not pd.api.types.is_numeric_dtype(dtype)]
+        raise DataError(
+            f"X has columns that are not numbers: {listing(text)}. Drop them, or name one as y or groups."
+        ) from None
+
+
+def _of_anndata(data: Any) -> Contents:
+    from daskelm._data.readers.anndata_file import annotations_of
+
+    if data.isbacked and not data.is_view:
+        # Workers can then read the file themselves.
+        matrix = open_dataset(data.filename)._contents().matrix
+    elif data.X is None:
+        raise DataError("The AnnData has no X. Set X to the values to use.")
+    else:
+        matrix = matrix_of(data.X)
+    obs, var = (table if isinstance(table, pd.DataFrame) else table.to_memory() for table in (data.obs, data.var))
+    return Contents(matrix, annotations_of(obs), annotations_of(var), "the AnnData")
+
+
+def labelled_contents(X: Any, y: Any, groups: Any, *, drop_rare: bool) -> tuple[Contents, Targets]:
+    """``y`` and ``groups`` are each a column's name or a value for every sample."""
+    if y is None:
+        raise DataError("Training requires y to be passed, but the target y is None. Give labels, or a column's name.")
+    contents = contents_of(X, Hints(columns=tuple(name for name in (y, groups) if isinstance(name, str))))
+    labels = _per_sample(contents, y, "y")
+    groups = None if groups is None else _per_sample(contents, groups, "groups")
+    name = f"The column {y!r} of {contents.source}" if isinstance(y, str) else "y"
+    targets = encode_targets(labels, groups, drop_rare=drop_rare, name=name)
+    return contents, targets
+
+
+def _per_sample(contents: Contents, values: Any, name: str) -> Any:
+    if isinstance(values, str):
+        return contents.samples[values].array
+    if isinstance(values, pd.Series | pd.DataFrame):
+        _require_same_order(contents.samples, values.index, name)
+    if isinstance(values, list | tuple) and any(value is None or value != value for value in values):
+        # NumPy would make the text "nan" of a missing label among words.
+        values = np.array(values, object)
+    values = values.array if isinstance(values, pd.Series) else np.asarray(values)
+    if values.ndim == 2 and values.shape[1] == 1:
+        message = f"A column-vector {name} was passed when a 1d array was expected. It is read as one."
+        warnings.warn(message, DataConversionWarning, stacklevel=4)
+        values = values.ravel()
+    if values.shape != contents.matrix.shape[:1]:
+        raise DataError(
+            f"{name} has shape {values.shape}, but {contents.source} has {contents.matrix.shape[0]:,} samples. "
+            "Give one value for each sample; samples are rows."
+        )
+    return values
+
+
+def _require_same_order(samples: pd.DataFrame, ids: pd.Index, name: str) -> None:
+    if has_ids(samples) and pd.api.types.infer_dtype(ids) in ("string", "categorical") and len(ids) == len(samples):
+        ours, theirs = samples.index, ids.astype(str)
+        misplaced = np.flatnonzero((ours != theirs) & theirs.isin(ours))
+        if len(misplaced):
+            at = misplaced[0]
+            raise DataError(
+                f"{name} has X's sample ids in another order: row {at + 1} is {ours[at]!r} in X and {theirs[at]!r} in "
+                f"{name}. Values are matched by position, so reorder it first, as in {name}.loc[X.index]."
+            )
+
+
+@contextmanager
+def naming_bad_values(contents: Contents) -> Iterator[None]:
+    try:
+        yield
+    except BadValue as bad:
+        sample, gene = (
+            repr(table.index[at]) if has_ids(table) else f"number {at + 1}"
+            for table, at in ((contents.samples, bad.sample), (contents.genes, bad.gene))
+        )
+        raise DataError(f"{contents.source}: the value for sample {sample} and gene {gene} {bad.problem}.") from None

@@ -1,0 +1,97 @@
+"""Array types, and operations that treat dense and sparse blocks alike."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+# Samples x genes: an ndarray or a csr_array. SciPy ships no types, so a union would check nothing.
+Block: TypeAlias = Any
+
+
+class Record:
+    """Base of the dataclasses that travel between tasks: it lets Dask see how much memory they hold."""
+
+    def __sizeof__(self) -> int:
+        return nbytes(list(vars(self).values()))
+
+
+def nbytes(value: object) -> int:
+    if isinstance(value, np.ndarray):
+        return value.nbytes
+    if isinstance(value, sp.csr_array):
+        return nbytes([value.data, value.indices, value.indptr])
+    if isinstance(value, Record):
+        return value.__sizeof__()
+    if isinstance(value, list | tuple):
+        return sum(map(nbytes, value))
+    return 8
+
+
+def spans(length: int, step: int) -> list[tuple[int, int]]:
+    """Consecutive (start, stop) ranges that cover ``length``."""
+    return [(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+def within(rows: Array, start: int, stop: int) -> slice:
+    """The stretch of the sorted ``rows`` that lies in [start, stop)."""
+    first, last = np.searchsorted(rows, [start, stop])
+    return slice(int(first), int(last))
+
+
+def stored(block: Block) -> Array:
+    """The values that a block holds: all of a dense one, the explicit ones of a sparse one."""
+    return block.data if sp.issparse(block) else block
+
+
+def with_values(block: Block, values: Array) -> Block:
+    """A block of the same pattern whose stored values are replaced."""
+    return sp.csr_array((values, block.indices, block.indptr), shape=block.shape) if sp.issparse(block) else values
+
+
+def dense(block: Block) -> Array:
+    return block.toarray() if sp.issparse(block) else block
+
+
+def dense_columns(block: Block, columns: Array) -> Array:
+    """A new dense array of the given distinct columns."""
+    if not sp.issparse(block):
+        return block.take(columns, axis=1)
+    # Sending the other columns to one spare column takes one pass, where SciPy's column index takes three.
+    position = np.full(block.shape[1], len(columns), block.indices.dtype)
+    position[columns] = np.arange(len(columns))
+    shape = (block.shape[0], len(columns) + 1)
+    return sp.csr_array((block.data, position.take(block.indices), block.indptr), shape=shape).toarray()[:, :-1]
+
+
+def column_sums(block: Block) -> Array:
+    """Sums over the samples in float64, taken in row order."""
+    if sp.issparse(block):
+        return np.ones(block.shape[0]) @ with_values(block, block.data.astype(np.float64, copy=False))
+    return block.sum(axis=0, dtype=np.float64)
+
+
+def row_sums(block: Block) -> Array:
+    return block @ np.ones(block.shape[1], block.dtype) if sp.issparse(block) else block.sum(axis=1)
+
+
+def stack(blocks: Sequence[Block]) -> Block:
+    if len(blocks) == 1:
+        return blocks[0]
+    return sp.vstack(blocks, format="csr") if sp.issparse(blocks[0]) else np.concatenate(blocks)
+
+
+def slabs(block: Block, rows: Array, most: int) -> Iterator[Block]:
+    """Copies of the given rows, at most ``most`` at a time."""
+    for start, stop in spans(len(rows), most):
+        yield block[rows[start:stop]]
+
+
+def random_stream(seed: int, purpose: str, *numbers: int) -> np.random.Generator:
+    """A generator that depends on these arguments alone, and is independent of every other one."""
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(*purpose.encode(), 256, *numbers)))

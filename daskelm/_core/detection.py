@@ -1,0 +1,112 @@
+"""Tell from a few samples what kind of values a matrix holds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskelm._core.arrays import Array, Block, dense, row_sums, stored, with_values
+
+# Each logged scale with the natural logarithm of its base.
+LOGS = {"log1p": 1.0, "log2p1": float(np.log(2)), "log10p1": float(np.log(10))}
+SCALES = ("counts", *LOGS, "intensity", "none")
+
+# A table this narrow holds clinical or derived features, and a row's total means nothing.
+HANDFUL = 40
+# No logged expression value comes near this.
+LARGEST_LOG = 40
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The shape of a matrix's distribution of values. Shares are of all values that are not missing."""
+
+    zero: float
+    negative: float
+    small: float  # magnitudes of at most 5, zero included
+    whole: bool
+    median: float  # of the non-zero magnitudes, like the next two
+    high: float  # 99th percentile
+    largest: float
+
+    @classmethod
+    def of(cls, probe: Block) -> Profile:
+        values = stored(probe).ravel()
+        values = values[values != 0]
+        missing = np.isnan(values)
+        values = values[~missing]
+        if not len(values):
+            return cls(zero=1.0, negative=0.0, small=1.0, whole=True, median=1.0, high=0.0, largest=0.0)
+        nonzero = len(values) / (probe.shape[0] * probe.shape[1] - int(missing.sum()))
+        largest = float(np.abs(values).max())
+        values = values[:: len(values) // 200_000 | 1]
+        sizes = np.abs(values)
+        median, high = np.quantile(sizes, [0.5, 0.99])
+        return cls(
+            zero=1 - nonzero,
+            negative=nonzero * float(np.mean(values < 0)),
+            small=1 - nonzero * float(np.mean(sizes > 5)),
+            whole=bool(np.all(values == np.rint(values))),
+            median=float(median),
+            high=float(high),
+            largest=largest,
+        )
+
+
+def detect_scale(probe: Block, profile: Profile) -> str:
+    """Which of ``SCALES`` the values are on."""
+    if probe.shape[1] < HANDFUL or profile.largest == 0:
+        return "none"
+    negative = bool(np.any(stored(probe) < 0))
+    if profile.largest > LARGEST_LOG and profile.high > 3 * profile.median:
+        count_like = profile.zero >= 0.01 or (profile.whole and profile.small >= 0.005)
+        if count_like and not negative:
+            return "counts"
+        # Scaled sparse data has a few large values too, but a typical one is below 1.
+        return "intensity" if profile.median > 2 or not negative else "none"
+    if negative:
+        return "none"
+    if profile.whole:
+        # Genotypes, flags and scores stop at a small value that is common; counts thin out.
+        thins_out = profile.largest > max(2, profile.high)
+        return "counts" if thins_out and profile.small >= 0.005 else "none"
+    return _counts_behind(probe, profile)
+
+
+def _counts_behind(probe: Block, profile: Profile) -> str:
+    """The scale on which small fractional values turn out to be normalised counts, or "none"."""
+    given = stored(probe).astype(np.float64)
+    candidates = {"counts": given} if profile.zero >= 0.01 else {}
+    if profile.largest <= LARGEST_LOG:
+        candidates |= {name: np.expm1(given * log) for name, log in LOGS.items()}
+    linear = {name: with_values(probe, np.nan_to_num(values)) for name, values in candidates.items()}
+    for misfit, limit in ((_spread_of_totals, 2e-3), (_distance_from_multiples, 0.05)):
+        misfits = {name: misfit(block) for name, block in linear.items()}
+        if misfits and min(misfits.values()) < limit:
+            return min(misfits, key=misfits.__getitem__)
+    return "counts" if profile.largest > LARGEST_LOG and "counts" in linear else "none"
+
+
+def _spread_of_totals(block: Block) -> float:
+    """Near 0 where every sample was normalised to one total."""
+    totals = row_sums(block)
+    totals = totals[totals > 0]
+    if len(totals) >= 5:
+        return float(totals.std() / totals.mean())
+    # A few totals can agree by chance, but are not all a power of ten by chance.
+    return float(np.abs(np.log10(totals) - np.rint(np.log10(totals))).max()) * np.log(10)
+
+
+def _distance_from_multiples(block: Block) -> float:
+    """Near 0 where a sample's low values are whole multiples of its lowest, as scaled counts are; else about 0.25."""
+    distances = []
+    for row in range(0, block.shape[0], max(block.shape[0] // 24, 1)):
+        values: Array = dense(block[[row]]).ravel()
+        levels, repeats = np.unique(values[values > 0], return_counts=True)
+        ratios = levels[1:40] / levels[:1]
+        ratios = ratios[ratios < 200]
+        # Values merely rounded to few decimals are multiples too, but their lowest is not among the commonest.
+        if len(ratios) >= 2 and repeats[0] >= max(3, repeats.max() / 2):
+            distances.append(np.abs(ratios - np.rint(ratios)).mean())
+    return float(np.median(distances)) if distances else np.inf

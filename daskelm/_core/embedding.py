@@ -1,0 +1,112 @@
+"""The affine map from scaled genes to the members' input."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+
+from daskelm._core.arrays import Array, Block, Record, dense_columns, random_stream
+from daskelm._core.relevance import GeneScores
+
+# Directions with less than this share of the leading one's variance are float32 rounding.
+NEGLIGIBLE = 1e-5
+
+
+@dataclass(frozen=True)
+class Embedding(Record):
+    """((x[genes] - centre) * gain) @ basis. The papers' recipes have no basis."""
+
+    genes: Array  # (kept,) sorted
+    centre: Array  # (kept,)
+    gain: Array  # (kept,)
+    basis: Array | None = None  # (kept, dimensions), orthonormal columns
+
+    @property
+    def n_dimensions(self) -> int:
+        return len(self.genes) if self.basis is None else self.basis.shape[1]
+
+    def __call__(self, scaled: Block) -> Array:
+        """Coordinates (samples, dimensions) in the block's own precision. It densifies, so pass few rows."""
+        if isinstance(scaled, np.ndarray) and len(self.genes) == scaled.shape[1]:
+            values = scaled - self.centre.astype(scaled.dtype, copy=False)
+        else:
+            values = dense_columns(scaled, self.genes)
+            values -= self.centre.astype(scaled.dtype, copy=False)
+        values *= self.gain.astype(scaled.dtype, copy=False)
+        return values if self.basis is None else values @ self.basis
+
+
+def range_embedding(low: Array, high: Array) -> Embedding:
+    """Map each feature's range to [-1, 1], and a constant feature to 0."""
+    low, high = low.astype(np.float64), high.astype(np.float64)
+    gain = np.divide(2, high - low, out=np.zeros_like(low), where=high > low)
+    return Embedding(np.arange(len(low)), (low + high) / 2, gain)
+
+
+def fit_embedding(
+    scores: GeneScores, values: Array, power: float, n_components: int, rng: np.random.Generator
+) -> Embedding:
+    """Span the class centroids and leading principal directions of the weighted genes.
+
+    ``values`` (samples, kept genes) are scaled float32 values of some training samples; they are overwritten.
+    Their coordinates get a mean squared norm of 1.
+    """
+    gain = scores.gain(power)
+    gain = (gain / (gain * scores.spread).max()).astype(np.float32)
+    centre = scores.mean.astype(np.float32)
+    values -= centre
+    values *= gain
+    basis = _principal_directions(values, n_components, rng)
+    basis = np.hstack([basis, _further_directions(scores.centroids * gain, basis)])
+    if not basis.shape[1]:
+        basis = np.eye(len(gain), 1, dtype=np.float32)
+    norm = float(np.sqrt(np.square(values @ basis).sum(dtype=np.float64) / len(values)))
+    return Embedding(scores.genes, centre, gain / (norm or 1.0), basis)
+
+
+def _principal_directions(values: Array, most: int, rng: np.random.Generator) -> Array:
+    n_samples, n_genes = values.shape
+    if min(n_samples, n_genes) > 4 * most:
+        values = _dominant_rows(values, most + 10, rng)
+    by_sample = len(values) < n_genes
+    variances, vectors = np.linalg.eigh((values @ values.T if by_sample else values.T @ values).astype(np.float64))
+    leading = np.flatnonzero(variances > NEGLIGIBLE * max(variances[-1], 0))[::-1][:most]
+    if by_sample:
+        return values.T @ (vectors[:, leading] / np.sqrt(variances[leading])).astype(np.float32)
+    return vectors[:, leading].astype(np.float32)
+
+
+def _dominant_rows(values: Array, rank: int, rng: np.random.Generator) -> Array:
+    """A few rows with nearly the same leading directions, by subspace iteration (Halko et al. 2011)."""
+    rows = rng.standard_normal((rank, values.shape[1]), np.float32)
+    for _ in range(4):
+        rows = np.linalg.qr(values @ rows.T).Q.T @ values
+    return rows
+
+
+def _further_directions(vectors: Array, basis: Array) -> Array:
+    """Orthonormal directions that the rows of ``vectors`` have outside ``basis``."""
+    largest = np.square(vectors).sum(axis=1).max()
+    # The second projection removes what float32 rounding in the basis left of the first.
+    for _ in range(2):
+        vectors = vectors - (vectors.astype(np.float32) @ basis) @ basis.T
+    variances, mixes = np.linalg.eigh(vectors @ vectors.T)
+    new = variances > NEGLIGIBLE * largest
+    return (vectors.T @ (mixes[:, new] / np.sqrt(variances[new]))).astype(np.float32)
+
+
+def common_frame(embedding: Embedding, n_genes: int, width: int, seed: int) -> Array:
+    """Orthonormal rows (dimensions, width) that express a basis in a frame fixed by the seed alone.
+
+    A member draws its weights in that frame. It is then nearly the same random function of the genes under every
+    fold's basis, though no fold's basis knows anything of another's labels.
+    """
+    assert embedding.basis is not None
+    rng = random_stream(seed, "frame")
+    buckets = (rng.permutation(n_genes) % width)[embedding.genes]
+    signs = rng.choice(np.array([-1, 1], np.float32), n_genes)[embedding.genes]
+    sketch = sp.csr_array((signs, (buckets, np.arange(len(buckets)))), shape=(width, len(buckets))) @ embedding.basis
+    left, _, right = np.linalg.svd(sketch.T.astype(np.float64), full_matrices=False)
+    return (left @ right).astype(np.float32)

@@ -1,0 +1,164 @@
+"""Order the members from best to worst, and choose how many to keep.
+
+A rule takes ``Evidence`` and returns every member's number once. To add one, write it and list it in ``RULES``.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskelm._core.arrays import Array, Record, random_stream
+from daskelm._core.diversity import Panel, kappa
+from daskelm._core.metrics import g_mean, recalls
+from daskelm._core.splits import draw_rows
+from daskelm._core.voting import GrowingVote, score_by_size
+
+# A smaller vote matches the pool on a few dozen selection samples by luck too often.
+FEWEST_KEPT = 13
+MOST_SAMPLES_FOR_SEARCH = 5_000
+MOST_SAMPLES_FOR_SIZE = 30_000
+MARGIN = 0.075
+
+
+@dataclass(frozen=True)
+class Evidence:
+    panel: Panel
+    labels: Array  # (members, samples) a bounded part of the panel's, for the rules that search
+    truth: Array
+    embeddings: Array  # (members,) the embedding that each member reads
+    seed: int
+
+    @property
+    def n_classes(self) -> int:
+        return self.panel.hits.shape[1]
+
+    def in_turn(self, order: Array) -> Array:
+        """Keep the order within each embedding, but take the embeddings in turn.
+
+        Members of one embedding are near copies, so a plain ranking would stake everything on one of them.
+        """
+        turn = np.empty(len(order), int)
+        for embedding in np.unique(self.embeddings):
+            places = np.flatnonzero(self.embeddings[order] == embedding)
+            turn[places] = np.arange(len(places))
+        return order[np.argsort(turn, kind="stable")]
+
+
+def by_double_fault(evidence: Evidence) -> Array:
+    """DF-D-ELM, reconstructed: fewest errors shared with the other members first."""
+    counts = evidence.panel.double_fault
+    return evidence.in_turn(np.argsort(counts.sum(axis=1) - np.diag(counts), kind="stable"))
+
+
+def by_disagreement(evidence: Evidence) -> Array:
+    """D-D-ELM, reconstructed: among mostly right members the outliers go last, among mostly wrong ones first."""
+    panel = evidence.panel
+    mostly_right = panel.hits.sum(axis=1).mean() > len(panel.truth) / 2
+    sums = panel.disagreement.sum(axis=1)
+    return evidence.in_turn(np.argsort(sums if mostly_right else -sums, kind="stable"))
+
+
+def by_g_mean(evidence: Evidence) -> Array:
+    """VELM_AP (Shukla and Yadav 2015): falling G-mean, then falling balanced accuracy."""
+    recall = recalls(evidence.panel.hits, evidence.panel.class_sizes)
+    return evidence.in_turn(np.lexsort((-recall.mean(axis=1).round(12), -g_mean(recall).round(12))))
+
+
+def by_kappa(evidence: Evidence) -> Array:
+    """Whole pairs, by rising Cohen's kappa."""
+    first, second = np.triu_indices(len(evidence.labels), 1)
+    pairs = np.argsort(kappa(evidence.panel)[first, second].round(12), kind="stable")
+    mentions = np.append(np.column_stack([first, second])[pairs], 0)
+    return mentions[np.sort(np.unique(mentions, return_index=True)[1])]
+
+
+def by_reduced_error(evidence: Evidence) -> Array:
+    """Next, the member that leaves the vote with the fewest errors."""
+    vote = GrowingVote(evidence.truth, evidence.n_classes)
+    return _greedily(evidence, lambda left: vote.hits_with(evidence.labels[left]).sum(axis=1), vote.add)
+
+
+def by_complementariness(evidence: Evidence) -> Array:
+    """Next, the member that is right on most of the samples that the vote gets wrong."""
+    vote = GrowingVote(evidence.truth, evidence.n_classes)
+    right = (evidence.labels == evidence.truth).astype(np.float64)
+    return _greedily(evidence, lambda left: (right @ (1 - vote.hits()))[left], vote.add)
+
+
+def by_margin_distance(evidence: Evidence) -> Array:
+    """Next, the member that brings the summed signatures nearest to a small margin on every sample."""
+    signatures = np.where(evidence.labels == evidence.truth, 1.0, -1.0)
+    gap = np.full(len(evidence.truth), MARGIN * len(signatures))
+
+    def join(labels: Array) -> None:
+        gap[:] -= np.where(labels == evidence.truth, 1, -1)
+
+    # Signatures all have one length, so the nearest to the gap is the one most aligned with it.
+    return _greedily(evidence, lambda left: (signatures @ gap)[left], join)
+
+
+def at_random(evidence: Evidence) -> Array:
+    """The control."""
+    return random_stream(evidence.seed, "pruning").permutation(len(evidence.labels))
+
+
+def unpruned(evidence: Evidence) -> Array:
+    return np.arange(len(evidence.labels))
+
+
+def _greedily(evidence: Evidence, merit: Callable[[list[int]], Array], join: Callable[[Array], None]) -> Array:
+    left, order = list(range(len(evidence.labels))), []
+    while left:
+        order.append(left.pop(int(np.argmax(merit(left).round(6)))))
+        join(evidence.labels[order[-1]])
+    return np.array(order)
+
+
+RULES: dict[str, Callable[[Evidence], Array]] = {
+    "double-fault": by_double_fault,
+    "disagreement": by_disagreement,
+    "g-mean": by_g_mean,
+    "reduce-error": by_reduced_error,
+    "complementariness": by_complementariness,
+    "kappa": by_kappa,
+    "margin-distance": by_margin_distance,
+    "random": at_random,
+    "none": unpruned,
+}
+
+
+@dataclass(frozen=True)
+class Pruning(Record):
+    order: Array  # (members,) best first
+    score_by_size: Array  # (members,) the selection score of the first 1, 2, ... in that order
+    n_kept: int
+
+    @property
+    def kept(self) -> Array:
+        return np.sort(self.order[: self.n_kept])
+
+
+def prune(panel: Panel, rule: str, n_keep: int | float | str, embeddings: Array, seed: int) -> Pruning:
+    """``n_keep`` is a count, a share of the pool, or "auto"."""
+    searched = draw_rows(panel.truth, MOST_SAMPLES_FOR_SEARCH, random_stream(seed, "search"), power=1)
+    order = RULES[rule](Evidence(panel, panel.labels[:, searched], panel.truth[searched], embeddings, seed))
+    scored = draw_rows(panel.truth, MOST_SAMPLES_FOR_SIZE, random_stream(seed, "size"), power=0.5)
+    scores = score_by_size(panel.labels[:, scored][order], panel.truth[scored], panel.hits.shape[1])
+    return Pruning(order, scores, len(order) if rule == "none" else kept_size(n_keep, scores))
+
+
+def kept_size(n_keep: int | float | str, score_by_size: Array) -> int:
+    if isinstance(n_keep, int):
+        return n_keep
+    if isinstance(n_keep, float):
+        return len(score_by_size) if n_keep == 1 else _odd_at_most(n_keep * len(score_by_size))
+    half = _odd_at_most(len(score_by_size) / 2)
+    good_enough = (size for size in range(FEWEST_KEPT, half, 2) if score_by_size[size - 1] >= score_by_size[-1] - 1e-9)
+    return next(good_enough, half)
+
+
+def _odd_at_most(size: float) -> int:
+    return max((int(size + 1e-9) - 1) | 1, 1)

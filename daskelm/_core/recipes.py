@@ -1,0 +1,107 @@
+"""What the user asked for, and the recipe that it becomes once the data has been seen."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from typing import Any
+
+from daskelm._core.detection import HANDFUL, SCALES, Profile
+from daskelm._core.elm import ACTIVATIONS
+from daskelm._core.pruning import RULES
+from daskelm._errors import DataError, require_choice
+
+SELECTIONS = ("folds", "holdout", "training")
+# Votes are tallied in 16 bits.
+MOST_MEMBERS = 10_000
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    activation: str
+    n_hidden: int
+    powers: tuple[float, ...] = ()  # of the genes' relevance, one for each embedding
+    n_genes: int = 0  # that an embedding keeps
+    floor: float = 0.0  # added to each gene's spread, as a multiple of the median spread
+    n_components: int = 0
+    n_basis_samples: int = 0  # from which the principal directions are taken
+
+    @property
+    def n_embeddings(self) -> int:
+        return len(self.powers) or 1
+
+
+RECIPES = {
+    "cohort": Recipe("cohort", "tanh", 300, (0.0, 0.5, 1.0, 1.5), 20_000, 0.2, 256, 1_000),
+    "cells": Recipe("cells", "relu", 512, (0.25,), 3_000, 1.0, 50, 4_000),
+    "paper": Recipe("paper", "sigmoid", 100),
+}
+
+_AS_PUBLISHED = {"recipe": "paper", "scale": "none", "ridge": 0.0, "class_weight": None, "selection": "training"}
+PAPERS: dict[str, dict[str, Any]] = {
+    "elm": _AS_PUBLISHED | {"n_members": 1, "pruning": "none"},
+    "v-elm": _AS_PUBLISHED | {"n_members": 50, "pruning": "none"},
+    "d-d-elm": _AS_PUBLISHED | {"n_members": 50, "pruning": "disagreement", "n_keep": 0.5},
+    "df-d-elm": _AS_PUBLISHED | {"n_members": 50, "pruning": "double-fault", "n_keep": 0.5},
+    "velm-ap": _AS_PUBLISHED | {"n_members": 50, "pruning": "g-mean", "n_keep": 0.5},
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The estimator's training parameters, checked. See ``ELMEnsembleClassifier`` for their meaning."""
+
+    n_members: int
+    pruning: str
+    n_keep: int | float | str
+    n_hidden: int | str
+    activation: str
+    scale: str
+    selection: str
+    ridge: float | str
+    recipe: str
+    seed: int
+
+    def __post_init__(self) -> None:
+        require_choice("pruning", self.pruning, RULES)
+        require_choice("activation", self.activation, ("auto", *ACTIVATIONS))
+        require_choice("scale", self.scale, ("auto", *SCALES))
+        require_choice("selection", self.selection, ("auto", *SELECTIONS))
+        require_choice("recipe", self.recipe, ("auto", *RECIPES))
+        self._require("n_members", int, 1, MOST_MEMBERS, f"a whole number from 1 to {MOST_MEMBERS:,}")
+        if self.n_hidden != "auto":
+            self._require("n_hidden", int, 1, float("inf"), "'auto' or a whole number of at least 1")
+        if self.ridge != "auto":
+            self._require("ridge", float, 0, 1e300, "'auto' or a number of at least 0")
+        wanted = f"'auto', a count from 1 to the {self.n_members} members, or a share above 0 and up to 1.0"
+        if isinstance(self.n_keep, Integral):
+            self._require("n_keep", int, 1, MOST_MEMBERS if self.pruning == "none" else self.n_members, wanted)
+        elif self.n_keep != "auto":
+            self._require("n_keep", float, 1e-9, 1, wanted)
+
+    def _require(self, name: str, kind: type, low: float, high: float, wanted: str) -> None:
+        value = getattr(self, name)
+        is_number = isinstance(value, Integral if kind is int else Real) and not isinstance(value, bool)
+        if not is_number or not low <= value <= high:
+            raise DataError(f"{name} is {value!r}; it must be {wanted}.")
+        # A NumPy scalar becomes a plain one, which JSON can hold.
+        object.__setattr__(self, name, kind(value))
+
+
+def choose_recipe(settings: Settings, profile: Profile, n_samples: int, n_genes: int) -> Recipe:
+    name = settings.recipe
+    if name == "auto":
+        # Bulk libraries have many zeros too where every annotated gene is listed, but their counts are deep.
+        shallow = profile.zero > 0.5 and profile.small > 0.8
+        name = "cells" if n_genes >= HANDFUL and shallow and n_samples >= 200 else "cohort"
+    recipe = RECIPES[name]
+    return replace(
+        recipe,
+        activation=recipe.activation if settings.activation == "auto" else settings.activation,
+        n_hidden=settings.n_hidden if isinstance(settings.n_hidden, int) else recipe.n_hidden,
+        # A handful of features have units of their own, so the median spread says nothing about any of them.
+        floor=recipe.floor if n_genes >= HANDFUL else 1e-3,
+        # A small pool goes to the middle powers first: they are the safest alone.
+        powers=tuple(sorted(recipe.powers, key=lambda power: abs(power - 0.7)))[: settings.n_members],
+    )

@@ -1,0 +1,142 @@
+"""Bring samples to the scale that the ensemble works on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.sparse as sp
+
+from daskelm._core.arrays import Array, Block, Record, column_sums, dense, row_sums, stored, with_values
+from daskelm._core.detection import LOGS, Profile
+
+CELL_TOTAL = 1e4
+# Fewer reference genes than this give a noisier size factor than the plain total does.
+FEWEST_REFERENCE_GENES = 50
+
+
+@dataclass(frozen=True)
+class Scale(Record):
+    """A fitted transform. It treats each sample on its own.
+
+    ``method`` is one of
+
+    - "total": log1p(x * unit / the sample's total);
+    - "median-ratio": log1p(x / the median of x / reference), after Anders and Huber 2010;
+    - "asinh": asinh(x / unit);
+    - "none".
+    """
+
+    given: str  # the scale that the values arrive on
+    method: str
+    unit: float
+    share: Array  # (genes,) each gene's mean share of a sample's counts
+    reference: Array  # (genes,) geometric mean counts, 0 for genes that the size factor ignores
+    fill: Array  # (genes,) mean transformed value, which stands in for a missing one
+
+    @property
+    def of_counts(self) -> bool:
+        return self.method in ("total", "median-ratio")
+
+    def describe(self) -> str:
+        undone = f"{self.given} undone, then " if self.given in LOGS else ""
+        return (
+            undone
+            + {
+                "total": f"counts per {self.unit:,.0f}, log1p",
+                "median-ratio": "counts over median-of-ratios size factors, log1p",
+                "asinh": f"intensities, asinh(x / {self.unit:.4g})",
+                "none": "values as they are",
+            }[self.method]
+        )
+
+    def __call__(self, block: Block) -> Block:
+        """Transform a floating-point block, which is left as it is."""
+        return self.of_linear(undo_log(block, self.given))
+
+    def of_linear(self, block: Block) -> Block:
+        missing = np.isnan(stored(block))
+        if not missing.any():
+            return self._transform(block, None)
+        scaled = self._transform(
+            with_values(block, np.where(missing, 0, stored(block))), with_values(block, missing.astype(block.dtype))
+        )
+        fill = self.fill[block.indices] if sp.issparse(block) else self.fill
+        return with_values(block, np.where(missing, fill, stored(scaled)).astype(block.dtype))
+
+    def restricted(self, present: Array) -> Scale:
+        """The same transform for samples in which only the ``present`` genes (a mask) were measured."""
+        share = np.where(present, self.share, 0)
+        if not self.of_counts or not share.any():
+            return self
+        reference = np.where(present, self.reference, 0)
+        return replace(self, unit=self.unit * float(share.sum()), share=share / share.sum(), reference=reference)
+
+    def _transform(self, block: Block, missing: Block | None) -> Block:
+        if self.method == "none":
+            return block
+        if self.method == "asinh":
+            return with_values(block, np.arcsinh(stored(block) / self.unit))
+        sizes = self._size_factors(block, missing)
+        factors = (1 / np.where(sizes > 0, sizes, 1)).astype(block.dtype)
+        if sp.issparse(block):
+            values = np.repeat(factors, np.diff(block.indptr))
+            values *= block.data
+        else:
+            values = block * factors[:, None]
+        return with_values(block, np.log1p(values, out=values))
+
+    def _size_factors(self, block: Block, missing: Block | None) -> Array:
+        sizes = row_sums(block) / self.unit
+        if missing is not None:
+            sizes = sizes / np.maximum(1 - missing @ self.share, 1e-6)
+        genes = np.flatnonzero(self.reference) if self.method == "median-ratio" else np.empty(0, int)
+        if len(genes) < FEWEST_REFERENCE_GENES:
+            return sizes
+        ratios = dense(block[:, genes]) / self.reference[genes]
+        if missing is not None:
+            absent = dense(missing[:, genes]) > 0
+            ratios = np.ma.median(np.ma.masked_array(ratios, absent), axis=1).filled(0)
+        else:
+            ratios = np.median(ratios, axis=1)
+        # A sample so shallow that most reference genes are zero falls back on its total.
+        return np.where(ratios > 0, ratios, sizes)
+
+
+def undo_log(block: Block, given: str) -> Block:
+    return with_values(block, np.expm1(stored(block) * LOGS[given])) if given in LOGS else block
+
+
+def fit_scale(probe: Block, profile: Profile, given: str, *, cells: bool) -> Scale:
+    """Fit the transform for values on the ``given`` scale, from a few samples and without their labels."""
+    zeros = np.zeros(probe.shape[1], np.float32)
+    linear = undo_log(probe, given)
+    missing = np.isnan(stored(linear))
+    known = with_values(linear, np.where(missing, 0, stored(linear)))
+    if given == "none":
+        scale = Scale(given, "none", 1.0, zeros, zeros, zeros)
+    elif given == "intensity":
+        scale = Scale(given, "asinh", profile.median, zeros, zeros, zeros)
+    else:
+        scale = _fit_counts(known, given, cells)
+    seen = probe.shape[0] - column_sums(with_values(linear, missing))
+    return replace(scale, fill=(column_sums(scale.of_linear(known)) / np.maximum(seen, 1)).astype(np.float32))
+
+
+def _fit_counts(counts: Block, given: str, cells: bool) -> Scale:
+    reference = np.zeros(counts.shape[1], np.float32)
+    totals = row_sums(counts).astype(np.float64)
+    counts, totals = counts[np.flatnonzero(totals > 0)], totals[totals > 0]
+    if not len(totals):
+        return Scale(given, "total", CELL_TOTAL, reference, reference, reference)
+    share = ((1 / totals) @ counts / len(totals)).astype(np.float32)
+    if cells:
+        return Scale(given, "total", CELL_TOTAL, share, reference, reference)
+    # Deep libraries keep their own depth: per 10,000 would leave them barely logged. Proportions have none.
+    depth = float(np.median(totals))
+    unit = depth if depth > 100 else CELL_TOTAL
+    everywhere = np.flatnonzero(column_sums(with_values(counts, stored(counts) > 0)) == len(totals))
+    if len(everywhere) < FEWEST_REFERENCE_GENES:
+        return Scale(given, "total", unit, share, reference, reference)
+    reference[everywhere] = np.exp(np.log(dense(counts[:, everywhere])).mean(axis=0)) * unit / depth
+    return Scale(given, "median-ratio", unit, share, reference, reference)

@@ -1,0 +1,1 @@
+"""Matrices, their annotations, and the files that hold them."""

@@ -1,0 +1,71 @@
+"""Tables that describe samples or genes: their ids, and the types of their columns."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from daskelm._core.arrays import Array
+from daskelm._errors import DataError, listing
+
+MISSING_WORDS = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "null", "NULL", "<NA>"})
+
+
+def table_of(ids: Iterable[Any] | int, columns: dict[str, Any] | None = None) -> pd.DataFrame:
+    """An annotation table. Given a number in place of ids, it has that many rows and no ids."""
+    index = pd.RangeIndex(ids) if isinstance(ids, int) else pd.Index([str(name) for name in ids], dtype=object)
+    return pd.DataFrame({name: pd.Series(values).array for name, values in (columns or {}).items()}, index=index)
+
+
+def has_ids(table: pd.DataFrame) -> bool:
+    return not isinstance(table.index, pd.RangeIndex)
+
+
+def require_distinct(ids: pd.Index, source: str) -> None:
+    if not ids.is_unique:
+        raise DataError(
+            f"{source}: the sample ids {listing(ids[ids.duplicated()].unique())} occur more than once. "
+            "Give each sample an id of its own."
+        )
+
+
+def typed(cells: Iterable[str]) -> pd.Series:
+    """Text cells as a column: whole or decimal numbers where writing those back gives the same text, else text."""
+    codes, words = pd.factorize(np.array([cell.strip() for cell in cells], object))
+    known = [word for word in words if word not in MISSING_WORDS]
+    if known and all(re.fullmatch(r"0|-?[1-9][0-9]{0,14}", word) for word in known):
+        levels = pd.Series([None if word in MISSING_WORDS else int(word) for word in words], dtype="Int64")
+        levels = levels.astype(np.int64) if len(known) == len(words) else levels
+    elif known and all(re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]*[1-9]|\.0)?", word) for word in known):
+        levels = pd.Series([np.nan if word in MISSING_WORDS else float(word) for word in words])
+    else:
+        levels = pd.Series([None if word in MISSING_WORDS else word for word in words], dtype=object)
+    return levels.take(codes).reset_index(drop=True)
+
+
+def encode_column(column: pd.Series) -> tuple[str, Array]:
+    """A column's kind, and its values as zarr can hold them: a missing number is NaN, and missing text is empty."""
+    is_category = isinstance(column.dtype, pd.CategoricalDtype)
+    values = column.cat.categories if is_category else column
+    kind = pd.api.types.infer_dtype(values, skipna=True)
+    if kind in ("integer", "boolean") and not column.isna().any():
+        return kind, column.to_numpy(np.int64 if kind == "integer" else bool)
+    if kind in ("integer", "boolean", "floating"):
+        return kind, column.astype("Float64").to_numpy(np.float64, na_value=np.nan)
+    codes, levels = pd.factorize(column)
+    return "category" if is_category else "text", np.array([*map(str, levels), ""], object)[codes]
+
+
+def decode_column(kind: str, values: Array) -> Any:
+    if kind in ("text", "category"):
+        codes, levels = pd.factorize(values.astype(object), sort=True)
+        empty = int(len(levels) > 0 and levels[0] == "")
+        column = pd.Categorical.from_codes(codes - empty, pd.Index(levels[empty:], dtype=object))
+        return column if kind == "category" else column.astype(object)
+    if values.dtype.kind == "f" and kind != "floating":
+        return pd.array(values, dtype="Int64" if kind == "integer" else "boolean")
+    return values

@@ -1,0 +1,100 @@
+"""Strict reading of zarr arrays: a chunk that is missing or damaged is an error that names it."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import socket
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.storage import FsspecStore, LocalStore, WrapperStore
+
+from daskelm._core.arrays import Array
+from daskelm._errors import DataError
+from daskelm._files import filesystem, is_remote, reading
+
+METADATA_FILES = ("zarr.json", ".zarray", ".zattrs", ".zgroup", ".zmetadata")
+
+
+class _MissingChunk(Exception):
+    pass
+
+
+class _StrictStore(WrapperStore[Any]):
+    """zarr reads a missing chunk as zeros, and before version 3.2 has no setting against that."""
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        return self._require(key, await self._store.get(key, prototype, byte_range))
+
+    def get_sync(self, key: str, **options: Any) -> Any:
+        return self._require(key, self._store.get_sync(key, **options))
+
+    @staticmethod
+    def _require(key: str, value: Any) -> Any:
+        if value is None and not key.endswith(METADATA_FILES):
+            raise _MissingChunk
+        return value
+
+
+def zarr_store(location: str, *, read_only: bool = True) -> Any:
+    if not is_remote(location):
+        return LocalStore(location, read_only=read_only)
+    filesystem(location)  # for its message where a driver is not installed
+    return FsspecStore.from_url(location, storage_options={"use_listings_cache": False}, read_only=read_only)
+
+
+def open_group(location: str, *, strict: bool = True) -> Any:
+    store = zarr_store(location)
+    try:
+        with reading(location):
+            try:
+                return zarr.open_group(_StrictStore(store) if strict else store, mode="r", use_consolidated=False)
+            except FileNotFoundError:
+                raise DataError(
+                    f"There is no zarr store at {location} as seen from host {socket.gethostname()}. "
+                    "On a cluster, put the data where every worker sees it under the same path or URL."
+                ) from None
+    except DataError:
+        raise
+    except (ValueError, KeyError, TypeError) as error:
+        raise DataError(f"{location}: its zarr metadata is damaged ({error}). Write the store again.") from None
+
+
+class CheckedArray:
+    """An array of a zarr group, sliced along its first axis."""
+
+    def __init__(self, group: Any, name: str, location: str) -> None:
+        self.location = location
+        try:
+            with reading(location):
+                self.array = group[name]
+        except DataError:
+            raise
+        except (ValueError, KeyError, TypeError):
+            raise DataError(f"{location}: the array {name!r} is missing or damaged. Write the store again.") from None
+        self.shape, self.dtype = self.array.shape, self.array.dtype
+
+    def __getitem__(self, rows: slice) -> Array:
+        with reading(self.location):
+            try:
+                return np.asarray(self.array[rows])
+            except (OSError, MemoryError):
+                raise
+            except Exception:  # each codec has its own exception for bad bytes
+                self._name_bad_chunk(*rows.indices(self.shape[0])[:2])
+                raise
+
+    def _name_bad_chunk(self, start: int, stop: int) -> None:
+        sizes = self.array.shards or self.array.chunks
+        across = [range(math.ceil(length / size)) for length, size in zip(self.shape[1:], sizes[1:], strict=True)]
+        for chunk in itertools.product(range(start // sizes[0], math.ceil(stop / sizes[0])), *across):
+            try:
+                self.array[tuple(slice(at * size, (at + 1) * size) for at, size in zip(chunk, sizes, strict=True))]
+            except Exception as error:
+                fault = "is missing" if isinstance(error, _MissingChunk) else "is cut short or fails its checksum"
+                raise DataError(
+                    f"{self.location}: the chunk {self.array.path}/{self.array.metadata.encode_chunk_key(chunk)} "
+                    f"{fault}. Restore it from a copy, or write the store again."
+                ) from None

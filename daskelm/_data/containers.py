@@ -1,0 +1,99 @@
+"""Matrices inside HDF5 files and other tools' zarr groups, read in place."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+
+from daskelm._core.arrays import Array, Block
+from daskelm._data.matrix import READ_VALUES, Matrix, canonical, read_compressed
+from daskelm._data.spool import SparseSpool
+from daskelm._errors import DataError
+from daskelm._files import filesystem, is_remote, open_binary, reading
+
+
+@contextmanager
+def open_container(location: str, is_zarr: bool) -> Iterator[Any]:
+    """The root group. What goes wrong while it is open is reported as damage to the file."""
+    try:
+        if is_zarr:
+            from daskelm._data.chunks import open_group
+
+            # Other tools leave out chunks of zeros, so here a missing one is not always damage.
+            yield open_group(location, strict=False)
+        else:
+            import h5py
+
+            with ExitStack() as stack:
+                file = stack.enter_context(open_binary(location))
+                # Locks fail on some shared file systems, and _stamp notices a writer anyway.
+                yield stack.enter_context(h5py.File(file if is_remote(location) else location, "r", locking=False))
+    except DataError:
+        raise
+    except (OSError, KeyError, ValueError, RuntimeError, TypeError) as error:
+        raise DataError(
+            f"{location} is damaged, cut short or laid out in an unknown way ({error}). Copy or export it again."
+        ) from None
+
+
+class ContainedMatrix(Matrix):
+    """A dense array or a CSR group at ``path`` within a container."""
+
+    is_portable = True
+
+    def __init__(self, location: str, is_zarr: bool, path: str, shape: tuple[int, int], is_sparse: bool) -> None:
+        self.location, self.is_zarr, self.path, self.shape, self.is_sparse = location, is_zarr, path, shape, is_sparse
+        self._opened_as = self._stamp()
+        with open_container(location, is_zarr) as root:
+            self.dtype = np.dtype(root[f"{path}/data" if is_sparse else path].dtype)
+        if self.dtype.kind not in "biuf":
+            raise DataError(f"{location}: {path} holds {self.dtype} values, not numbers. Export a numeric matrix.")
+
+    def read(self, start: int, stop: int) -> Block:
+        with open_container(self.location, self.is_zarr) as root:
+            if self._stamp() != self._opened_as:
+                raise DataError(f"{self.location} has been rewritten since it was opened. Open it again.")
+            if not self.is_sparse:
+                return self._array(root, self.path)[start:stop]
+            data, indices, indptr = (self._array(root, f"{self.path}/{name}") for name in ("data", "indices", "indptr"))
+            return canonical(read_compressed(data, indices, indptr, start, stop, self.shape[1], self.location))
+
+    def offsets(self) -> Array:
+        with open_container(self.location, self.is_zarr) as root:
+            return np.asarray(root[f"{self.path}/indptr"][:], np.int64)
+
+    def _array(self, root: Any, path: str) -> Any:
+        if not self.is_zarr:
+            return root[path]
+        from daskelm._data.chunks import CheckedArray, open_group
+
+        array = root[path]
+        # A full chunk of a sparse matrix's values or indices is never all zeros, so there a missing one is damage.
+        is_entries = self.is_sparse and not path.endswith("indptr") and self.shape[1] > 1
+        strict = is_entries and array.shape[0] % array.chunks[0] != 1 and array.shape[0] > 1
+        return CheckedArray(open_group(self.location) if strict else root, path, self.location)
+
+    def _stamp(self) -> str:
+        fs, path = filesystem(self.location)
+        with reading(self.location):
+            if self.is_zarr:
+                path = next(p for p in (f"{path}/zarr.json", f"{path}/.zgroup") if fs.exists(p))
+            details = fs.info(path)
+        return repr([details.get(key) for key in ("size", "mtime", "ETag", "LastModified")])
+
+
+def transposed(by_gene: ContainedMatrix) -> Matrix:
+    """A sparse matrix that is stored gene by gene, refiled once by sample in bounded memory."""
+    offsets = np.maximum.accumulate(by_gene.offsets())
+    spool = SparseSpool(by_gene.shape[::-1], by_gene.dtype, int(offsets[-1]))
+    start = 0
+    while start < by_gene.shape[0]:
+        stop = int(np.searchsorted(offsets, offsets[start] + READ_VALUES // 2, "right")) - 1
+        stop = min(max(stop, start + 1), by_gene.shape[0])
+        entries = by_gene.read(start, stop).tocoo()
+        spool.add(entries.col, entries.row + start, entries.data)
+        start = stop
+    return spool

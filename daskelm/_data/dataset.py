@@ -1,0 +1,129 @@
+"""A matrix with its sample and gene annotations."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from daskelm._core.arrays import Array, dense, spans, stack
+from daskelm._data.annotations import has_ids
+from daskelm._data.matrix import GeneSubset, Matrix
+from daskelm._errors import DataError, listing, suggestion
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a reader returns. A table's index holds text ids, or is a RangeIndex where there are none."""
+
+    matrix: Matrix
+    samples: pd.DataFrame
+    genes: pd.DataFrame
+    source: str  # how messages refer to it
+    format: str = "in memory"
+    notes: tuple[str, ...] = ()  # each thing that was inferred, with the way to override it
+
+    def noting(self, *notes: str) -> Contents:
+        return replace(self, notes=(*self.notes, *notes))
+
+    def with_genes(self, genes: Array) -> Contents:
+        return replace(self, matrix=GeneSubset(self.matrix, genes), genes=self.genes.iloc[genes])
+
+    def with_columns(self, names: Iterable[str]) -> Contents:
+        """Make sure that these are sample columns. One that was read as a gene stops being one, or it would leak."""
+        contents = self
+        for name in names:
+            if name in contents.samples.columns:
+                continue
+            is_it = np.asarray(contents.genes.index == name)
+            if is_it.sum() != 1:
+                raise DataError(
+                    f"{self.source} has no sample column {name!r}. Its columns are: {listing(self.samples.columns, 12)}."
+                    + (suggestion(name, self.samples.columns) or " Name one of them, or give a labels file (--labels).")
+                )
+            column = GeneSubset(contents.matrix, np.flatnonzero(is_it))
+            samples = contents.samples.assign(**{name: dense(column.read(0, column.shape[0])).ravel()})
+            contents = replace(contents, samples=samples).with_genes(np.flatnonzero(~is_it))
+        return contents
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the caller knows that can help to make sense of a table."""
+
+    sample_ids: frozenset[str] = frozenset()
+    gene_ids: frozenset[str] = frozenset()
+    columns: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """The user's overrides of what a reader would infer. ``open_dataset`` documents them."""
+
+    genes: str | None = None
+    hints: Hints = field(default_factory=Hints)
+
+
+class UnclearOrientation(DataError):
+    """Raised only once the values are needed, because a model's genes or a label's name may still settle it."""
+
+
+class Dataset:
+    """Expression values with their sample and gene annotations, as returned by `open_dataset`.
+
+    Large values stay on disk and are read a block at a time.
+    """
+
+    def __init__(self, _load: Callable[[Hints], Contents]) -> None:
+        self._load = _load
+        try:
+            self._loaded: Contents | None = _load(Hints())
+        except UnclearOrientation:
+            self._loaded = None
+
+    def _contents(self, hints: Hints | None = None) -> Contents:
+        return self._loaded or self._load(hints or Hints())
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Samples, genes."""
+        return self._contents().matrix.shape
+
+    @property
+    def samples(self) -> pd.DataFrame:
+        """The sample annotations, indexed by sample id."""
+        return self._contents().samples.copy()
+
+    @property
+    def genes(self) -> pd.DataFrame:
+        """The gene annotations, indexed by gene id."""
+        return self._contents().genes.copy()
+
+    def to_anndata(self) -> AnnData:
+        """Load all the values, as given, into an AnnData."""
+        from anndata import AnnData
+
+        contents = self._contents()
+        matrix = contents.matrix
+        values = stack([matrix.read(*rows) for rows in spans(matrix.shape[0], matrix.rows_per_read)])
+        obs, var = (
+            table.copy() if has_ids(table) else table.set_axis(table.index.astype(str))
+            for table in (contents.samples, contents.genes)
+        )
+        return AnnData(sp.csr_matrix(values, copy=True) if matrix.is_sparse else np.array(values), obs=obs, var=var)
+
+    def __repr__(self) -> str:
+        if self._loaded is None:
+            return "<Dataset whose orientation is not settled yet>"
+        n_samples, n_genes = self.shape
+        return (
+            f"<Dataset {self._loaded.source}: {n_samples:,} samples x {n_genes:,} genes; "
+            f"sample columns: {listing(self._loaded.samples.columns, 8)}>"
+        )

@@ -1,0 +1,142 @@
+"""A samples x genes matrix that is read by row range, wherever it lives."""
+
+from __future__ import annotations
+
+import hashlib
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from daskelm._core.arrays import Array, Block, nbytes, spans, stack
+from daskelm._errors import DataError
+
+# How much of a matrix of unknown density is read at once.
+READ_VALUES = 2**23
+
+
+class Matrix(ABC):
+    shape: tuple[int, int]
+    dtype: np.dtype[Any]
+    is_sparse: bool
+    # Whether a pickled copy is a mere location, from which a worker can read the values itself.
+    is_portable = False
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> Block:
+        """The rows as given: an ndarray, or a csr_array with sorted, distinct indices. Do not write to it."""
+
+    def row_lengths(self, start: int, stop: int) -> Array:
+        """How many values each row of a sparse matrix stores."""
+        return np.diff(self.read(start, stop).indptr)
+
+    def fingerprint(self) -> str:
+        """A digest of the values."""
+        digest = hashlib.sha256(repr((self.shape, self.dtype.str)).encode())
+        for start, stop in spans(self.shape[0], self.rows_per_read):
+            block = self.read(start, stop)
+            for part in (block.data, block.indices, block.indptr) if self.is_sparse else (block,):
+                digest.update(np.ascontiguousarray(part).data)
+        return digest.hexdigest()
+
+    @property
+    def rows_per_read(self) -> int:
+        return max(READ_VALUES * (8 if self.is_sparse else 1) // max(self.shape[1], 1), 1)
+
+
+class MemoryMatrix(Matrix):
+    """Values in memory. With an ``offset`` they are one stretch of a larger matrix, and keep its row numbers."""
+
+    def __init__(self, values: Any, offset: int = 0) -> None:
+        self.is_sparse = sp.issparse(values)
+        self.values = canonical(sp.csr_array(values)) if self.is_sparse else values
+        self.shape, self.dtype, self.offset = values.shape, values.dtype, offset
+
+    def __sizeof__(self) -> int:
+        return nbytes(self.values)
+
+    def read(self, start: int, stop: int) -> Block:
+        values, start, stop = self.values, start - self.offset, stop - self.offset
+        if not self.is_sparse:
+            return values[start:stop]
+        # SciPy's own slicing and constructor would copy what can be a view.
+        block = sp.csr_array((stop - start, self.shape[1]), dtype=self.dtype)
+        first, last = values.indptr[[start, stop]]
+        block.data, block.indices = values.data[first:last], values.indices[first:last]
+        block.indptr = values.indptr[start : stop + 1] - first
+        block.has_canonical_format = True
+        return block
+
+
+class SlicedMatrix(Matrix):
+    """Any array that loads only the rows that are sliced from it: zarr, h5py, lazy xarray, backed AnnData."""
+
+    def __init__(self, array: Any) -> None:
+        self.array, self.shape, self.dtype = array, tuple(array.shape), np.dtype(array.dtype)
+        self.is_sparse = sp.issparse(self._load(0, 1))
+
+    def read(self, start: int, stop: int) -> Block:
+        block = self._load(start, stop)
+        return canonical(sp.csr_array(block)) if self.is_sparse else np.asarray(block)
+
+    def _load(self, start: int, stop: int) -> Any:
+        return self.array[start:stop]
+
+
+class GeneSubset(Matrix):
+    def __init__(self, whole: Matrix, genes: Array) -> None:
+        self.whole, self.genes = whole, genes
+        self.shape, self.dtype = (whole.shape[0], len(genes)), whole.dtype
+        self.is_sparse, self.is_portable = whole.is_sparse, whole.is_portable
+
+    def read(self, start: int, stop: int) -> Block:
+        ranges = spans(stop - start, self.whole.rows_per_read)
+        block = stack([self.whole.read(start + first, start + last)[:, self.genes] for first, last in ranges])
+        return canonical(block) if self.is_sparse else block
+
+
+def canonical(block: Block) -> Block:
+    """A CSR block with sorted indices and repeated entries summed, so that storage order changes no sum."""
+    if not block.has_canonical_format:
+        block = block.copy()
+        block.sum_duplicates()
+    return block
+
+
+def read_compressed(data: Any, indices: Any, indptr: Any, start: int, stop: int, width: int, source: str) -> Block:
+    """Rows of a CSR matrix from its three sliceable arrays, checked because SciPy would follow bad offsets blindly."""
+    offsets = np.asarray(indptr[start : stop + 1]).astype(np.int64)
+    first, last = int(offsets[0]), int(offsets[-1])
+    if len(offsets) != stop - start + 1 or first < 0 or last > data.shape[0] or np.any(np.diff(offsets) < 0):
+        raise DataError(
+            f"{source}: the sparse matrix's offsets (indptr) decrease or overrun between rows {start:,} and {stop:,}. "
+            "It is corrupt, perhaps from a 32-bit overflow; write it again from its source."
+        )
+    columns = np.asarray(indices[first:last])
+    if len(columns) != last - first or (len(columns) and (columns.min() < 0 or columns.max() >= width)):
+        raise DataError(
+            f"{source}: the sparse matrix has an index outside 0 to {width - 1:,} between rows {start:,} and {stop:,}. "
+            "It is corrupt; write it again from its source."
+        )
+    index_type = np.int32 if max(last - first, width) < 2**31 else np.int64
+    values = np.asarray(data[first:last])
+    return sp.csr_array(
+        (
+            values.astype(np.float32) if values.dtype == np.float16 else values,
+            columns.astype(index_type, copy=False),
+            (offsets - first).astype(index_type),
+        ),
+        shape=(stop - start, width),
+    )
+
+
+def read_rows(matrix: Matrix, rows: Array) -> Block:
+    """The given sorted rows. Stretches of neighbours are read together, and the gaps between them not at all."""
+    step, pieces, at = matrix.rows_per_read, [], 0
+    ends_of_runs = np.append(np.flatnonzero(np.diff(rows) > max(step // 16, 1)) + 1, len(rows))
+    while at < len(rows):
+        end = min(np.searchsorted(rows, rows[at] + step), ends_of_runs[np.searchsorted(ends_of_runs, at, "right")])
+        pieces.append(matrix.read(int(rows[at]), int(rows[end - 1]) + 1)[rows[at:end] - rows[at]])
+        at = int(end)
+    return stack(pieces)

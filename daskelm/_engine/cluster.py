@@ -1,0 +1,88 @@
+"""Starting a local cluster, and connecting to another."""
+
+from __future__ import annotations
+
+import logging
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+
+import dask.config
+from dask.utils import parse_bytes
+from distributed import Client, LocalCluster
+
+from daskelm._engine.host import host_memory
+from daskelm._errors import ClusterError, DataError, redact
+
+logger = logging.getLogger(__name__)
+
+LOOPBACK = "127.0.0.1"
+# With Dask's own malloc settings every array above 128 KB is mapped and zeroed afresh.
+MALLOC = {"MALLOC_TRIM_THRESHOLD_": 2**27, "MALLOC_MMAP_THRESHOLD_": 2**25}
+
+
+@contextmanager
+def local_cluster(
+    n_workers: int, *, n_threads: int = 1, memory_limit: str | None = None, dashboard: str | None = None
+) -> Iterator[Client]:
+    """Worker processes on this machine. Everything listens on loopback, unless ``dashboard`` names another host."""
+    dashboard = dashboard or "0"
+    host, _, port = dashboard.rpartition(":")
+    if not port.isdigit() or int(port) > 65535:
+        raise DataError(f"--dashboard is {dashboard!r}; it must be a port, or HOST:PORT.")
+    environment = dask.config.get("distributed.nanny.pre-spawn-environ") | MALLOC
+    with (
+        dask.config.set({"distributed.nanny.pre-spawn-environ": environment}),
+        tempfile.TemporaryDirectory(prefix="daskelm-", dir=dask.config.get("temporary-directory", None)) as scratch,
+        LocalCluster(
+            n_workers=n_workers,
+            threads_per_worker=n_threads,
+            memory_limit=_bytes(memory_limit) if memory_limit else host_memory() // n_workers,
+            host=LOOPBACK,
+            dashboard_address=f"{host or LOOPBACK}:{port}",
+            local_directory=scratch,
+            silence_logs=logging.ERROR,
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        where = f"; dashboard at {client.dashboard_link}" if find_spec("bokeh") else ""
+        logger.info("Started %d local worker%s%s", n_workers, "s" * (n_workers > 1), where)
+        yield client
+
+
+@contextmanager
+def remote_cluster(address: str | None, scheduler_file: str | None, wait: float) -> Iterator[Client]:
+    deadline = time.monotonic() + wait
+    # Client itself would wait for the file for ever.
+    while scheduler_file and not os.path.isfile(scheduler_file):
+        if time.monotonic() > deadline:
+            raise ClusterError(
+                f"The scheduler file {scheduler_file} did not appear within {wait:g} s. Check the path, or raise --wait."
+            )
+        time.sleep(0.2)
+    try:
+        client = Client(address, scheduler_file=scheduler_file, timeout=max(deadline - time.monotonic(), 1))
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise ClusterError(
+            redact(
+                f"No scheduler answered at {address or scheduler_file} within {wait:g} s ({error}). Check the address, "
+                "that the scheduler is running and that the TLS settings match, or raise --wait."
+            )
+        ) from None
+    with client:
+        yield client
+
+
+def _bytes(size: str) -> int:
+    try:
+        n_bytes = parse_bytes(size)
+    except ValueError:
+        n_bytes = 0
+    if n_bytes < 250e6:
+        raise DataError(
+            f"--memory-limit is {size!r}; it must be a size of at least 250MB for each worker, such as 2GB."
+        )
+    return n_bytes

@@ -1,0 +1,49 @@
+"""The whole training graph."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from daskelm._core.embedding import Embedding
+from daskelm._core.scale import Scale
+from daskelm._data.matrix import Matrix
+from daskelm._engine.blocks import add_blocks
+from daskelm._engine.embedded import Inputs, add_coordinates, add_embeddings, add_members
+from daskelm._engine.graph import Graph, Ref
+from daskelm._engine.job import Training
+from daskelm._engine.selection import Vote, add_matrices, add_vote, prune_pool, summarise
+from daskelm._engine.streamed import add_range_embedding, add_streamed_members
+from daskelm._model.ensemble import Ensemble, Selection
+
+
+@dataclass(frozen=True)
+class TrainingRefs:
+    ensemble: Ref
+    panel: Ref
+    members: list[Ref]
+
+
+def add_training(graph: Graph, matrix: Matrix, training: Training, *, keep_nodes: bool = False) -> TrainingRefs:
+    job = training.job
+    roles, scale = graph.send("labels", training.roles), graph.send("scale", training.scale)
+    inputs = Inputs(job, training.roles, roles, scale, add_blocks(graph, matrix, job.layout, job.layout.blocks))
+    if job.recipe.name == "paper":
+        embedding, n_missing = add_range_embedding(graph, inputs)
+        embeddings = [[embedding] * job.n_fits]
+    else:
+        embeddings, n_missing = add_embeddings(graph, inputs)
+    final_embeddings = [graph.milestone(by_fit[-1]) for by_fit in embeddings]
+    if job.is_streamed:
+        members = add_streamed_members(graph, inputs, final_embeddings[0], keep_nodes=keep_nodes)
+    else:
+        members = add_members(graph, job, add_coordinates(graph, inputs, embeddings))
+    panel = add_matrices(graph, members, roles, job)
+    pruning = graph.call("prune", prune_pool, panel, job)
+    votes = add_vote(graph, members, pruning)
+    selection = graph.call("selection-score", summarise, panel, pruning, votes, roles, job)
+    ensemble = graph.call("ensemble", assemble, scale, final_embeddings, votes, selection, n_missing)
+    return TrainingRefs(ensemble, panel, members)
+
+
+def assemble(scale: Scale, embeddings: list[Embedding], votes: Vote, selection: Selection, n_missing: int) -> Ensemble:
+    return Ensemble(scale, list(embeddings), votes.members, selection, n_missing)

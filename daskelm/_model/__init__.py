@@ -1,0 +1,1 @@
+"""A fitted ensemble and its file."""

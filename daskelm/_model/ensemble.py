@@ -1,0 +1,64 @@
+"""A fitted ensemble: everything that prediction needs, and the evidence on which it was pruned."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from daskelm._core.arrays import Array, Record
+from daskelm._core.detection import Profile
+from daskelm._core.elm import Member
+from daskelm._core.embedding import Embedding
+from daskelm._core.pruning import Pruning
+from daskelm._core.scale import Scale
+
+
+@dataclass(frozen=True)
+class Selection(Record):
+    """What the members' predictions for the selection samples showed."""
+
+    method: str  # "folds", "holdout", or "training", whose scores are no estimate of accuracy
+    score: float  # the whole pool's balanced accuracy
+    disagreement: Array  # (members, members)
+    double_fault: Array  # (members, members)
+    hits: Array  # (members, classes)
+    confusion: Array  # (true class, label) counts of the kept members' vote
+    diversity: dict[str, float]
+    pruning: Pruning
+
+    @property
+    def n_samples(self) -> int:
+        return int(self.confusion.sum())
+
+    def describe(self) -> str:
+        meaning = {
+            "folds": "selection score, on inner folds",
+            "holdout": "selection score, on held-out samples",
+            "training": "training score, which is no estimate of accuracy",
+        }[self.method]
+        return f"{self.score:.3f} ({meaning}: the whole pool's balanced accuracy on {self.n_samples:,} samples)"
+
+
+@dataclass(frozen=True)
+class Ensemble(Record):
+    scale: Scale
+    embeddings: list[Embedding]
+    members: list[Member]  # the kept ones
+    selection: Selection
+    n_missing: int  # training values that were filled in
+
+
+@dataclass(frozen=True)
+class Model:
+    """An ensemble with the names and history that make its numbers mean something."""
+
+    ensemble: Ensemble
+    classes: Array
+    class_sizes: Array
+    n_genes: int
+    gene_ids: list[str] | None
+    gene_columns: dict[str, list[str]]  # other names of the genes, such as symbols
+    profile: Profile  # of the training values
+    recipe: str
+    parameters: dict[str, Any]  # the estimator's
+    provenance: dict[str, Any]

@@ -1,0 +1,96 @@
+"""The model file: a zip of one JSON document and NumPy arrays. docs/formats.md specifies it."""
+
+from __future__ import annotations
+
+import zipfile
+import zlib
+from dataclasses import asdict, fields
+from typing import Any
+
+import numpy as np
+
+from daskelm._core.arrays import Array
+from daskelm._core.detection import Profile
+from daskelm._core.elm import HiddenLayer, Member
+from daskelm._core.embedding import Embedding
+from daskelm._core.pruning import Pruning
+from daskelm._core.scale import Scale
+from daskelm._errors import DataError
+from daskelm._files import Location, open_binary, replacing, resolve
+from daskelm._model.archive import DOCUMENT, read_archive, write_archive
+from daskelm._model.ensemble import Ensemble, Model, Selection
+
+FORMAT = "daskelm-model"
+FORMAT_VERSION = 1
+
+
+def save_model(model: Model, location: Location) -> None:
+    document = {"format": FORMAT, "format_version": FORMAT_VERSION} | asdict(model)
+    document["classes"] = {"dtype": _class_type(model.classes), "values": model.classes.tolist()}
+    with replacing(location) as file:
+        write_archive(file, document)
+
+
+def read_model(location: Location) -> Model:
+    location = resolve(location)
+    with open_binary(location) as file:
+        try:
+            return _model_of(read_archive(file, lambda document: _check_format(document, location)))
+        except DataError:
+            raise
+        except (
+            zipfile.BadZipFile,
+            zlib.error,
+            EOFError,
+            OSError,
+            LookupError,
+            ValueError,
+            TypeError,
+            RuntimeError,
+        ) as error:
+            raise DataError(
+                f"{location} is cut short, damaged or not a daskelm model ({error}). Copy it again, or train it again."
+            ) from None
+
+
+def is_model_file(location: Location) -> bool:
+    """Judged by the name of the zip's first entry, so that a model cut short is still taken for one."""
+    try:
+        with open_binary(resolve(location)) as file:
+            head = file.read(30 + len(DOCUMENT))
+    except DataError:
+        return False
+    return head.startswith(b"PK") and head.endswith(DOCUMENT.encode())
+
+
+def _class_type(classes: Array) -> str:
+    if classes.dtype.kind in "mM":
+        raise DataError("Dates cannot be saved as classes. Convert the labels to text, and fit again.")
+    return classes.dtype.str if classes.dtype.kind in "biufU" else "object"
+
+
+def _check_format(document: dict[str, Any], location: str) -> None:
+    if document["format"] != FORMAT:
+        raise ValueError(f"its format is {document['format']!r}")
+    if document["format_version"] > FORMAT_VERSION:
+        raise DataError(
+            f"{location} has model format version {document['format_version']}, and this daskelm reads up to version "
+            f"{FORMAT_VERSION}. Upgrade daskelm."
+        )
+
+
+def _model_of(document: dict[str, Any]) -> Model:
+    saved = document["ensemble"]
+    selection = saved["selection"]
+    ensemble = Ensemble(
+        **saved
+        | {
+            "scale": Scale(**saved["scale"]),
+            "embeddings": [Embedding(**embedding) for embedding in saved["embeddings"]],
+            "members": [Member(**member | {"hidden": HiddenLayer(**member["hidden"])}) for member in saved["members"]],
+            "selection": Selection(**selection | {"pruning": Pruning(**selection["pruning"])}),
+        }
+    )
+    classes = np.array(document["classes"]["values"], document["classes"]["dtype"])
+    rebuilt = {"ensemble": ensemble, "classes": classes, "profile": Profile(**document["profile"])}
+    return Model(**{field.name: document[field.name] for field in fields(Model)} | rebuilt)
