@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from daskelm._api.fitting import fit_model, plan
+from daskelm._api.fitting import Fitting, fit_model, plan_fitting
 from daskelm._api.inputs import labelled_contents
 from daskelm._api.progress import runner_showing
 from daskelm._api.querying import Query, prepare_query
@@ -131,11 +131,7 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
             A value for each sample, or the name of a sample column of ``X``. Samples without a label are left out.
             Samples of one group (a patient, say) are held out together.
         """
-        settings = self._settings()
-        contents, targets = labelled_contents(X, y, groups, drop_rare=self.drop_rare)
-        training = plan(contents, targets, settings, self.class_weight)
-        with runner_showing("Training", verbose=self.verbose) as runner:
-            return self._adopt(fit_model(runner, contents, targets, training, self._plain_parameters(settings.seed)))
+        return self._fit(self._prepare(X, y, groups))
 
     def predict(self, X: Any) -> Array:
         """The winner of the vote for each sample. Genes are matched by name where both sides have names."""
@@ -148,7 +144,7 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         return table.set_axis(X.index) if isinstance(X, pd.DataFrame) else table
 
     def save(self, path: Location) -> None:
-        """Write the model to a file or URL, which `load_model` reads. An earlier file is replaced only by a whole one."""
+        """Write the model to a file or URL, for `load_model`. An earlier file is replaced only by a whole one."""
         check_is_fitted(self)
         save_model(self._model, path)
 
@@ -156,6 +152,14 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.allow_nan = True
         return tags
+
+    def _prepare(self, X: Any, y: Any, groups: Any) -> Fitting:
+        settings = self._settings()
+        return plan_fitting(*labelled_contents(X, y, groups, drop_rare=self.drop_rare), settings, self.class_weight)
+
+    def _fit(self, fitting: Fitting) -> Self:
+        with runner_showing("Training", verbose=self.verbose) as runner:
+            return self._adopt(fit_model(runner, fitting, self._plain_parameters(fitting.training.job.settings.seed)))
 
     def _settings(self) -> Settings:
         if isinstance(self.random_state, Integral):
@@ -186,9 +190,10 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         self.diversity_ = selection.diversity
         self.recipe_, self.scale_ = model.recipe, model.ensemble.scale.given
         self.n_features_in_ = model.n_genes
-        vars(self).pop("feature_names_in_", None)
         if model.gene_ids is not None:
             self.feature_names_in_ = np.array(model.gene_ids, object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         return self
 
     def _query(self, X: Any) -> Query:

@@ -6,12 +6,13 @@ import logging
 import os
 import warnings
 from collections.abc import Mapping
+from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 
-from daskelm._api.inputs import naming_bad_values
+from daskelm._api.bad_values import naming_bad_values
 from daskelm._core.arrays import Array
 from daskelm._core.recipes import Settings
 from daskelm._data.annotations import encode_column, has_ids
@@ -30,18 +31,27 @@ from daskelm._version import __version__
 logger = logging.getLogger(__name__)
 
 
-def plan(contents: Contents, targets: Targets, settings: Settings, class_weight: Any) -> Training:
+@dataclass(frozen=True)
+class Fitting:
+    """A fit that has been checked and planned, and needs only a scheduler."""
+
+    contents: Contents
+    targets: Targets
+    training: Training
+
+
+def plan_fitting(contents: Contents, targets: Targets, settings: Settings, class_weight: Any) -> Fitting:
     multipliers = _multipliers(class_weight, targets.classes)
     with naming_bad_values(contents), one_blas_thread():
         probe = read_probe(contents.matrix, np.flatnonzero(targets.labels >= 0))
-        return plan_training(
+        training = plan_training(
             contents.matrix.shape, probe, targets.labels, targets.groups, len(targets.classes), multipliers, settings
         )
+    return Fitting(contents, targets, training)
 
 
-def fit_model(
-    runner: Runner, contents: Contents, targets: Targets, training: Training, parameters: dict[str, Any]
-) -> Model:
+def fit_model(runner: Runner, fitting: Fitting, parameters: dict[str, Any]) -> Model:
+    contents, targets, training = fitting.contents, fitting.targets, fitting.training
     logger.info("Recipe: %s. Scale: %s.", training.job.recipe.name, training.scale.describe())
     graph = Graph()
     refs = add_training(graph, contents.matrix, training)

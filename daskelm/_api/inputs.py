@@ -5,8 +5,6 @@ from __future__ import annotations
 import os
 import sys
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -19,7 +17,6 @@ from daskelm._data.annotations import has_ids, table_of
 from daskelm._data.dataset import Contents, Dataset, Hints
 from daskelm._data.matrix import Matrix, MemoryMatrix, SlicedMatrix
 from daskelm._data.targets import Targets, encode_targets
-from daskelm._engine.blocks import BadValue
 from daskelm._errors import DataError, listing
 
 
@@ -59,7 +56,7 @@ def matrix_of(values: Any) -> Matrix:
 
         return SlicedMatrix(values) if is_lazy else DaskMatrix(values)
     if isinstance(values, np.ma.MaskedArray):
-        values = values.astype(np.float64).filled(np.nan)
+        values = np.ma.filled(values.astype(np.float64), np.nan)
     try:
         # Infinities are left to the engine, which names the sample and the gene.
         return MemoryMatrix(check_array(values, accept_sparse="csr", ensure_all_finite=False, input_name="X"))
@@ -127,13 +124,13 @@ def labelled_contents(X: Any, y: Any, groups: Any, *, drop_rare: bool) -> tuple[
 
 def _per_sample(contents: Contents, values: Any, name: str) -> Any:
     if isinstance(values, str):
-        return contents.samples[values].array
+        return contents.samples[values]
     if isinstance(values, pd.Series | pd.DataFrame):
         _require_same_order(contents.samples, values.index, name)
     if isinstance(values, list | tuple) and any(value is None or value != value for value in values):
         # NumPy would make the text "nan" of a missing label among words.
         values = np.array(values, object)
-    values = values.array if isinstance(values, pd.Series) else np.asarray(values)
+    values = values if isinstance(values, pd.Series) else np.asarray(values)
     if values.ndim == 2 and values.shape[1] == 1:
         message = f"A column-vector {name} was passed when a 1d array was expected. It is read as one."
         warnings.warn(message, DataConversionWarning, stacklevel=4)
@@ -156,15 +153,3 @@ def _require_same_order(samples: pd.DataFrame, ids: pd.Index, name: str) -> None
                 f"{name} has X's sample ids in another order: row {at + 1} is {ours[at]!r} in X and {theirs[at]!r} in "
                 f"{name}. Values are matched by position, so reorder it first, as in {name}.loc[X.index]."
             )
-
-
-@contextmanager
-def naming_bad_values(contents: Contents) -> Iterator[None]:
-    try:
-        yield
-    except BadValue as bad:
-        sample, gene = (
-            repr(table.index[at]) if has_ids(table) else f"number {at + 1}"
-            for table, at in ((contents.samples, bad.sample), (contents.genes, bad.gene))
-        )
-        raise DataError(f"{contents.source}: the value for sample {sample} and gene {gene} {bad.problem}.") from None

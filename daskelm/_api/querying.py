@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from daskelm._api.inputs import contents_of, naming_bad_values
+from daskelm._api.bad_values import naming_bad_values
+from daskelm._api.inputs import contents_of
 from daskelm._data.annotations import has_ids, table_of
 from daskelm._data.dataset import Contents, Hints
 from daskelm._data.genes import match_genes

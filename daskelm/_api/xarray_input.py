@@ -47,7 +47,7 @@ def contents_of_xarray(X: Any, matrix_of: Callable[[Any], Matrix]) -> Contents:
         if array.dims[0] in GENE_DIMENSIONS or array.dims[1] in SAMPLE_DIMENSIONS:
             array = array.transpose()
         matrix = matrix_of(array.data) if array.chunks else SlicedMatrix(array.variable)
-        dimensions = list(array.dims)
+        dimensions = list(map(str, array.dims))
     samples, genes = (_annotations(X, name, size) for name, size in zip(dimensions, matrix.shape, strict=True))
     return Contents(matrix, samples, genes, "X")
 

@@ -115,14 +115,14 @@ def least_squares(nodes: Array, labels: Array, class_weights: Array) -> LeastSqu
     nodes, targets = _weighted(nodes, labels, class_weights)
     n_samples, n_nodes = nodes.shape
     if nodes.dtype == np.float64:
-        return LeastSquares(np.linalg.qr(np.hstack([nodes, targets]), mode="r")[:n_nodes], n_nodes, n_samples, True)
+        return LeastSquares(_r_factor(np.hstack([nodes, targets]), n_nodes), n_nodes, n_samples, True)
     return LeastSquares(np.hstack([nodes.T @ nodes, nodes.T @ targets], dtype=np.float64), n_nodes, n_samples, False)
 
 
 def merge_least_squares(partials: Sequence[LeastSquares]) -> LeastSquares:
     first = partials[0]
     if first.is_factor:
-        system = np.linalg.qr(np.vstack([partial.system for partial in partials]), mode="r")[: first.n_nodes]
+        system = _r_factor(np.vstack([partial.system for partial in partials]), first.n_nodes)
     else:
         system = sum((partial.system for partial in partials[1:]), first.system)
     return replace(first, system=system, n_samples=sum(partial.n_samples for partial in partials))
@@ -150,6 +150,11 @@ def fit_output(hidden: HiddenLayer, inputs: Array, labels: Array, class_weights:
     slabs = [slice(*rows) for rows in spans(len(inputs), max(2**20 // n_nodes, 4 * n_nodes))]
     partials = (least_squares(hidden(inputs[slab]), labels[slab], class_weights) for slab in slabs)
     return solve(reduce(lambda *pair: merge_least_squares(pair), partials), ridge)
+
+
+def _r_factor(matrix: Array, n_nodes: int) -> Array:
+    """Rows past the nodes' hold only the residual, which the solution does not depend on."""
+    return np.asarray(np.linalg.qr(matrix, mode="r"))[:n_nodes]
 
 
 def _weighted(nodes: Array, labels: Array, class_weights: Array) -> tuple[Array, Array]:

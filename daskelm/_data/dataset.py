@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import logging
+import os
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -13,10 +16,12 @@ import scipy.sparse as sp
 from daskelm._core.arrays import Array, dense, spans, stack
 from daskelm._data.annotations import has_ids
 from daskelm._data.matrix import GeneSubset, Matrix
-from daskelm._errors import DataError, listing, suggestion
+from daskelm._errors import DataError, listing, redact, suggestion
 
 if TYPE_CHECKING:
     from anndata import AnnData
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,7 @@ class Contents:
             is_it = np.asarray(contents.genes.index == name)
             if is_it.sum() != 1:
                 raise DataError(
-                    f"{self.source} has no sample column {name!r}. Its columns are: {listing(self.samples.columns, 12)}."
+                    f"{self.source} has no sample column {name!r}. It has: {listing(self.samples.columns, 12)}."
                     + (suggestion(name, self.samples.columns) or " Name one of them, or give a labels file (--labels).")
                 )
             column = GeneSubset(contents.matrix, np.flatnonzero(is_it))
@@ -83,13 +88,16 @@ class Dataset:
 
     def __init__(self, _load: Callable[[Hints], Contents]) -> None:
         self._load = _load
-        try:
-            self._loaded: Contents | None = _load(Hints())
-        except UnclearOrientation:
-            self._loaded = None
+        self._loaded: Contents | None = None
+        with suppress(UnclearOrientation):
+            self._contents()
 
     def _contents(self, hints: Hints | None = None) -> Contents:
-        return self._loaded or self._load(hints or Hints())
+        if self._loaded is None:
+            self._loaded = self._load(hints or Hints())
+            for note in self._loaded.notes:
+                logger.info("%s: %s", os.path.basename(redact(self._loaded.source)), note)
+        return self._loaded
 
     @property
     def shape(self) -> tuple[int, int]:

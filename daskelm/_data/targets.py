@@ -88,7 +88,7 @@ def _warn_of_case(classes: Array, name: str) -> None:
     folded = pd.Index([str(label).casefold() for label in classes])
     if not folded.is_unique:
         warnings.warn(
-            f"{name} has classes that differ only by letter case: {listing(classes[folded.duplicated(keep=False)], 8)}. "
+            f"{name} has classes that differ only by case: {listing(classes[folded.duplicated(keep=False)], 8)}. "
             "They are kept apart; spell them alike if they are one.",
             stacklevel=2,
         )

@@ -14,6 +14,7 @@ import dask.config
 from dask.utils import parse_bytes
 from distributed import Client, LocalCluster
 
+from daskelm._engine.cluster_runner import patience
 from daskelm._engine.host import host_memory
 from daskelm._errors import ClusterError, DataError, redact
 
@@ -54,13 +55,14 @@ def local_cluster(
 
 
 @contextmanager
-def remote_cluster(address: str | None, scheduler_file: str | None, wait: float) -> Iterator[Client]:
+def remote_cluster(address: str | None, scheduler_file: str | None) -> Iterator[Client]:
+    wait = patience()
     deadline = time.monotonic() + wait
     # Client itself would wait for the file for ever.
     while scheduler_file and not os.path.isfile(scheduler_file):
         if time.monotonic() > deadline:
             raise ClusterError(
-                f"The scheduler file {scheduler_file} did not appear within {wait:g} s. Check the path, or raise --wait."
+                f"The scheduler file {scheduler_file} did not appear within {wait:g} s. Check it, or raise --wait."
             )
         time.sleep(0.2)
     try:

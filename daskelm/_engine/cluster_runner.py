@@ -25,7 +25,11 @@ from daskelm._version import __version__
 logger = logging.getLogger(__name__)
 
 MOST_RESENDS = 20
-DEFAULT_WAIT = "60s"
+
+
+def patience() -> float:
+    """Seconds to wait for a scheduler, or for a first worker."""
+    return float(parse_timedelta(dask.config.get("daskelm.wait", 30)))
 
 
 class _InputLost(Exception):
@@ -36,7 +40,7 @@ class ClusterRunner(Runner):
     def __init__(self, client: Client) -> None:
         self.client = client
         self._address = redact(client.scheduler.address) if client.scheduler else "(closed)"
-        self._wait = parse_timedelta(dask.config.get("daskelm.wait", DEFAULT_WAIT))
+        self._wait = patience()
         self._versions_checked = False
 
     def capacity(self) -> Capacity:
@@ -53,7 +57,7 @@ class ClusterRunner(Runner):
                     return self._attempt(graph, pending, held, receive)
                 logger.warning("A worker left with data that the client had sent; sending it again.")
             raise ClusterError(
-                f"Workers were lost {MOST_RESENDS} times. Their logs will say why; if it is memory, raise --memory-limit."
+                f"Workers were lost {MOST_RESENDS} times. See their logs; if it is memory, raise --memory-limit."
             )
         finally:
             # Scheduled work stops once nothing holds its futures, and a traceback would hold them.

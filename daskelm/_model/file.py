@@ -92,5 +92,5 @@ def _model_of(document: dict[str, Any]) -> Model:
         }
     )
     classes = np.array(document["classes"]["values"], document["classes"]["dtype"])
-    rebuilt = {"ensemble": ensemble, "classes": classes, "profile": Profile(**document["profile"])}
+    rebuilt: dict[str, Any] = {"ensemble": ensemble, "classes": classes, "profile": Profile(**document["profile"])}
     return Model(**{field.name: document[field.name] for field in fields(Model)} | rebuilt)

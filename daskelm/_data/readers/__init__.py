@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable
-from dataclasses import replace
 
 from daskelm._data.dataset import Contents, ReadOptions
 from daskelm._errors import DataError
-from daskelm._files import filesystem, is_remote, open_binary, reading
+from daskelm._files import filesystem, open_binary, reading
 
 
 def read_contents(location: str, options: ReadOptions) -> Contents:

@@ -1,0 +1,107 @@
+"""Short accounts of data and models, as plain values and as text."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from daskelm._api.bad_values import naming_bad_values
+from daskelm._core.detection import Profile, detect_scale
+from daskelm._data.annotations import has_ids
+from daskelm._data.dataset import Contents
+from daskelm._engine.blocks import read_probe
+from daskelm._errors import listing, redact
+from daskelm._model.ensemble import Model
+
+MOST_CLASSES_SHOWN = 12
+
+
+def describe_contents(contents: Contents) -> str:
+    n_samples, n_genes = contents.matrix.shape
+    return f"{n_samples:,} samples x {n_genes:,} genes ({contents.format})"
+
+
+def describe_counts(counts: Mapping[Any, int]) -> str:
+    shown = ", ".join(f"{name} ({count:,})" for name, count in list(counts.items())[:MOST_CLASSES_SHOWN])
+    return shown + (f" and {len(counts) - MOST_CLASSES_SHOWN:,} more" if len(counts) > MOST_CLASSES_SHOWN else "")
+
+
+def summarise_data(contents: Contents) -> dict[str, Any]:
+    with naming_bad_values(contents):
+        probe = read_probe(contents.matrix)
+    profile = Profile.of(probe)
+    return {
+        "source": redact(contents.source),
+        "format": contents.format,
+        "samples": contents.matrix.shape[0],
+        "genes": contents.matrix.shape[1],
+        "sample_ids": _some_ids(contents.samples),
+        "gene_ids": _some_ids(contents.genes),
+        "storage": f"{'sparse' if contents.matrix.is_sparse else 'dense'} {contents.matrix.dtype}",
+        "share_of_zeros": round(profile.zero, 3),
+        "scale": detect_scale(probe, profile),
+        "sample_columns": {name: _describe_column(column) for name, column in contents.samples.items()},
+        "gene_columns": list(contents.genes.columns),
+        "inferred": [*contents.notes, f"The scale and the zeros are judged from {probe.shape[0]} samples (--scale)."],
+    }
+
+
+def summarise_model(model: Model) -> dict[str, Any]:
+    selection = model.ensemble.selection
+    return {
+        "trained_on": model.provenance["source"],
+        "samples": int(model.class_sizes.sum()),
+        "genes": model.n_genes,
+        "classes": _class_sizes(model),
+        "recipe": model.recipe,
+        "scale": model.ensemble.scale.describe(),
+        "members": len(selection.hits),
+        "kept": selection.pruning.kept.tolist(),
+        "selection": selection.method,
+        "training_score" if selection.method == "training" else "selection_score": round(selection.score, 4),
+        "diversity": {name: None if pd.isna(x) else round(x, 4) for name, x in selection.diversity.items()},
+        "parameters": model.parameters,
+        "versions": model.provenance["versions"],
+    }
+
+
+def summarise_training(contents: Contents, model: Model) -> dict[str, str]:
+    selection, rule = model.ensemble.selection, model.parameters["pruning"]
+    how = "unpruned" if rule == "none" else f"by {rule}"
+    return {
+        "read": describe_contents(contents),
+        "classes": describe_counts(_class_sizes(model)),
+        "scale": model.ensemble.scale.describe(),
+        "recipe": model.recipe,
+        "members": f"kept {selection.pruning.n_kept} of {len(selection.hits)}, {how}",
+        "score": selection.describe(),
+    }
+
+
+def as_text(summary: Mapping[str, Any]) -> str:
+    width, lines = max(map(len, summary)) + 2, []
+    for key, value in summary.items():
+        if isinstance(value, Mapping):
+            value = [f"{name}: {item}" for name, item in value.items()]
+        elif isinstance(value, list) and key != "inferred":
+            value = ", ".join(map(str, value))
+        items = value if isinstance(value, list) else [f"{value:,}" if isinstance(value, int) else str(value)]
+        lines.append(f"{key.replace('_', ' ').capitalize():<{width}}" + (f"\n{'':<{width}}".join(items) or "none"))
+    return "\n".join(lines)
+
+
+def _class_sizes(model: Model) -> dict[str, int]:
+    return dict(zip(map(str, model.classes), model.class_sizes.tolist(), strict=True))
+
+
+def _some_ids(table: pd.DataFrame) -> str:
+    return listing(table.index, 3) if has_ids(table) else "none"
+
+
+def _describe_column(column: pd.Series) -> str:
+    counts, n_missing = column.value_counts(), int(column.isna().sum())
+    counts = counts[counts > 0]
+    described = describe_counts(counts.to_dict()) if len(counts) <= 30 else f"{len(counts):,} different values"
+    return "; ".join(filter(None, [described, f"{n_missing:,} missing" if n_missing else ""]))

@@ -1,0 +1,84 @@
+"""Commands about data: inspect, convert and simulate."""
+
+from __future__ import annotations
+
+import json
+import logging
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from daskelm._cli.options import POSITIVE, Options, cluster, cluster_options, open_data, reading_options
+
+if TYPE_CHECKING:
+    from daskelm._data.dataset import Contents
+
+overwrite_option = click.option("--overwrite", is_flag=True, help="Replace the store if it exists.")
+
+
+@click.command()
+@click.argument("path", metavar="DATA|MODEL")
+@reading_options
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def inspect(path: str, as_json: bool, **options: Any) -> None:
+    """Say what a data file or a model holds, and what was inferred."""
+    from daskelm._api.summary import as_text, summarise_data, summarise_model
+    from daskelm._model.file import is_model_file, read_model
+
+    # The summary lists what was inferred, so it need not be logged as well.
+    logging.getLogger("daskelm").setLevel(logging.WARNING)
+    if is_model_file(path):
+        summary = summarise_model(read_model(path))
+    else:
+        summary = summarise_data(open_data(path, options)._contents())
+    click.echo(json.dumps(summary, indent=2) if as_json else as_text(summary))
+
+
+@click.command()
+@click.argument("data")
+@click.argument("store")
+@reading_options
+@overwrite_option
+@cluster_options
+def convert(data: str, store: str, **options: Any) -> None:
+    """Write DATA as a chunked, checksummed zarr STORE."""
+    target = _checked_target(store, [data, options["labels"]], options)
+    _write(open_data(data, options)._contents(), target, options)
+
+
+@click.command()
+@click.argument("store")
+@click.option("--samples", type=POSITIVE, required=True, metavar="N")
+@click.option("--genes", type=POSITIVE, required=True, metavar="N")
+@click.option("--classes", type=POSITIVE, required=True, metavar="N")
+@click.option("--density", type=float, default=0.05, metavar="D", help="The share of non-zero counts (0.05).")
+@click.option("--seed", type=int, default=0, metavar="N", help="(0)")
+@overwrite_option
+@cluster_options
+def simulate(store: str, samples: int, genes: int, classes: int, density: float, seed: int, **options: Any) -> None:
+    """Write a STORE of sparse counts with uneven, overlapping classes in the column `label`."""
+    from daskelm._data.readers.simulated import simulated_contents
+
+    target = _checked_target(store, [], options)
+    _write(simulated_contents(samples, genes, classes, density, seed), target, options)
+
+
+def _checked_target(store: str, inputs: list[str | None], options: Options) -> str:
+    from daskelm._data.store_writer import check_replaceable
+    from daskelm._files import check_output, resolve
+
+    check_output(store, inputs, folder=True)
+    check_replaceable(resolve(store), options["overwrite"])
+    return resolve(store)
+
+
+def _write(contents: Contents, target: str, options: Options) -> None:
+    from daskelm._api.bad_values import naming_bad_values
+    from daskelm._api.progress import runner_showing
+    from daskelm._api.summary import describe_contents
+    from daskelm._engine.conversion import write_store
+    from daskelm._errors import redact
+
+    with cluster(options), runner_showing("Writing", verbose=True) as runner, naming_bad_values(contents):
+        write_store(runner, contents, target, overwrite=options["overwrite"])
+    click.echo(redact(f"Wrote {describe_contents(contents)} to {target}"))

@@ -1,0 +1,60 @@
+"""The ``daskelm`` command: its list of commands, and how it reports and ends."""
+
+from __future__ import annotations
+
+import logging
+import signal
+import sys
+import warnings
+from typing import Any
+
+import click
+
+from daskelm._cli import data, demo, models
+from daskelm._errors import ClusterError, DataError, redact
+from daskelm._version import __version__
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="daskelm")
+def cli() -> None:
+    """Train pruned ensembles of Extreme Learning Machines on gene expression, and label new samples."""
+
+
+for _command in (demo.demo, data.inspect, data.convert, data.simulate, models.train, models.predict):
+    cli.add_command(_command)
+
+
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM, which is cleaned up after like Ctrl-C."""
+
+
+def main() -> None:
+    _send_notices_to_stderr()
+    signal.signal(signal.SIGTERM, _terminate)
+    try:
+        cli.main(prog_name="daskelm", standalone_mode=False)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except (DataError, ClusterError) as error:
+        click.echo(f"Error: {error}", err=True)
+        sys.exit(2)
+    except MemoryError:
+        click.echo("Error: Out of memory. Convert the data to a store first, and set --memory-limit.", err=True)
+        sys.exit(1)
+    except (click.Abort, KeyboardInterrupt) as stop:
+        click.echo("Stopped.", err=True)
+        sys.exit(128 + (signal.SIGTERM if isinstance(stop.__cause__ or stop, _Terminated) else signal.SIGINT))
+
+
+def _terminate(*_: Any) -> None:
+    raise _Terminated
+
+
+def _send_notices_to_stderr() -> None:
+    logger = logging.getLogger("daskelm")
+    logger.addHandler(logging.StreamHandler())
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    warnings.showwarning = lambda message, *_, **__: logger.warning("Warning: %s", redact(str(message)))

@@ -1,0 +1,131 @@
+"""Options that several commands share, each with the function that acts on it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from daskelm._errors import DataError
+
+if TYPE_CHECKING:
+    from daskelm._api.estimator import ELMEnsembleClassifier
+    from daskelm._data.dataset import Dataset
+
+
+Options = dict[str, Any]
+POSITIVE = click.IntRange(min=1)
+
+
+def _together(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def apply(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+reading_options = _together(
+    click.option("--labels", metavar="FILE", help="A table of sample annotations, joined by sample id."),
+    click.option("--genes-in", type=click.Choice(["rows", "columns"]), help="Where a table's genes are."),
+)
+
+
+def open_data(path: str, options: Options) -> Dataset:
+    from daskelm._api.opening import open_dataset
+
+    return open_dataset(path, labels=options["labels"], genes=options["genes_in"])
+
+
+cluster_options = _together(
+    click.option("--workers", type=POSITIVE, metavar="N", help="Start a local cluster of N worker processes."),
+    click.option("--threads", type=POSITIVE, metavar="N", help="Threads of each worker (1), or of this process (all)."),
+    click.option("--memory-limit", metavar="SIZE", help="Memory of each local worker, such as 2GB."),
+    click.option("--dashboard", metavar="[HOST:]PORT", help="The local cluster's dashboard (a free loopback port)."),
+    click.option("--scheduler", metavar="ADDRESS", help="Use a running Dask scheduler."),
+    click.option("--scheduler-file", metavar="FILE", help="Use the scheduler that wrote this file."),
+    click.option(
+        "--wait",
+        type=click.FloatRange(min=0),
+        metavar="SECONDS",
+        help="How long to wait for a scheduler or worker (30).",
+    ),
+)
+
+
+@contextmanager
+def cluster(options: Options) -> Iterator[None]:
+    """Make the cluster that the options ask for the active one. With none of them, work stays in this process."""
+    import dask.config
+
+    is_remote = options["scheduler"] or options["scheduler_file"]
+    is_local = options["workers"] or options["memory_limit"] or options["dashboard"]
+    if (is_remote and (is_local or options["threads"])) or (options["scheduler"] and options["scheduler_file"]):
+        raise DataError("Give one of --scheduler, --scheduler-file, or a local cluster's options such as --workers.")
+    given = {"daskelm.wait": options["wait"], "num_workers": options["threads"]}
+    with dask.config.set({name: value for name, value in given.items() if value is not None}):
+        if not is_remote and not is_local:
+            yield
+            return
+        from daskelm._engine.cluster import local_cluster, remote_cluster
+
+        with (
+            remote_cluster(options["scheduler"], options["scheduler_file"])
+            if is_remote
+            else local_cluster(
+                options["workers"] or 1,
+                n_threads=options["threads"] or 1,
+                memory_limit=options["memory_limit"],
+                dashboard=options["dashboard"],
+            )
+        ):
+            yield
+
+
+def _number_or_word(_: Any, __: Any, text: str | None) -> int | float | str | None:
+    for kind in (int, float):
+        try:
+            return kind(text)  # type: ignore[arg-type]
+        except (ValueError, TypeError):
+            continue
+    return text
+
+
+training_options = _together(
+    click.option("--label", required=True, metavar="COLUMN", help="The sample column that holds the classes."),
+    click.option("--group", metavar="COLUMN", help="Samples that share this (a patient, say) are held out together."),
+    click.option("--seed", "random_state", type=click.IntRange(min=0), default=0, metavar="N", help="(0)"),
+    click.option("--paper", metavar="NAME", help="A published recipe: elm, v-elm, d-d-elm, df-d-elm or velm-ap."),
+    click.option("--members", "n_members", type=POSITIVE, metavar="N", help="The size of the pool (51)."),
+    click.option("--hidden", "n_hidden", type=POSITIVE, metavar="N", help="Hidden nodes of each member."),
+    click.option(
+        "--prune",
+        "pruning",
+        metavar="RULE",
+        help="double-fault (the default), disagreement, g-mean, reduce-error, complementariness, kappa, "
+        "margin-distance, random or none.",
+    ),
+    click.option("--keep", "n_keep", metavar="N", callback=_number_or_word, help="A count, a share, or auto."),
+    click.option("--activation", metavar="NAME", help="sigmoid, rbf, tanh or relu."),
+    click.option("--ridge", metavar="X", callback=_number_or_word, help="The output weights' penalty, or auto."),
+    click.option("--recipe", metavar="NAME", help="cohort, cells or paper (chosen from the values)."),
+    click.option("--scale", metavar="NAME", help="counts, log1p, log2p1, log10p1, intensity or none (detected)."),
+    click.option("--selection", metavar="NAME", help="folds, holdout or training (chosen from the size)."),
+    click.option("--class-weight", type=click.Choice(["balanced", "none"]), help="(balanced)"),
+    click.option("--drop-rare", is_flag=True, help="Leave out classes that have a single sample."),
+)
+
+
+def estimator(options: Options) -> ELMEnsembleClassifier:
+    from daskelm._api.estimator import ELMEnsembleClassifier
+
+    model = ELMEnsembleClassifier.from_paper(options["paper"]) if options["paper"] else ELMEnsembleClassifier()
+    given = {name: options[name] for name in model.get_params() if options.get(name) is not None}
+    if given.get("class_weight") == "none":
+        given["class_weight"] = None
+    model.set_params(**given, verbose=True)
+    model._settings()  # so that a mistake shows before any file is read
+    return model
