@@ -17,7 +17,7 @@ from daskelm._data.annotations import has_ids, table_of
 from daskelm._data.dataset import Contents, Dataset, Hints
 from daskelm._data.matrix import Matrix, MemoryMatrix, SlicedMatrix
 from daskelm._data.targets import Targets, encode_targets
-from daskelm._errors import DataError, listing
+from daskelm._errors import DataError, listing, suggestion
 
 
 def contents_of(X: Any, hints: Hints) -> Contents:
@@ -70,7 +70,10 @@ def _is(value: Any, module: str, name: str) -> bool:
 
 
 def _of_frame(frame: pd.DataFrame, columns: tuple[str, ...]) -> Contents:
-    annotations = {name: frame[name] for name in columns if name in frame.columns}
+    for name in columns:
+        if name not in frame.columns:
+            raise DataError(f"X has no column {name!r}.{suggestion(name, frame.columns) or ' Name one that it has.'}")
+    annotations = {name: frame[name] for name in columns}
     frame = frame.drop(columns=list(annotations)) if annotations else frame
     if len(frame.columns) and all(
         isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0 for dtype in frame.dtypes

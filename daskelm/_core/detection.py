@@ -61,7 +61,7 @@ def detect_scale(probe: Block, profile: Profile) -> str:
     negative = bool(np.any(stored(probe) < 0))
     if profile.largest > LARGEST_LOG and profile.high > 3 * profile.median:
         count_like = profile.zero >= 0.01 or (profile.whole and profile.small >= 0.005)
-        if count_like and not negative:
+        if not negative and (count_like or _is_per_million(probe)):
             return "counts"
         # Scaled sparse data has a few large values too, but a typical one is below 1.
         return "intensity" if profile.median > 2 or not negative else "none"
@@ -77,15 +77,30 @@ def detect_scale(probe: Block, profile: Profile) -> str:
 def _counts_behind(probe: Block, profile: Profile) -> str:
     """The scale on which small fractional values turn out to be normalised counts, or "none"."""
     given = stored(probe).astype(np.float64)
-    candidates = {"counts": given} if profile.zero >= 0.01 else {}
+    candidates = {"counts": given}
     if profile.largest <= LARGEST_LOG:
         candidates |= {name: np.expm1(given * log) for name, log in LOGS.items()}
     linear = {name: with_values(probe, np.nan_to_num(values)) for name, values in candidates.items()}
-    for misfit, limit in ((_spread_of_totals, 2e-3), (_distance_from_multiples, 0.05)):
-        misfits = {name: misfit(block) for name, block in linear.items()}
-        if misfits and min(misfits.values()) < limit:
-            return min(misfits, key=misfits.__getitem__)
-    return "counts" if profile.largest > LARGEST_LOG and "counts" in linear else "none"
+    spreads = sorted((_spread_of_totals(block), name) for name, block in linear.items())
+    # Quantile normalisation makes the totals agree on every scale, which shows none to be the right one.
+    if spreads[0][0] < 2e-3 and all(spread > 5 * spreads[0][0] + 1e-5 for spread, _ in spreads[1:]):
+        return spreads[0][1]
+    if profile.zero > 0 and not _is_rounded(probe):
+        distance, name = min((_distance_from_multiples(block), name) for name, block in linear.items())
+        if distance < 0.05:
+            return name
+    return "counts" if profile.largest > LARGEST_LOG and profile.zero >= 0.01 else "none"
+
+
+def _is_per_million(probe: Block) -> bool:
+    totals = row_sums(with_values(probe, np.nan_to_num(stored(probe))))
+    return bool(np.all(np.abs(totals / 1e6 - 1) < 1e-3))
+
+
+def _is_rounded(probe: Block) -> bool:
+    """Whether the lowest value is a last decimal place, of which rounding makes all the others multiples."""
+    exponent = np.log10(stored(probe)[stored(probe) > 0].min())
+    return bool(exponent < -0.5 and abs(exponent - np.rint(exponent)) < 1e-5)
 
 
 def _spread_of_totals(block: Block) -> float:
@@ -106,7 +121,6 @@ def _distance_from_multiples(block: Block) -> float:
         levels, repeats = np.unique(values[values > 0], return_counts=True)
         ratios = levels[1:40] / levels[:1]
         ratios = ratios[ratios < 200]
-        # Values merely rounded to few decimals are multiples too, but their lowest is not among the commonest.
         if len(ratios) >= 2 and repeats[0] >= max(3, repeats.max() / 2):
             distances.append(np.abs(ratios - np.rint(ratios)).mean())
     return float(np.median(distances)) if distances else np.inf

@@ -136,7 +136,7 @@ def solve(problem: LeastSquares, ridge: float | str) -> Array:
     u, singular, vt = np.linalg.svd(left, full_matrices=False)
     # The usual rank tolerance, which is also that of the pinv in the papers' MATLAB.
     rank = np.count_nonzero(singular > singular[0] * max(problem.n_samples, problem.n_nodes) * np.finfo(float).eps)
-    shrunk = singular[:rank] / (singular[:rank] ** 2 + float(ridge))
+    shrunk = singular[:rank] / (singular[:rank] ** 2 + _penalty(ridge, np.sum(singular**2), problem.n_samples))
     return vt[:rank].T @ (shrunk[:, None] * (u[:, :rank].T @ right))
 
 
@@ -167,9 +167,12 @@ def _weighted(nodes: Array, labels: Array, class_weights: Array) -> tuple[Array,
 
 
 def _solve_ridge(gram: Array, right: Array, ridge: float | str, n_samples: int) -> Array:
-    penalty = (AUTO_RIDGE * np.trace(gram) / n_samples or 1.0) if isinstance(ridge, str) else ridge
     # NumPy's solver releases the GIL, which SciPy's Cholesky does not.
-    return np.linalg.solve(gram + penalty * np.eye(len(gram)), right)
+    return np.linalg.solve(gram + _penalty(ridge, np.trace(gram), n_samples) * np.eye(len(gram)), right)
+
+
+def _penalty(ridge: float | str, trace: float, n_samples: int) -> float:
+    return (AUTO_RIDGE * trace / n_samples or 1.0) if isinstance(ridge, str) else ridge
 
 
 def class_weights(importance: Array, drawn: Array) -> Array:

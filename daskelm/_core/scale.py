@@ -96,6 +96,7 @@ class Scale(Record):
         ratios = dense(block[:, genes]) / self.reference[genes]
         if missing is not None:
             absent = dense(missing[:, genes]) > 0
+            absent[(~absent).sum(axis=1) < FEWEST_REFERENCE_GENES] = True
             ratios = np.ma.median(np.ma.masked_array(ratios, absent), axis=1).filled(0)
         else:
             ratios = np.median(ratios, axis=1)

@@ -72,9 +72,11 @@ def hold_out(labels: Array, groups: Array | None, size: int, rng: np.random.Gene
         used = labels >= 0
         n_folds = int(np.clip(round(np.count_nonzero(used) / size), 2, min(len(np.unique(groups[used])), 1000)))
         folds = assign_folds(labels, groups, n_folds, rng)
-        n_classes = [len(np.unique(labels[rows])) for rows in rows_by_class(folds)]
-        # The last folds were started with the smallest groups, which cost the training set least.
-        return folds == n_folds - 1 - int(np.argmax(n_classes[::-1]))
+        sizes = np.bincount(labels[used])
+        held = np.array([np.bincount(labels[rows], minlength=len(sizes)) for rows in rows_by_class(folds)])
+        # The fold that takes the fewest classes out of training, then scores the most, then costs the fewest samples.
+        n_lost = ((held == sizes) & (sizes > 0)).sum(axis=1)
+        return folds == np.lexsort((held.sum(axis=1), -(held > 0).sum(axis=1), n_lost))[0]
     held = np.zeros(len(labels), bool)
     by_class = rows_by_class(labels)
     sizes = np.array([len(rows) for rows in by_class])

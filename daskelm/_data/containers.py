@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -25,18 +25,24 @@ def open_container(location: str, is_zarr: bool) -> Iterator[Any]:
             # Other tools leave out chunks of zeros, so here a missing one is not always damage.
             yield open_group(location, strict=False)
         else:
-            import h5py
-
-            with ExitStack() as stack:
-                file = stack.enter_context(open_binary(location))
-                # Locks fail on some shared file systems, and _stamp notices a writer anyway.
-                yield stack.enter_context(h5py.File(file if is_remote(location) else location, "r", locking=False))
+            with open_binary(location) as file, _open_hdf5(file if is_remote(location) else location) as root:
+                yield root
     except DataError:
         raise
     except (OSError, KeyError, ValueError, RuntimeError, TypeError) as error:
         raise DataError(
             f"{location} is damaged, cut short or laid out in an unknown way ({error}). Copy or export it again."
         ) from None
+
+
+def _open_hdf5(source: Any) -> Any:
+    import h5py
+
+    try:
+        return h5py.File(source, "r")
+    except OSError:
+        # Some shared file systems have no locks. A matrix notices a writer by the file's size and time anyway.
+        return h5py.File(source, "r", locking=False)
 
 
 class ContainedMatrix(Matrix):

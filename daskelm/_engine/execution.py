@@ -57,26 +57,39 @@ class _MemoryGate:
 
 
 class _BlasLimit:
-    """The limit belongs to the process, so the first task in sets it and the last one out lifts it."""
+    """Some BLAS builds limit a thread and others the process, so every task sets the limit and the last lifts it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._n_inside = 0
-        self._limiter: Any = None
+        self._original: list[int] = []
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
+        libraries = _blas().lib_controllers
         with self._lock:
+            if not self._n_inside:
+                self._original = [library.get_num_threads() for library in libraries]
             self._n_inside += 1
-            if self._n_inside == 1:
-                self._limiter = _blas().limit(limits=1)
+            for library in libraries:
+                _set_threads(library, 1)
         try:
             yield
         finally:
             with self._lock:
                 self._n_inside -= 1
                 if not self._n_inside:
-                    self._limiter.restore_original_limits()
+                    for library, n_threads in zip(libraries, self._original, strict=True):
+                        _set_threads(library, n_threads)
+
+
+def _set_threads(library: Any, n_threads: int) -> None:
+    if library.get_num_threads() != n_threads:
+        # threadpoolctl 3.8 lets one thread own OpenBLAS's setting, and silently ignores all the others.
+        release = getattr(library, "clear_controlling_thread", lambda force: None)
+        release(force=True)
+        library.set_num_threads(n_threads)
+        release(force=True)
 
 
 @cache

@@ -64,8 +64,10 @@ class Job:
     @property
     def n_dimensions(self) -> int:
         """The most that an embedding can have."""
-        n_genes = self.layout.shape[1]
-        return n_genes if self.recipe.name == "paper" else min(self.recipe.n_components + self.n_classes, n_genes)
+        n_genes, n_samples = self.layout.shape[1], int(self.sizes.sum(axis=1).max())
+        if self.recipe.name == "paper":
+            return n_genes
+        return min(min(self.recipe.n_components, n_samples) + self.n_classes, n_genes)
 
     def class_weights(self, fit: int, drawn: Array) -> Array:
         """A sample's weight by class, for a member that trains on ``drawn`` (classes,) of the fit's samples."""

@@ -79,10 +79,6 @@ KINDS = {name: (make, "counts") for name, make in COUNTS.items()} | {
     "a handful of features": (lambda rng: bulk(rng)[:, :12], "none"),
     "zeros": (lambda rng: np.zeros(SHAPE), "none"),
 }
-KNOWN_FAULTS = {
-    "quantile-normalised log2 intensities": "samples that share one distribution have equal totals in every base",
-    "methylation": "rounded values that pile up near 0 pass as multiples of their lowest",
-}
 
 
 def detected(values, storage=np.asarray):
@@ -90,12 +86,7 @@ def detected(values, storage=np.asarray):
     return detect_scale(block, Profile.of(block))
 
 
-def case(kind):
-    marks = [pytest.mark.xfail(strict=True, reason=KNOWN_FAULTS[kind])] if kind in KNOWN_FAULTS else []
-    return pytest.param(kind, marks=marks)
-
-
-@pytest.mark.parametrize("kind", [case(kind) for kind in KINDS])
+@pytest.mark.parametrize("kind", KINDS)
 def test_each_kind_of_values_is_recognised(kind):
     make, expected = KINDS[kind]
     values = make(np.random.default_rng(0))

@@ -109,12 +109,8 @@ def test_wholly_missing_genes_and_samples_come_out_finite(storage, given, cells)
     assert np.isfinite(dense(fitted(storage(values), given, cells)(storage(values)))).all()
 
 
-FEW_REFERENCE_GENES = pytest.mark.xfail(strict=True, reason="missing reference genes count towards the fewest needed")
-
-
-@pytest.mark.parametrize(
-    ("cells", "n_present"), [(True, 100), (True, 25), (False, 100), pytest.param(False, 25, marks=FEW_REFERENCE_GENES)]
-)
+@pytest.mark.parametrize("cells", [True, False])
+@pytest.mark.parametrize("n_present", [100, 25])
 def test_absent_genes_do_not_inflate_the_others(storage, cells, n_present):
     values, present = counts(), np.arange(200) < n_present
     scale = fitted(storage(values), cells=cells)

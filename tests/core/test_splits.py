@@ -93,7 +93,6 @@ def test_a_held_out_part_takes_whole_groups():
     assert 100 < held.sum() < 200
 
 
-@pytest.mark.xfail(strict=True, reason="the fold with most classes is held out, even if it has all of one")
 def test_holding_out_groups_leaves_every_class_to_train_on():
     """Ten donors have both common classes, and only the first has the rare one."""
     groups, labels = np.repeat(np.arange(10), 100), np.arange(1000) % 2

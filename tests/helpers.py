@@ -1,0 +1,71 @@
+"""Small data sets, and ways to run and compare, that the tests share."""
+
+import subprocess
+import sys
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+
+import anndata
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+
+from daskelm._data.simulation import SimulatedMatrix
+from daskelm._engine.graph import Graph
+from daskelm._engine.training import add_training
+
+SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the public data sets in ../shared/data")
+DASKELM = [sys.executable, "-m", "daskelm"]
+
+
+def cohort(n_samples=60, n_genes=300, effect=0.5, seed=0, n_classes=3):
+    """Bulk counts and their labels. The seed varies only the samples."""
+    rng = np.random.default_rng(0)
+    means = rng.lognormal(3, 2, n_genes) * rng.lognormal(0, effect, (n_classes, n_genes))
+    rng = np.random.default_rng(seed + 1)
+    codes = np.arange(n_samples) % n_classes
+    noise = rng.gamma(8, 1 / 8, (n_samples, n_genes))
+    counts = rng.poisson(means[codes] * noise * rng.uniform(0.5, 2, (n_samples, 1)))
+    ids = pd.Index([f"P{number}" for number in range(n_samples)], name="sample")
+    genes = [f"ENSG{number:011}" for number in range(n_genes)]
+    return pd.DataFrame(counts, ids, genes), pd.Series([f"type{code}" for code in codes], ids, name="subtype")
+
+
+def cells(n_samples=900, n_genes=600, n_classes=5, density=0.15, seed=0):
+    """An AnnData of sparse counts whose classes overlap."""
+    matrix = SimulatedMatrix(n_samples, n_genes, n_classes, density, seed)
+    obs = pd.DataFrame({"label": [f"c{code}" for code in matrix.labels()]}, [f"cell{i}" for i in range(n_samples)])
+    var = pd.DataFrame(index=[f"g{i}" for i in range(n_genes)])
+    return anndata.AnnData(sp.csr_matrix(matrix.read(0, n_samples)), obs=obs, var=var)
+
+
+def values_of(data):
+    return data.X.toarray() if sp.issparse(data.X) else data.X
+
+
+def run(*arguments, expect=0, **options):
+    result = subprocess.run([*DASKELM, *map(str, arguments)], capture_output=True, text=True, timeout=200, **options)
+    assert result.returncode == expect, result.stderr
+    assert "Traceback" not in result.stderr, result.stderr
+    return result
+
+
+def assert_same_model(first, second):
+    """Bit for bit, weights and all."""
+    np.testing.assert_equal(asdict(first._model.ensemble), asdict(second._model.ensemble))
+
+
+def graph_of(model, X, y, groups=None):
+    fitting = model._prepare(X, y, groups)
+    graph = Graph()
+    return graph, add_training(graph, fitting.contents.matrix, fitting.training), fitting
+
+
+@contextmanager
+def active(client):
+    """Make a client the one that fits use, as starting it would."""
+    with type(client)(client.scheduler.address) as default:
+        yield default
