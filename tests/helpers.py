@@ -1,8 +1,12 @@
 """Small data sets, and ways to run and compare, that the tests share."""
 
+import os
+import signal
+import socket
 import subprocess
 import sys
-from contextlib import contextmanager
+import time
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -12,8 +16,12 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 
+from daskelm._api.inputs import contents_of
+from daskelm._data.dataset import Hints
 from daskelm._data.simulation import SimulatedMatrix
+from daskelm._engine import conversion
 from daskelm._engine.graph import Graph
+from daskelm._engine.runner import ThreadRunner
 from daskelm._engine.training import add_training
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -69,3 +77,33 @@ def active(client):
     """Make a client the one that fits use, as starting it would."""
     with type(client)(client.scheduler.address) as default:
         yield default
+
+
+def write_store(data, path, **options):
+    conversion.write_store(ThreadRunner(), contents_of(data, Hints()), str(path), **options)
+    return path
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.01)
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+@contextmanager
+def started(*command, **options):
+    """A process in a session of its own, all of which is ended afterwards."""
+    process = subprocess.Popen(list(map(str, command)), start_new_session=True, text=True, **options)
+    try:
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.communicate()

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 
 import pandas as pd
@@ -57,6 +58,7 @@ TRAIN = "train counts.tsv.gz --labels clinical.csv --label"
         (f"{TRAIN} subtype -o nowhere/model.delm", "folder does not exist"),
         (f"{TRAIN} subtype -o clinical.csv", "would overwrite the input"),
         (f"{TRAIN} subtype -o model.delm --workers 1 --memory-limit lots", "such as 2GB"),
+        (f"{TRAIN} subtype -o model.delm --hidden 2000000 --workers 1 --memory-limit 1GB", "Raise --memory-limit"),
         ("predict model.delm absent.csv -o model.txt", "absent.csv: it does not exist"),
         ("predict query.csv query.csv -o model.txt", "not a daskelm model"),
     ],
@@ -84,3 +86,16 @@ def test_golub_for_ten_seeds():
     for seed in range(10):
         model = daskelm.ELMEnsembleClassifier(random_state=seed).fit(training, "label")
         assert (model.predict(test) == test.samples["label"]).sum() >= 31
+
+
+def test_help_imports_no_numerical_library():
+    for arguments in (["--help"], ["train", "--help"]):
+        imported = run(*arguments, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+        assert "daskelm._cli.main" in imported
+        assert not re.search(r"\| +(numpy|scipy|pandas|dask|sklearn)\b", imported)
+
+
+def test_a_dry_run_prints_the_plan_and_writes_nothing(folder):
+    plan = run(*TRAIN.split(), *"subtype -o dry.delm --dry-run --workers 64 --memory-limit 2GB".split(), cwd=folder)
+    assert all(part in plan.stdout for part in ("64 workers", "Peak memory", "class-sums", "folds, 60 samples"))
+    assert not (folder / "dry.delm").exists()

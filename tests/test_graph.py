@@ -1,5 +1,6 @@
 """The shape of the training graph, and that neither the scheduler nor the storage changes its result."""
 
+import pickle
 from collections import Counter
 from dataclasses import replace
 
@@ -9,17 +10,15 @@ import psutil
 import pytest
 from dask.utils import key_split
 from distributed import get_task_stream
-from helpers import active, assert_same_model, cells, cohort, graph_of
+from helpers import active, assert_same_model, cells, cohort, graph_of, write_store
 from threadpoolctl import threadpool_limits
 
 from daskelm import ELMEnsembleClassifier, open_dataset
-from daskelm._api.inputs import contents_of
 from daskelm._data import store_writer
-from daskelm._data.dataset import Hints
 from daskelm._engine.cluster import local_cluster
-from daskelm._engine.conversion import write_store
+from daskelm._engine.cluster_runner import ClusterRunner
 from daskelm._engine.execution import blas_threads
-from daskelm._engine.graph import FAN_IN, Graph
+from daskelm._engine.graph import FAN_IN, Call, Graph
 from daskelm._engine.runner import ThreadRunner, current_runner
 from daskelm._engine.training import add_training
 
@@ -76,7 +75,7 @@ def test_one_seed_gives_one_model(parameters, one_worker, two_workers, tmp_path,
     for data, chunk in ((DATA, 2000), (DATA, 7001), (dense, 4000), (dense, 2**19)):
         monkeypatch.setattr(store_writer, "CHUNK_VALUES", chunk)
         stores.append(str(tmp_path / f"{len(stores)}.zarr"))
-        write_store(ThreadRunner(), contents_of(data, Hints()), stores[-1])
+        write_store(data, stores[-1])
     DATA.write_h5ad(tmp_path / "cells.h5ad")
 
     def check(source):
@@ -159,3 +158,23 @@ def test_tasks_get_one_blas_thread_and_the_caller_keeps_its_own():
     with threadpool_limits(2):
         assert ThreadRunner(2).compute(graph, asked) == [1] * 8
         assert blas_threads() == 2
+
+
+def test_the_graph_holds_no_data_and_grows_with_blocks_plus_members(small_blocks):
+    def size(n_samples, n_genes, n_members):
+        data = cells(n_samples, n_genes)
+        graph = graph_of(estimator(n_members=n_members, selection="holdout", recipe="cells"), data, "label")[0]
+        calls = [ref for ref, node in graph.nodes.items() if isinstance(node, Call)]
+        n_edges = sum(len(list(graph.nodes[ref].inputs)) for ref in calls)
+        return np.array([len(calls), n_edges]), len(pickle.dumps(graph.dask_tasks(calls, "token", {})))
+
+    (small, n_bytes), (long, _), (many, _), (both, _) = (size(n, 100, m) for m in (16, 160) for n in (500, 5000))
+    np.testing.assert_array_equal(both - long, many - small)
+    assert size(500, 10_000, 16)[1] < 1.01 * n_bytes
+
+
+def test_workers_of_any_cluster_use_one_blas_thread_a_task(two_workers):
+    graph = Graph()
+    asked = [graph.call("ask", blas_threads) for _ in range(8)]
+    two_workers.run(lambda: threadpool_limits(2) and None)
+    assert ClusterRunner(two_workers).compute(graph, asked) == [1] * 8

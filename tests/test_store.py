@@ -7,16 +7,12 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 import xarray as xr
-from helpers import assert_same_model, cells, values_of
+from helpers import assert_same_model, cells, values_of, write_store
 
 from daskelm import DataError, ELMEnsembleClassifier, open_dataset
-from daskelm._api.inputs import contents_of
 from daskelm._data import spool, store_writer
-from daskelm._data.dataset import Hints
 from daskelm._data.matrix import MemoryMatrix, read_rows
 from daskelm._data.simulation import SimulatedMatrix
-from daskelm._engine.conversion import write_store
-from daskelm._engine.runner import ThreadRunner
 
 
 @pytest.fixture(params=["sparse", "dense"])
@@ -32,15 +28,10 @@ def data(request):
     return data
 
 
-def write(data, path, **options):
-    write_store(ThreadRunner(), contents_of(data, Hints()), str(path), **options)
-    return path
-
-
 @pytest.fixture
 def store(data, tmp_path, monkeypatch):
     monkeypatch.setattr(store_writer, "CHUNK_VALUES", 100)
-    return write(data, tmp_path / "data.zarr")
+    return write_store(data, tmp_path / "data.zarr")
 
 
 def chunk_of(store):
@@ -90,7 +81,7 @@ def test_a_missing_chunk_of_labels_is_named(store):
 
 def test_zeros_are_not_taken_for_damage(tmp_path):
     for name, zeros in (("dense", np.zeros((5, 4))), ("sparse", sp.csr_array((5, 4)))):
-        assert not values_of(open_dataset(write(zeros, tmp_path / name)).to_anndata()).any()
+        assert not values_of(open_dataset(write_store(zeros, tmp_path / name)).to_anndata()).any()
 
 
 def test_a_newer_or_unfinished_store_is_refused(store):
@@ -108,20 +99,20 @@ def test_a_failed_write_leaves_the_earlier_store(data, store):
     bad = values_of(data).astype(float)
     bad[100, 3] = np.inf
     with pytest.raises(DataError, match="infinite"):
-        write(bad, store, overwrite=True)
+        write_store(bad, store, overwrite=True)
     np.testing.assert_array_equal(values_of(open_dataset(store).to_anndata()), values_of(data))
     assert [path.name for path in store.parent.iterdir()] == [store.name]
 
 
 def test_only_a_store_is_replaced_and_only_when_asked(data, store, tmp_path):
     with pytest.raises(DataError, match="--overwrite"):
-        write(data, store)
+        write_store(data, store)
     (tmp_path / "thesis").mkdir()
     (tmp_path / "thesis" / "draft").touch()
     with pytest.raises(DataError, match="not a daskelm store"):
-        write(data, tmp_path / "thesis", overwrite=True)
+        write_store(data, tmp_path / "thesis", overwrite=True)
     opened = open_dataset(store)
-    write(data[:50].copy(), store, overwrite=True)
+    write_store(data[:50].copy(), store, overwrite=True)
     assert open_dataset(store).shape == (50, 80)
     with pytest.raises(DataError, match="rewritten since"):
         opened.to_anndata()
@@ -133,7 +124,7 @@ def test_a_fingerprint_follows_the_values_and_not_the_place(data, store, tmp_pat
 
     assert fingerprint(shutil.copytree(store, tmp_path / "copy")) == fingerprint(store)
     data.X = data.X * 2
-    assert fingerprint(write(data, tmp_path / "other")) != fingerprint(store)
+    assert fingerprint(write_store(data, tmp_path / "other")) != fingerprint(store)
 
 
 @pytest.mark.parametrize("form", [sp.csr_matrix, sp.csc_matrix, lambda x: x.toarray()])
@@ -145,7 +136,7 @@ def test_anndata_files(form, suffix, tmp_path, monkeypatch):
     data = cells(120, 80)
     data.X = form(data.X)
     getattr(data, f"write_{suffix}")(tmp_path / f"cells.{suffix}")
-    back = open_dataset(write(tmp_path / f"cells.{suffix}", tmp_path / "store")).to_anndata()
+    back = open_dataset(write_store(tmp_path / f"cells.{suffix}", tmp_path / "store")).to_anndata()
     np.testing.assert_array_equal(values_of(back), values_of(data))
     assert back.obs.to_csv() == data.obs.to_csv()
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import fields
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import check_random_state
+from sklearn.utils import check_random_state, metadata_routing
 from sklearn.utils.validation import check_is_fitted
 
 from daskelm._api.fitting import Fitting, fit_model, plan_fitting
@@ -19,6 +19,7 @@ from daskelm._api.progress import runner_showing
 from daskelm._api.querying import Query, prepare_query
 from daskelm._core.arrays import Array
 from daskelm._core.recipes import PAPERS, Settings
+from daskelm._engine.checkpoint import Checkpoint
 from daskelm._errors import DataError, require_choice
 from daskelm._files import Location
 from daskelm._model.ensemble import Model
@@ -83,6 +84,9 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         Only where the training data named its genes.
     """
 
+    # A checkpoint is a place, and not something to route or to split among folds.
+    __metadata_request__fit: ClassVar[dict[str, Any]] = {"checkpoint": metadata_routing.UNUSED}
+
     def __init__(
         self,
         n_members: int = 51,
@@ -120,7 +124,7 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         require_choice("The paper's recipe", name, PAPERS)
         return cls(**PAPERS[name] | parameters)
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, groups: Any = None, *, checkpoint: Location | None = None) -> Self:
         """Train the pool and prune it.
 
         Parameters
@@ -130,8 +134,11 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         y, groups
             A value for each sample, or the name of a sample column of ``X``. Samples without a label are left out.
             Samples of one group (a patient, say) are held out together.
+        checkpoint
+            A folder or URL that keeps finished stages and members. The same call picks up from them.
         """
-        return self._fit(self._prepare(X, y, groups))
+        fitting = self._prepare(X, y, groups)
+        return self._fit(fitting, self._checkpoint(fitting, checkpoint))
 
     def predict(self, X: Any) -> Array:
         """The winner of the vote for each sample. Genes are matched by name where both sides have names."""
@@ -157,9 +164,17 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         settings = self._settings()
         return plan_fitting(*labelled_contents(X, y, groups, drop_rare=self.drop_rare), settings, self.class_weight)
 
-    def _fit(self, fitting: Fitting) -> Self:
+    def _checkpoint(self, fitting: Fitting, folder: Location | None) -> Checkpoint | None:
+        if folder is None:
+            return None
+        if not isinstance(self.random_state, Integral):
+            raise DataError("A checkpoint can be resumed only with the same seed. Set random_state to a number.")
+        return Checkpoint(folder, fitting.contents.matrix, fitting.training)
+
+    def _fit(self, fitting: Fitting, checkpoint: Checkpoint | None) -> Self:
+        parameters = self._plain_parameters(fitting.training.job.settings.seed)
         with runner_showing("Training", verbose=self.verbose) as runner:
-            return self._adopt(fit_model(runner, fitting, self._plain_parameters(fitting.training.job.settings.seed)))
+            return self._adopt(fit_model(runner, fitting, parameters, checkpoint))
 
     def _settings(self) -> Settings:
         if isinstance(self.random_state, Integral):

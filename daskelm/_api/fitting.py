@@ -19,11 +19,12 @@ from daskelm._data.annotations import encode_column, has_ids
 from daskelm._data.dataset import Contents
 from daskelm._data.targets import Targets
 from daskelm._engine.blocks import read_probe
+from daskelm._engine.checkpoint import Checkpoint
 from daskelm._engine.execution import one_blas_thread
-from daskelm._engine.graph import Graph
 from daskelm._engine.job import Training, plan_training
+from daskelm._engine.memory import plan_memory
 from daskelm._engine.runner import Runner
-from daskelm._engine.training import add_training
+from daskelm._engine.training import training_graph
 from daskelm._errors import DataError, listing, redact
 from daskelm._model.ensemble import Ensemble, Model
 from daskelm._version import __version__
@@ -50,13 +51,14 @@ def plan_fitting(contents: Contents, targets: Targets, settings: Settings, class
     return Fitting(contents, targets, training)
 
 
-def fit_model(runner: Runner, fitting: Fitting, parameters: dict[str, Any]) -> Model:
+def fit_model(runner: Runner, fitting: Fitting, parameters: dict[str, Any], checkpoint: Checkpoint | None) -> Model:
     contents, targets, training = fitting.contents, fitting.targets, fitting.training
     logger.info("Recipe: %s. Scale: %s.", training.job.recipe.name, training.scale.describe())
-    graph = Graph()
-    refs = add_training(graph, contents.matrix, training)
+    memory = plan_memory(training, runner.capacity())
+    memory.require_fit()
+    graph, result = training_graph(contents.matrix, training, memory)
     with naming_bad_values(contents):
-        (ensemble,) = runner.compute(graph, [refs.ensemble])
+        ensemble = checkpoint.compute(runner, graph, result) if checkpoint else runner.compute(graph, [result])[0]
     _warn_about(ensemble, training.job.settings)
     genes = contents.genes
     encoded = {name: encode_column(genes[name]) for name in genes.columns} if has_ids(genes) else {}

@@ -9,26 +9,51 @@ from typing import Any
 
 import click
 
-from daskelm._cli.options import cluster, cluster_options, estimator, open_data, reading_options, training_options
+from daskelm._cli.options import (
+    capacity,
+    cluster,
+    cluster_options,
+    estimator,
+    is_remote,
+    open_data,
+    reading_options,
+    training_options,
+)
 from daskelm._errors import redact
 
 
 @click.command()
 @click.argument("data")
-@click.option("-o", "--output", required=True, metavar="MODEL", help="The model file to write.")
+@click.option("-o", "--output", metavar="MODEL", help="The model file to write.")
 @reading_options
 @training_options
+@click.option("--checkpoint", metavar="DIR", help="Keep finished work here; the same command picks up from it.")
+@click.option("--dry-run", is_flag=True, help="Print the plan and its memory, and train nothing.")
 @cluster_options
-def train(data: str, output: str, **options: Any) -> None:
+def train(data: str, output: str, dry_run: bool, **options: Any) -> None:
     """Train a pruned ensemble on DATA."""
+    from daskelm._api.planning import describe_plan
     from daskelm._api.summary import as_text, summarise_training
+    from daskelm._engine.memory import plan_memory
     from daskelm._files import check_output
 
-    check_output(output, [data, options["labels"]])
+    if output:
+        check_output(output, [data, options["labels"]])
+    elif not dry_run:
+        raise click.UsageError("Missing option '-o' / '--output'.")
     model = estimator(options)
     fitting = model._prepare(open_data(data, options), options["label"], options["group"])
+    # A remote cluster's limits are otherwise checked once it is connected.
+    if dry_run or not is_remote(options):
+        memory = plan_memory(fitting.training, capacity(options))
+        if dry_run:
+            click.echo(describe_plan(fitting, memory))
+        memory.require_fit()
+    if dry_run:
+        return
+    checkpoint = model._checkpoint(fitting, options["checkpoint"])
     with cluster(options):
-        model._fit(fitting)
+        model._fit(fitting, checkpoint)
     model.save(output)
     click.echo(as_text(summarise_training(fitting.contents, model._model) | {"model": redact(output)}))
 

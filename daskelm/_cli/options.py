@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -13,6 +13,7 @@ from daskelm._errors import DataError
 if TYPE_CHECKING:
     from daskelm._api.estimator import ELMEnsembleClassifier
     from daskelm._data.dataset import Dataset
+    from daskelm._engine.runner import Capacity
 
 
 Options = dict[str, Any]
@@ -56,33 +57,47 @@ cluster_options = _together(
 )
 
 
+def is_remote(options: Options) -> bool:
+    is_remote = bool(options["scheduler"] or options["scheduler_file"])
+    if is_remote and (_is_local(options) or options["threads"] or (options["scheduler"] and options["scheduler_file"])):
+        raise DataError("Give one of --scheduler, --scheduler-file, or a local cluster's options such as --workers.")
+    return is_remote
+
+
+def _is_local(options: Options) -> bool:
+    return bool(options["workers"] or options["memory_limit"] or options["dashboard"])
+
+
+def capacity(options: Options) -> Capacity:
+    """What the options ask for. A local cluster need not be started to know."""
+    from daskelm._engine.host import worker_memory
+    from daskelm._engine.runner import Capacity, current_runner
+
+    if not is_remote(options) and _is_local(options):
+        n_workers = options["workers"] or 1
+        return Capacity(n_workers, options["threads"] or 1, worker_memory(options["memory_limit"], n_workers), True)
+    with cluster(options):
+        return current_runner().capacity()
+
+
 @contextmanager
 def cluster(options: Options) -> Iterator[None]:
     """Make the cluster that the options ask for the active one. With none of them, work stays in this process."""
     import dask.config
 
-    is_remote = options["scheduler"] or options["scheduler_file"]
-    is_local = options["workers"] or options["memory_limit"] or options["dashboard"]
-    if (is_remote and (is_local or options["threads"])) or (options["scheduler"] and options["scheduler_file"]):
-        raise DataError("Give one of --scheduler, --scheduler-file, or a local cluster's options such as --workers.")
     given = {"daskelm.wait": options["wait"], "num_workers": options["threads"]}
-    with dask.config.set({name: value for name, value in given.items() if value is not None}):
-        if not is_remote and not is_local:
-            yield
-            return
-        from daskelm._engine.cluster import local_cluster, remote_cluster
+    with ExitStack() as stack:
+        stack.enter_context(dask.config.set({name: value for name, value in given.items() if value is not None}))
+        if is_remote(options):
+            from daskelm._engine.cluster import remote_cluster
 
-        with (
-            remote_cluster(options["scheduler"], options["scheduler_file"])
-            if is_remote
-            else local_cluster(
-                options["workers"] or 1,
-                n_threads=options["threads"] or 1,
-                memory_limit=options["memory_limit"],
-                dashboard=options["dashboard"],
-            )
-        ):
-            yield
+            stack.enter_context(remote_cluster(options["scheduler"], options["scheduler_file"]))
+        elif _is_local(options):
+            from daskelm._engine.cluster import local_cluster
+
+            size = capacity(options)
+            stack.enter_context(local_cluster(size.n_workers, size.n_threads, size.memory, options["dashboard"]))
+        yield
 
 
 def _number_or_word(_: Any, __: Any, text: str | None) -> int | float | str | None:

@@ -84,7 +84,7 @@ class Member(Record):
     number: int
     embedding: int  # which of the ensemble's embeddings it reads
     hidden: HiddenLayer
-    output: Array  # (nodes, classes) float64
+    output: Array  # (nodes, classes)
 
     def scores(self, inputs: Array) -> Array:
         """(samples, classes); a sample's label is its largest."""

@@ -11,11 +11,10 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 
 import dask.config
-from dask.utils import parse_bytes
 from distributed import Client, LocalCluster
 
 from daskelm._engine.cluster_runner import patience
-from daskelm._engine.host import host_memory
+from daskelm._engine.host import worker_memory
 from daskelm._errors import ClusterError, DataError, redact
 
 logger = logging.getLogger(__name__)
@@ -27,7 +26,7 @@ MALLOC = {"MALLOC_TRIM_THRESHOLD_": 2**27, "MALLOC_MMAP_THRESHOLD_": 2**25}
 
 @contextmanager
 def local_cluster(
-    n_workers: int, *, n_threads: int = 1, memory_limit: str | None = None, dashboard: str | None = None
+    n_workers: int, n_threads: int = 1, memory: int | None = None, dashboard: str | None = None
 ) -> Iterator[Client]:
     """Worker processes on this machine. Everything listens on loopback, unless ``dashboard`` names another host."""
     dashboard = dashboard or "0"
@@ -41,7 +40,7 @@ def local_cluster(
         LocalCluster(
             n_workers=n_workers,
             threads_per_worker=n_threads,
-            memory_limit=_bytes(memory_limit) if memory_limit else host_memory() // n_workers,
+            memory_limit=memory or worker_memory(None, n_workers),
             host=LOOPBACK,
             dashboard_address=f"{host or LOOPBACK}:{port}",
             local_directory=scratch,
@@ -76,15 +75,3 @@ def remote_cluster(address: str | None, scheduler_file: str | None) -> Iterator[
         ) from None
     with client:
         yield client
-
-
-def _bytes(size: str) -> int:
-    try:
-        n_bytes = parse_bytes(size)
-    except ValueError:
-        n_bytes = 0
-    if n_bytes < 250e6:
-        raise DataError(
-            f"--memory-limit is {size!r}; it must be a size of at least 250MB for each worker, such as 2GB."
-        )
-    return n_bytes

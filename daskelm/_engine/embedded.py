@@ -171,7 +171,7 @@ def train_member(number: int, coordinates: Coordinates, job: Job) -> TrainedMemb
         weights = job.class_weights(fit, np.bincount(labels, minlength=job.n_classes))
         training = inputs[rows].astype(np.float64) if needs_float64(ridge, len(rows)) else inputs[rows]
         output = fit_output(hidden, training, labels, weights, ridge)
-        member = Member(number, number % job.recipe.n_embeddings, hidden, output)
+        member = Member(number, number % job.recipe.n_embeddings, hidden, output.astype(training.dtype))
         predicted = np.flatnonzero(job.predicts(fit, coordinates.parts[selection]))
         for start, stop in spans(len(predicted), 1024):
             places = predicted[start:stop]

@@ -50,13 +50,12 @@ class Parcel:
 
 
 class Graph:
-    def __init__(self) -> None:
+    def __init__(self, task_bytes: Mapping[str, int] | None = None, budget: int | None = None) -> None:
         self.nodes: dict[Ref, Call | Parcel] = {}
         # Results that are worth a checkpoint, and worth holding on to while lost input is sent again.
         self.milestones: list[Ref] = []
         # Working memory by task name, and how much of it one process may have in use.
-        self.task_bytes: Mapping[str, int] = {}
-        self.budget: int | None = None
+        self.task_bytes, self.budget = task_bytes or {}, budget
         self._counts: Counter[str] = Counter()
 
     def call(self, name: str, function: Callable[..., Any], *arguments: Any) -> Ref:

@@ -126,7 +126,7 @@ def merge_batches(partials: Sequence[list[list[LeastSquares]]]) -> list[list[Lea
 
 
 def solve_member(problems: list[list[LeastSquares]], place: int, job: Job) -> Solved:
-    return Solved([solve(problem, job.settings.ridge) for problem in problems[place]])
+    return Solved([solve(problem, job.settings.ridge).astype(job.layout.dtype) for problem in problems[place]])
 
 
 def predict_nodes(nodes: Array, block: BlockSpan, roles: Roles, outputs: list[Solved], job: Job) -> list[TrainedMember]:
@@ -141,7 +141,7 @@ def predict_nodes(nodes: Array, block: BlockSpan, roles: Roles, outputs: list[So
         for fit, output in enumerate(solved.outputs):
             predicted = np.flatnonzero(job.predicts(fit, roles.parts[selection]))
             if len(predicted):
-                results[-1].record(predicted, (of_member @ output.astype(nodes.dtype))[rows[predicted]], with_scores)
+                results[-1].record(predicted, (of_member @ output)[rows[predicted]], with_scores)
     return results
 
 

@@ -11,6 +11,7 @@ from daskelm._engine.blocks import add_blocks
 from daskelm._engine.embedded import Inputs, add_coordinates, add_embeddings, add_members
 from daskelm._engine.graph import Graph, Ref
 from daskelm._engine.job import Training
+from daskelm._engine.memory import MemoryPlan
 from daskelm._engine.selection import Vote, add_matrices, add_vote, prune_pool, summarise
 from daskelm._engine.streamed import add_range_embedding, add_streamed_members
 from daskelm._model.ensemble import Ensemble, Selection
@@ -43,6 +44,11 @@ def add_training(graph: Graph, matrix: Matrix, training: Training, *, keep_nodes
     selection = graph.call("selection-score", summarise, panel, pruning, votes, roles, job)
     ensemble = graph.call("ensemble", assemble, scale, final_embeddings, votes, selection, n_missing)
     return TrainingRefs(ensemble, panel, members)
+
+
+def training_graph(matrix: Matrix, training: Training, memory: MemoryPlan) -> tuple[Graph, Ref]:
+    graph = Graph(memory.task_bytes, memory.budget)
+    return graph, add_training(graph, matrix, training, keep_nodes=memory.keep_nodes).ensemble
 
 
 def assemble(scale: Scale, embeddings: list[Embedding], votes: Vote, selection: Selection, n_missing: int) -> Ensemble:

@@ -6,6 +6,7 @@ import io
 import json
 import math
 import zipfile
+import zlib
 from collections.abc import Callable
 from typing import IO, Any
 
@@ -14,6 +15,8 @@ import numpy as np
 from daskelm._core.arrays import Array
 
 DOCUMENT = "daskelm.json"
+# What reading a damaged archive can raise.
+DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, LookupError, ValueError, TypeError, RuntimeError)
 
 
 def write_archive(file: IO[bytes], document: dict[str, Any]) -> None:

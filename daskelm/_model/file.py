@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import zipfile
-import zlib
 from dataclasses import asdict, fields
 from typing import Any
 
@@ -17,7 +15,7 @@ from daskelm._core.pruning import Pruning
 from daskelm._core.scale import Scale
 from daskelm._errors import DataError
 from daskelm._files import Location, open_binary, replacing, resolve
-from daskelm._model.archive import DOCUMENT, read_archive, write_archive
+from daskelm._model.archive import DAMAGE, DOCUMENT, read_archive, write_archive
 from daskelm._model.ensemble import Ensemble, Model, Selection
 
 FORMAT = "daskelm-model"
@@ -25,6 +23,7 @@ FORMAT_VERSION = 1
 
 
 def save_model(model: Model, location: Location) -> None:
+    # The dataclasses' field names are the format's keys, so renaming one needs a new version and a migration.
     document = {"format": FORMAT, "format_version": FORMAT_VERSION} | asdict(model)
     document["classes"] = {"dtype": _class_type(model.classes), "values": model.classes.tolist()}
     with replacing(location) as file:
@@ -38,16 +37,7 @@ def read_model(location: Location) -> Model:
             return _model_of(read_archive(file, lambda document: _check_format(document, location)))
         except DataError:
             raise
-        except (
-            zipfile.BadZipFile,
-            zlib.error,
-            EOFError,
-            OSError,
-            LookupError,
-            ValueError,
-            TypeError,
-            RuntimeError,
-        ) as error:
+        except DAMAGE as error:
             raise DataError(
                 f"{location} is cut short, damaged or not a daskelm model ({error}). Copy it again, or train it again."
             ) from None

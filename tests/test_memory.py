@@ -1,0 +1,82 @@
+"""The memory plan against the allocations that tasks really make. Whole processes are measured in benchmarks/."""
+
+import threading
+import time
+import tracemalloc
+
+import numpy as np
+import pytest
+from helpers import cells, write_store
+
+from daskelm import DataError, ELMEnsembleClassifier
+from daskelm._engine.graph import Graph, Parcel
+from daskelm._engine.memory import plan_memory
+from daskelm._engine.runner import Capacity, ThreadRunner
+from daskelm._engine.training import training_graph
+
+
+def dense(n_samples, n_genes):
+    rng = np.random.default_rng(0)
+    return rng.normal(size=(n_samples, n_genes)), np.arange(n_samples) % 4
+
+
+def sparse(n_samples, n_genes, n_classes):
+    data = cells(n_samples, n_genes, n_classes, density=0.05)
+    return data.X, data.obs["label"].to_numpy()
+
+
+@pytest.mark.parametrize(
+    ("make", "model"),
+    [
+        (lambda: sparse(22_000, 4000, 40), ELMEnsembleClassifier(9)),
+        (lambda: dense(150, 40_000), ELMEnsembleClassifier(4)),
+        (lambda: dense(9000, 700), ELMEnsembleClassifier.from_paper("velm-ap", n_members=9)),
+        (lambda: dense(3000, 50), ELMEnsembleClassifier.from_paper("elm", n_hidden=600)),
+    ],
+    ids=["cells", "wide cohort", "streamed paper", "small paper"],
+)
+def test_no_task_allocates_more_than_planned(make, model, tmp_path):
+    X, y = make()
+    fitting = model._prepare(write_store(X, tmp_path / "store"), y, None)
+    plan = plan_memory(fitting.training, Capacity(1, 1, None, is_cluster=True))
+    graph, _ = training_graph(fitting.contents.matrix, fitting.training, plan)
+    results, shares = {}, {}
+
+    def value_of(argument):
+        return list(map(value_of, argument)) if type(argument) is list else results.get(id(argument), argument)
+
+    for ref, node in graph.nodes.items():
+        if isinstance(node, Parcel):
+            results[id(ref)] = node.pack()
+            continue
+        arguments = list(map(value_of, node.arguments))
+        tracemalloc.start()
+        results[id(ref)] = node.function(*arguments)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        if ref.name in plan.task_bytes:
+            shares[ref.name] = max(shares.get(ref.name, 0), peak / plan.task_bytes[ref.name])
+    assert 0.25 < max(shares.values()) <= 1, shares
+
+
+def test_what_cannot_fit_is_refused_with_the_setting_to_change():
+    training = ELMEnsembleClassifier(n_hidden=20_000)._prepare(*dense(6000, 50), None).training
+    plan_memory(training, Capacity(2, 1, 64 * 10**9, is_cluster=True)).require_fit()
+    with pytest.raises(DataError, match=r"member stage needs.*--memory-limit.*--hidden"):
+        plan_memory(training, Capacity(2, 1, 2 * 10**9, is_cluster=True)).require_fit()
+
+
+@pytest.mark.parametrize(("budget", "at_once"), [(10, 1), (250, 2), (None, 4)])
+def test_tasks_in_flight_stay_within_the_budget(budget, at_once):
+    running, counts, together = set(), [], threading.Barrier(at_once, timeout=30)
+
+    def work(number):
+        running.add(number)
+        together.wait()
+        time.sleep(0.01)
+        counts.append(len(running))
+        running.remove(number)
+
+    graph = Graph({"work": 100}, budget)
+    ThreadRunner(4).compute(graph, [graph.call("work", work, number) for number in range(8)])
+    assert max(counts) == at_once
