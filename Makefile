@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench
 
 demo: $(VENV)/.installed
 	$(BIN)/daskelm demo
@@ -26,3 +26,11 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 $(VENV)/.installed-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@
+
+# About half an hour. Run nothing else meanwhile.
+bench: $(VENV)/.installed-bench
+	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/peers.py
+	$(BIN)/python benchmarks/projection.py
+	if [ -d ../shared/check ]; then $(BIN)/python ../shared/check/speed.py; fi

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import tempfile
 import uuid
@@ -31,6 +32,9 @@ def filesystem(location: str) -> tuple[Any, str]:
 
     if not is_remote(location):
         return fsspec.filesystem("file", auto_mkdir=True), location
+    # The driver would take them for part of the bucket's name, and quote them in its error.
+    if re.match(r"s3a?://[^/]*(@|:.*@)", location):
+        raise DataError(f"Cannot open {location}: its URL holds credentials. Give them in the AWS_* variables.")
     try:
         # A cached listing would hide what another process has written since.
         return fsspec.core.url_to_fs(location, use_listings_cache=False)

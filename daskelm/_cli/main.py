@@ -57,4 +57,6 @@ def _send_notices_to_stderr() -> None:
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)
     logger.propagate = False
+    # Dask's client logs a traceback for a lost scheduler, which is reported in one line anyway.
+    logging.getLogger("distributed.client").addFilter(lambda record: not record.exc_info)
     warnings.showwarning = lambda message, *_, **__: logger.warning("Warning: %s", redact(str(message)))

@@ -22,6 +22,8 @@ logger = logging.getLogger(__name__)
 LOOPBACK = "127.0.0.1"
 # With Dask's own malloc settings every array above 128 KB is mapped and zeroed afresh.
 MALLOC = {"MALLOC_TRIM_THRESHOLD_": 2**27, "MALLOC_MMAP_THRESHOLD_": 2**25}
+# A terminal sends Ctrl-C to the workers too. Only the client should act on it, by closing them in good order.
+IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 
 
 @contextmanager
@@ -45,6 +47,7 @@ def local_cluster(
             dashboard_address=f"{host or LOOPBACK}:{port}",
             local_directory=scratch,
             silence_logs=logging.ERROR,
+            preload=[IGNORE_CTRL_C],
         ) as cluster,
         Client(cluster) as client,
     ):

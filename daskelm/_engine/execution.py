@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np  # noqa: F401  (its BLAS must be loaded before the controller looks for one)
 from threadpoolctl import ThreadpoolController
 
-from daskelm._errors import ClusterError
+from daskelm._errors import ClusterError, DataError
 from daskelm._version import __version__
 
 
@@ -28,7 +28,12 @@ def execute(terms: Terms, function: Callable[..., Any], *arguments: Any) -> Any:
     if terms.version != __version__:
         raise version_mismatch(f"A worker on {socket.gethostname()}", __version__, terms.version)
     with _GATE.admitting(terms.need, terms.budget), one_blas_thread():
-        return function(*arguments)
+        try:
+            return function(*arguments)
+        except DataError as error:
+            # Dask pickles the exceptions behind this one too, and sends a bare Exception if one of them will not load.
+            error.__context__ = error.__cause__ = None
+            raise
 
 
 def version_mismatch(who: str, theirs: str | None, ours: str) -> ClusterError:

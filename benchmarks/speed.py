@@ -1,0 +1,110 @@
+"""Training speed on a running cluster, and the cost of small work: python benchmarks/speed.py [NAME ...]"""
+
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+import zarr
+from measure import DASKELM, SHARED, measure, run_named, scratch
+from scale import simulated
+from sklearn.linear_model import SGDClassifier
+from sklearn.metrics import f1_score
+
+import daskelm
+from daskelm._core.arrays import spans
+from daskelm._engine.cluster import local_cluster
+
+
+def timed(work, repeats=2):
+    """The best time, and the last result."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        result = work()
+        times.append(time.perf_counter() - start)
+    return min(times), result
+
+
+def read_entries(store, start, stop):
+    """Plain zarr on whole chunks, with none of daskelm's checks."""
+    return sum(len(zarr.open_array(store / name, mode="r")[start:stop]) for name in ("data", "indices"))
+
+
+def log_normalised(counts):
+    values = sp.csr_matrix(counts, dtype=np.float32, copy=True)
+    values.data *= np.repeat(1e4 / np.maximum(values.sum(axis=1).A1, 1), np.diff(values.indptr))
+    np.log1p(values.data, out=values.data)
+    return values
+
+
+def million():
+    """Training on 1,000,000 cells, beside one bare read and one streamed pass of SGD, on two workers"""
+    store = simulated(1_000_000)
+    data = daskelm.open_dataset(store)
+    matrix, labels = data._contents().matrix, data.samples["label"]
+    # The last 10,000 cells are the test set, and neither model sees their labels.
+    known, test, truth = (
+        labels.mask(np.arange(len(labels)) >= 990_000),
+        matrix.read(990_000, 1_000_000),
+        labels[990_000:],
+    )
+    ranges = spans(zarr.open_array(store / "data", mode="r").shape[0], 2**22)
+    with local_cluster(2, memory=2 * 10**9) as client:
+        read, _ = timed(lambda: client.gather([client.submit(read_entries, store, *r, pure=False) for r in ranges]), 3)
+        train, model = timed(lambda: daskelm.ELMEnsembleClassifier(random_state=0).fit(data, known))
+    print(f"bare read     {read:5.1f} s")
+    print(f"daskelm       {train:5.1f} s = {train / read:.1f} reads, macro-F1 {_f1(truth, model.predict(test)):.1f}")
+
+    def stream():
+        peer = SGDClassifier(loss="log_loss", n_jobs=2, random_state=0)
+        for start, stop in spans(990_000, 10_000):
+            peer.partial_fit(log_normalised(matrix.read(start, stop)), labels[start:stop], classes=labels.unique())
+        return peer
+
+    seconds, peer = timed(stream, 1)
+    print(f"streamed SGD  {seconds:5.1f} s, macro-F1 {_f1(truth, peer.predict(log_normalised(test))):.1f}")
+
+
+def workers():
+    """Training on 1,000,000 cells with one single-threaded worker and with two"""
+    data, seconds = daskelm.open_dataset(simulated(1_000_000)), []
+    for n_workers in (1, 2):
+        with local_cluster(n_workers, memory=2 * 10**9):
+            seconds.append(timed(lambda: daskelm.ELMEnsembleClassifier(random_state=0).fit(data, "label"))[0])
+    print(f"{seconds[0]:.1f} s and {seconds[1]:.1f} s: {seconds[0] / seconds[1]:.2f}x")
+
+
+def pruned():
+    """Labelling 100,000 cells in one process, with the pruned model and with the whole pool"""
+    data = daskelm.open_dataset(simulated(100_000))
+    for pruning in ("double-fault", "none"):
+        model = daskelm.ELMEnsembleClassifier(pruning=pruning, random_state=0).fit(data, "label")
+        print(f"{len(model.kept_)} members: {timed(lambda model=model: model.predict(data))[0]:.1f} s")
+
+
+def small():
+    """Whole commands on Golub's table, best of five"""
+    table = SHARED / "bulk" / "golub_leukemia.csv.gz"
+    if not table.exists():
+        return print(f"skipped: needs {table}")
+    script = (
+        "import sys, pandas; from sklearn.linear_model import LogisticRegression;"
+        "table = pandas.read_csv(sys.argv[1], index_col=0); y = table.pop('label'); LogisticRegression().fit(table, y)"
+    )
+    commands = {
+        "daskelm --help": [*DASKELM, "--help"],
+        "daskelm train": [*DASKELM, "train", table, "--label", "label", "-o", scratch() / "model.delm"],
+        "pandas and logistic regression": [sys.executable, "-c", script, table],
+    }
+    times = pd.DataFrame([{name: measure(*command).seconds for name, command in commands.items()} for _ in range(5)])
+    print(times.min().round(2).to_string())
+
+
+def _f1(truth, labels):
+    return 100 * f1_score(truth, labels, average="macro")
+
+
+if __name__ == "__main__":
+    run_named([million, workers, pruned, small])
