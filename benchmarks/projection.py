@@ -9,7 +9,7 @@ import numpy as np
 from daskelm import ELMEnsembleClassifier
 from daskelm._core.arrays import nbytes
 from daskelm._data.simulation import SimulatedMatrix
-from daskelm._engine.blocks import read_probe
+from daskelm._engine.blocks import layout_of, read_probe
 from daskelm._engine.graph import Call
 from daskelm._engine.job import plan_training
 from daskelm._engine.memory import plan_memory
@@ -23,7 +23,8 @@ if __name__ == "__main__":
     labels = np.resize(SimulatedMatrix(10**6, N_GENES, N_CLASSES, 0.05, 0).labels().astype(np.int16), N_CELLS)
     start = time.perf_counter()
     settings = ELMEnsembleClassifier(random_state=0)._settings()
-    training = plan_training(matrix.shape, read_probe(matrix), labels, None, N_CLASSES, None, settings)
+    probe = read_probe(matrix)
+    training = plan_training(layout_of(matrix.shape, probe), probe, labels, None, N_CLASSES, None, settings)
     memory = plan_memory(training, Capacity(N_WORKERS, 1, 2 * 10**9, is_cluster=True))
     graph, _ = training_graph(matrix, training, memory)
     calls = [ref for ref, node in graph.nodes.items() if isinstance(node, Call)]

@@ -11,11 +11,17 @@ from daskelm._version import __version__
 if TYPE_CHECKING:
     from daskelm._api.estimator import ELMEnsembleClassifier, load_model
     from daskelm._api.opening import open_dataset
+    from daskelm._api.validation import cross_validate
 
-__all__ = ["DataError", "ELMEnsembleClassifier", "__version__", "load_model", "open_dataset"]
+__all__ = ["DataError", "ELMEnsembleClassifier", "__version__", "cross_validate", "load_model", "open_dataset"]
 
 # Imported on first use, so that `daskelm --help` and the workers load only what they need.
-_HOMES = {"ELMEnsembleClassifier": "estimator", "load_model": "estimator", "open_dataset": "opening"}
+_HOMES = {
+    "ELMEnsembleClassifier": "estimator",
+    "load_model": "estimator",
+    "open_dataset": "opening",
+    "cross_validate": "validation",
+}
 
 
 def __getattr__(name: str) -> Any:

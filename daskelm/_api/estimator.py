@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -13,12 +13,17 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state, metadata_routing
 from sklearn.utils.validation import check_is_fitted
 
+from daskelm._api.calls import Thresholds, calls_table
+from daskelm._api.explaining import explanation
 from daskelm._api.fitting import Fitting, fit_model, plan_fitting
 from daskelm._api.inputs import labelled_contents
+from daskelm._api.panel import on_panel
 from daskelm._api.progress import runner_showing
 from daskelm._api.querying import Query, prepare_query
 from daskelm._core.arrays import Array
 from daskelm._core.recipes import PAPERS, Settings
+from daskelm._data.dataset import Contents
+from daskelm._data.targets import Targets
 from daskelm._engine.checkpoint import Checkpoint
 from daskelm._errors import DataError, require_choice
 from daskelm._files import Location
@@ -60,6 +65,11 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         first two from the values.
     drop_rare : bool
         Leave out classes with a single sample, which are otherwise an error.
+    panel : list of str or None
+        Train on these genes only.
+    min_coverage : float
+        A query is refused if its genes hold less than this share of the model's importance. It can be changed after
+        fitting.
     random_state : int, RandomState or None
     verbose : bool
         Show a progress bar during long work.
@@ -101,6 +111,8 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         ridge: float | str = "auto",
         recipe: str = "auto",
         drop_rare: bool = False,
+        panel: Sequence[str] | None = None,
+        min_coverage: float = 0.1,
         random_state: Any = None,
         verbose: bool = False,
     ) -> None:
@@ -115,6 +127,8 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         self.ridge = ridge
         self.recipe = recipe
         self.drop_rare = drop_rare
+        self.panel = panel
+        self.min_coverage = min_coverage
         self.random_state = random_state
         self.verbose = verbose
 
@@ -145,10 +159,54 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         labels = np.concatenate([answers.labels for answers in self._answers(self._query(X))])
         return self.classes_[labels]
 
-    def annotate(self, X: Any) -> pd.DataFrame:
-        """A table by sample: ``label``, and ``agreement``, the share of the kept members that gave it."""
-        table = pd.concat(self._annotations(self._query(X)))
+    def predict_proba(self, X: Any) -> Array:
+        """Calibrated probabilities (samples, classes). The largest is always that of the label that `predict` gives."""
+        query = self._query(X, with_probabilities=True)
+        return np.concatenate([answers.probabilities for answers in self._answers(query)])
+
+    def annotate(
+        self,
+        X: Any,
+        *,
+        min_confidence: float = Thresholds.min_confidence,
+        novelty_quantile: float = Thresholds.novelty_quantile,
+        unassigned: str = Thresholds.unassigned,
+    ) -> pd.DataFrame:
+        """A table by sample that says which labels to trust.
+
+        Parameters
+        ----------
+        min_confidence
+            A sample whose label is less probable than this is left unassigned.
+        novelty_quantile
+            So is one that resembles its class less than all but this share of held-out training samples did. About
+            this share of ordinary samples is lost with the novel ones; 0 turns the test off.
+        unassigned
+            The word for no call.
+
+        Returns
+        -------
+        DataFrame
+            ``label``, the vote's winner; ``call``, that label as text or ``unassigned``; ``confidence``, the label's
+            probability; ``agreement``, the share of the kept members that gave it; and ``reason``: "empty sample",
+            "unlike training", "low confidence", or empty.
+        """
+        thresholds = Thresholds(min_confidence, novelty_quantile, unassigned)
+        table = pd.concat(self._annotations(self._query(X), thresholds))
         return table.set_axis(X.index) if isinstance(X, pd.DataFrame) else table
+
+    def explain(self, top: int = 20) -> pd.DataFrame:
+        """The ``top`` genes of each class.
+
+        Returns
+        -------
+        DataFrame
+            ``label``; ``gene``; ``weight``, the gene's part in the class's score, positive where more of the gene
+            speaks for the class; and ``stability``, the share of the kept members that have it in their own top, with
+            that sign. Where the data had symbols beside its ids, ``gene`` is the symbol and ``gene_id`` follows.
+        """
+        check_is_fitted(self)
+        return explanation(self._model, top)
 
     def save(self, path: Location) -> None:
         """Write the model to a file or URL, for `load_model`. An earlier file is replaced only by a whole one."""
@@ -161,8 +219,14 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
     def _prepare(self, X: Any, y: Any, groups: Any) -> Fitting:
+        return plan_fitting(*self._training_data(X, y, groups), self.class_weight)
+
+    def _training_data(self, X: Any, y: Any, groups: Any) -> tuple[Contents, Targets, Settings]:
         settings = self._settings()
-        return plan_fitting(*labelled_contents(X, y, groups, drop_rare=self.drop_rare), settings, self.class_weight)
+        contents, targets = labelled_contents(X, y, groups, drop_rare=self.drop_rare)
+        if self.panel is not None:
+            contents, settings = on_panel(contents, targets.labels, settings, self.panel)
+        return contents, targets, settings
 
     def _checkpoint(self, fitting: Fitting, folder: Location | None) -> Checkpoint | None:
         if folder is None:
@@ -193,6 +257,8 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         parameters = self.get_params() | {"random_state": seed}
         if isinstance(self.class_weight, Mapping):
             parameters["class_weight"] = list(self.class_weight.items())
+        if self.panel is not None:
+            parameters["panel"] = list(map(str, self.panel))
         del parameters["verbose"]
         return parameters
 
@@ -211,19 +277,20 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
             del self.feature_names_in_
         return self
 
-    def _query(self, X: Any) -> Query:
+    def _query(self, X: Any, *, with_probabilities: bool = False) -> Query:
         check_is_fitted(self)
-        return prepare_query(self._model, X)
+        return prepare_query(self._model, X, min_coverage=self.min_coverage, with_probabilities=with_probabilities)
 
     def _answers(self, query: Query) -> Iterator[Answers]:
         with runner_showing("Predicting", verbose=self.verbose) as runner:
             yield from query.answers(runner)
 
-    def _annotations(self, query: Query) -> Iterator[pd.DataFrame]:
+    def _annotations(self, query: Query, thresholds: Thresholds) -> Iterator[pd.DataFrame]:
+        thresholds.check(self.classes_)
         ids, start = query.contents.samples.index.rename("sample"), 0
         for answers in self._answers(query):
-            columns = {"label": self.classes_[answers.labels], "agreement": answers.agreement}
-            yield pd.DataFrame(columns, index=ids[start : start + len(answers.labels)])
+            these = ids[start : start + len(answers.labels)]
+            yield calls_table(answers, self.classes_, query.predictor.calibration, thresholds, these)
             start += len(answers.labels)
 
 

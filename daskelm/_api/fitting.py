@@ -18,7 +18,7 @@ from daskelm._core.recipes import Settings
 from daskelm._data.annotations import encode_column, has_ids
 from daskelm._data.dataset import Contents
 from daskelm._data.targets import Targets
-from daskelm._engine.blocks import read_probe
+from daskelm._engine.blocks import Layout, layout_of, read_probe
 from daskelm._engine.checkpoint import Checkpoint
 from daskelm._engine.execution import one_blas_thread
 from daskelm._engine.job import Training, plan_training
@@ -41,24 +41,38 @@ class Fitting:
     training: Training
 
 
-def plan_fitting(contents: Contents, targets: Targets, settings: Settings, class_weight: Any) -> Fitting:
+def plan_fitting(
+    contents: Contents, targets: Targets, settings: Settings, class_weight: Any, layout: Layout | None = None
+) -> Fitting:
+    """Fits of one matrix that are given one ``layout`` can share its blocks."""
     multipliers = _multipliers(class_weight, targets.classes)
     with naming_bad_values(contents), one_blas_thread():
         probe = read_probe(contents.matrix, np.flatnonzero(targets.labels >= 0))
         training = plan_training(
-            contents.matrix.shape, probe, targets.labels, targets.groups, len(targets.classes), multipliers, settings
+            layout or layout_of(contents.matrix.shape, probe),
+            probe,
+            targets.labels,
+            targets.groups,
+            len(targets.classes),
+            multipliers,
+            settings,
         )
     return Fitting(contents, targets, training)
 
 
 def fit_model(runner: Runner, fitting: Fitting, parameters: dict[str, Any], checkpoint: Checkpoint | None) -> Model:
-    contents, targets, training = fitting.contents, fitting.targets, fitting.training
+    contents, training = fitting.contents, fitting.training
     logger.info("Recipe: %s. Scale: %s.", training.job.recipe.name, training.scale.describe())
     memory = plan_memory(training, runner.capacity())
     memory.require_fit()
     graph, result = training_graph(contents.matrix, training, memory)
     with naming_bad_values(contents):
         ensemble = checkpoint.compute(runner, graph, result) if checkpoint else runner.compute(graph, [result])[0]
+    return model_of(fitting, ensemble, parameters)
+
+
+def model_of(fitting: Fitting, ensemble: Ensemble, parameters: dict[str, Any]) -> Model:
+    contents, targets, training = fitting.contents, fitting.targets, fitting.training
     _warn_about(ensemble, training.job.settings)
     genes = contents.genes
     encoded = {name: encode_column(genes[name]) for name in genes.columns} if has_ids(genes) else {}
@@ -74,6 +88,7 @@ def fit_model(runner: Runner, fitting: Fitting, parameters: dict[str, Any], chec
         parameters=parameters,
         provenance={
             "source": os.path.basename(redact(contents.source)),
+            **targets.columns,
             "seed": training.job.settings.seed,
             "versions": {"daskelm": __version__} | {name: version(name) for name in ("numpy", "scipy", "dask")},
         },
@@ -105,10 +120,10 @@ def _multipliers(class_weight: Any, classes: Array) -> Array | None:
 def _warn_about(ensemble: Ensemble, settings: Settings) -> None:
     selection = ensemble.selection
     if ensemble.n_missing:
-        warnings.warn(f"{ensemble.n_missing:,} missing values were filled with their gene's mean.", stacklevel=4)
+        warnings.warn(f"{ensemble.n_missing:,} missing values were filled with their gene's mean.", stacklevel=5)
     if selection.method == "training" and settings.pruning != "none" and not selection.double_fault.any():
         warnings.warn(
             "Every member's training predictions are perfect, so pruning had nothing to tell them apart by. "
             "Use fewer hidden nodes than samples, or selection='folds'.",
-            stacklevel=4,
+            stacklevel=5,
         )

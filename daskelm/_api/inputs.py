@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,9 @@ from sklearn.utils import check_array
 
 from daskelm._api.opening import open_dataset
 from daskelm._data.annotations import has_ids, table_of
-from daskelm._data.dataset import Contents, Dataset, Hints
+from daskelm._data.dataset import ORIGIN, Contents, Dataset, Hints
 from daskelm._data.matrix import Matrix, MemoryMatrix, SlicedMatrix
-from daskelm._data.targets import Targets, encode_targets
+from daskelm._data.targets import Targets, encode_targets, warn_of_batches
 from daskelm._errors import DataError, listing, suggestion
 
 
@@ -119,9 +120,14 @@ def labelled_contents(X: Any, y: Any, groups: Any, *, drop_rare: bool) -> tuple[
         raise DataError("Training requires y to be passed, but the target y is None. Give labels, or a column's name.")
     contents = contents_of(X, Hints(columns=tuple(name for name in (y, groups) if isinstance(name, str))))
     labels = _per_sample(contents, y, "y")
+    columns = {role: name for role, name in (("label", y), ("group", groups)) if isinstance(name, str)}
     groups = None if groups is None else _per_sample(contents, groups, "groups")
     name = f"The column {y!r} of {contents.source}" if isinstance(y, str) else "y"
-    targets = encode_targets(labels, groups, drop_rare=drop_rare, name=name)
+    targets = replace(encode_targets(labels, groups, drop_rare=drop_rare, name=name), columns=columns)
+    if targets.groups is not None:
+        warn_of_batches(targets, targets.groups, "group")
+    if ORIGIN in contents.samples and columns.get("group") != ORIGIN:
+        warn_of_batches(targets, contents.samples[ORIGIN], "source file")
     return contents, targets
 
 

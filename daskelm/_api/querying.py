@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -10,16 +11,40 @@ from typing import Any
 import numpy as np
 
 from daskelm._api.bad_values import naming_bad_values
+from daskelm._api.calls import require_share
 from daskelm._api.inputs import contents_of
+from daskelm._core.arrays import Array
 from daskelm._data.annotations import has_ids, table_of
 from daskelm._data.dataset import Contents, Hints
 from daskelm._data.genes import match_genes
 from daskelm._engine.blocks import Layout, layout_of, read_probe
+from daskelm._engine.execution import one_blas_thread
 from daskelm._engine.prediction import predict_blocks
 from daskelm._engine.runner import Runner
-from daskelm._errors import DataError
+from daskelm._errors import DataError, listing, redact
 from daskelm._model.ensemble import Model
+from daskelm._model.explanation import gene_importance
 from daskelm._model.predictor import Answers, Predictor, predictor_for
+
+logger = logging.getLogger(__name__)
+
+# Below this share of the importance, absent genes are worth a warning rather than a notice.
+WELL_COVERED = 0.9
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """How much of a model's genes a query has."""
+
+    n_present: int
+    n_genes: int
+    importance: float
+
+    def __str__(self) -> str:
+        return (
+            f"{self.n_present:,} of the model's {self.n_genes:,} genes ({self.n_present / self.n_genes:.1%} by count, "
+            f"{self.importance:.1%} by importance)"
+        )
 
 
 @dataclass(frozen=True)
@@ -27,32 +52,60 @@ class Query:
     contents: Contents
     layout: Layout
     predictor: Predictor
+    coverage: Coverage
 
     def answers(self, runner: Runner) -> Iterator[Answers]:
         n_missing = 0
         with naming_bad_values(self.contents):
             for answers in predict_blocks(runner, self.contents.matrix, self.layout, self.predictor):
-                n_missing += answers.n_missing
+                n_missing += int(answers.n_missing.sum())
                 yield answers
         if n_missing:
             warnings.warn(f"{n_missing:,} missing values were filled with their gene's training mean.", stacklevel=2)
 
 
-def prepare_query(model: Model, X: Any) -> Query:
+def prepare_query(model: Model, X: Any, *, min_coverage: float, with_probabilities: bool = False) -> Query:
+    require_share("min_coverage", min_coverage)
     contents = contents_of(X, Hints(gene_ids=frozenset(model.gene_ids or ())))
-    matches = None
+    matches = _matches(model, contents)
+    coverage = _coverage(model, matches)
+    _require_coverage(coverage, min_coverage, model, contents)
+    with naming_bad_values(contents):
+        probe = read_probe(contents.matrix)
+    scale = model.ensemble.scale
+    layout = replace(layout_of(contents.matrix.shape, probe), dtype=np.float64, nonnegative=scale.of_counts)
+    with one_blas_thread():
+        predictor = predictor_for(model.ensemble, scale.given, matches)
+    return Query(contents, layout, replace(predictor, with_probabilities=with_probabilities), coverage)
+
+
+def _matches(model: Model, contents: Contents) -> Array:
     if model.gene_ids is not None and has_ids(contents.genes):
-        matches = match_genes(table_of(model.gene_ids, model.gene_columns), contents.genes)
-        if len(set(matches[matches >= 0])) < model.n_genes:
-            raise DataError(f"{contents.source} has {np.sum(matches >= 0):,} of the model's {model.n_genes:,} genes.")
-    elif len(contents.genes) != model.n_genes:
+        return match_genes(table_of(model.gene_ids, model.gene_columns), contents.genes)
+    if len(contents.genes) != model.n_genes:
         raise DataError(
             f"X has {len(contents.genes)} features, but ELMEnsembleClassifier is expecting {model.n_genes} features as "
             "input. Genes can be matched only where both the training data and the query name them."
         )
-    with naming_bad_values(contents):
-        probe = read_probe(contents.matrix)
-    layout = replace(
-        layout_of(contents.matrix.shape, probe), dtype=np.float64, nonnegative=model.ensemble.scale.of_counts
-    )
-    return Query(contents, layout, predictor_for(model.ensemble, model.ensemble.scale.given, matches))
+    return np.arange(model.n_genes)
+
+
+def _coverage(model: Model, matches: Array) -> Coverage:
+    present = np.unique(matches[matches >= 0])
+    importance = 1.0 if len(present) == model.n_genes else float(gene_importance(model)[present].sum())
+    return Coverage(len(present), model.n_genes, importance)
+
+
+def _require_coverage(coverage: Coverage, least: float, model: Model, contents: Contents) -> None:
+    has = f"{redact(contents.source)} has {coverage}"
+    if not coverage.n_present or coverage.importance < least:
+        override = ", or accept less with --min-coverage (min_coverage in Python)" if coverage.n_present else ""
+        raise DataError(
+            f"{has}, and at least {least:.0%} by importance is needed. Its genes begin "
+            f"{listing(contents.genes.index, 3)}, and the model's {listing(model.gene_ids or (), 3)}. Name them alike, "
+            f"or train on the genes that the query has (--genes){override}."
+        )
+    if coverage.importance < WELL_COVERED:
+        warnings.warn(f"{has}. The others are estimated from these, so expect lower accuracy.", stacklevel=5)
+    elif coverage.n_present < coverage.n_genes:
+        logger.info("%s. The others are estimated from these.", has)

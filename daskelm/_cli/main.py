@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from daskelm._cli import data, demo, models
+from daskelm._cli import data, demo, evaluation, models
 from daskelm._errors import ClusterError, DataError, redact
 from daskelm._version import __version__
 
@@ -21,7 +21,16 @@ def cli() -> None:
     """Train pruned ensembles of Extreme Learning Machines on gene expression, and label new samples."""
 
 
-for _command in (demo.demo, data.inspect, data.convert, data.simulate, models.train, models.predict):
+for _command in (
+    demo.demo,
+    data.inspect,
+    data.convert,
+    data.simulate,
+    models.train,
+    models.predict,
+    evaluation.cv,
+    evaluation.explain,
+):
     cli.add_command(_command)
 
 

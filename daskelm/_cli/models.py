@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-import sys
 from collections import Counter
-from contextlib import nullcontext
 from typing import Any
 
 import click
 
 from daskelm._cli.options import (
+    SHARE,
     capacity,
     cluster,
     cluster_options,
     estimator,
+    given,
     is_remote,
     open_data,
     reading_options,
     training_options,
 )
+from daskelm._cli.output import output_option, table_output
 from daskelm._errors import redact
 
 
@@ -38,7 +39,7 @@ def train(data: str, output: str, dry_run: bool, **options: Any) -> None:
     from daskelm._files import check_output
 
     if output:
-        check_output(output, [data, options["labels"]])
+        check_output(output, [data, options["labels"], options["genes"]])
     elif not dry_run:
         raise click.UsageError("Missing option '-o' / '--output'.")
     model = estimator(options)
@@ -61,29 +62,42 @@ def train(data: str, output: str, dry_run: bool, **options: Any) -> None:
 @click.command()
 @click.argument("model_path", metavar="MODEL")
 @click.argument("data")
-@click.option("-o", "--output", default="-", metavar="CALLS", help="A .tsv or .csv file (standard output).")
+@output_option
 @reading_options
+@click.option("--min-confidence", type=SHARE, metavar="P", help="Leave less probable labels unassigned (0.5).")
+@click.option(
+    "--novelty-quantile",
+    type=SHARE,
+    metavar="Q",
+    help="Leave unassigned what resembles its class less than all but this share of training samples (0.05; 0 is off).",
+)
+@click.option("--unassigned", metavar="WORD", help="The word for no call (unassigned).")
+@click.option("--min-coverage", type=SHARE, metavar="SHARE", help="Of the genes' importance that DATA must have (0.1).")
+@click.option("--probabilities", is_flag=True, help="Add a column for each class.")
 @cluster_options
-def predict(model_path: str, data: str, output: str, **options: Any) -> None:
+def predict(model_path: str, data: str, probabilities: bool, **options: Any) -> None:
     """Label every sample of DATA, in order."""
+    from daskelm._api.calls import Thresholds
     from daskelm._api.estimator import load_model
     from daskelm._api.summary import as_text, describe_contents, describe_counts
-    from daskelm._data.table_writer import table_writer
-    from daskelm._files import check_output, replacing
 
-    to_file = output != "-"
-    if to_file:
-        check_output(output, [model_path, data, options["labels"]])
-    model = load_model(model_path).set_params(verbose=True)
-    query = model._query(open_data(data, options))
-    counts: Counter[str] = Counter()
-    with (
-        cluster(options),
-        replacing(output) if to_file else nullcontext(sys.stdout.buffer) as file,
-        table_writer(file, output) as write,
-    ):
-        for table in model._annotations(query):
-            write(table)
-            counts.update(table["label"].astype(str).value_counts().to_dict())
-    summary = {"read": describe_contents(query.contents), "labels": describe_counts(dict(counts.most_common()))}
-    click.echo(as_text(summary | ({"calls": redact(output)} if to_file else {})), err=not to_file)
+    calls: Counter[str] = Counter()
+    reasons: Counter[str] = Counter()
+    with table_output(options, [model_path, data, options["labels"]]) as write:
+        model = load_model(model_path).set_params(verbose=True, **given(options, ["min_coverage"]))
+        thresholds = Thresholds(**given(options, ["min_confidence", "novelty_quantile", "unassigned"]))
+        thresholds.check(model.classes_)
+        query = model._query(open_data(data, options), with_probabilities=probabilities)
+        with cluster(options):
+            for table in model._annotations(query, thresholds):
+                write(table)
+                calls.update(table["call"][table["reason"] == ""].value_counts().to_dict())
+                reasons.update(table["reason"][table["reason"] != ""].value_counts().to_dict())
+    to_file = options["output"] != "-"
+    summary = {
+        "read": describe_contents(query.contents),
+        "genes": str(query.coverage),
+        "calls": describe_counts(dict(calls.most_common())),
+        "unassigned": describe_counts(dict(reasons.most_common())),
+    }
+    click.echo(as_text(summary | ({"written_to": redact(options["output"])} if to_file else {})), err=not to_file)

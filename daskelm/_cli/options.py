@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,12 @@ if TYPE_CHECKING:
 
 Options = dict[str, Any]
 POSITIVE = click.IntRange(min=1)
+SHARE = click.FloatRange(0, 1)
+
+
+def given(options: Options, names: Iterable[str]) -> Options:
+    """Those of the named options that the user set."""
+    return {name: options[name] for name in names if options.get(name) is not None}
 
 
 def _together(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -85,9 +91,9 @@ def cluster(options: Options) -> Iterator[None]:
     """Make the cluster that the options ask for the active one. With none of them, work stays in this process."""
     import dask.config
 
-    given = {"daskelm.wait": options["wait"], "num_workers": options["threads"]}
+    settings = {"daskelm.wait": options["wait"], "num_workers": options["threads"]}
     with ExitStack() as stack:
-        stack.enter_context(dask.config.set({name: value for name, value in given.items() if value is not None}))
+        stack.enter_context(dask.config.set(given(settings, settings)))
         if is_remote(options):
             from daskelm._engine.cluster import remote_cluster
 
@@ -112,6 +118,7 @@ def _number_or_word(_: Any, __: Any, text: str | None) -> int | float | str | No
 training_options = _together(
     click.option("--label", required=True, metavar="COLUMN", help="The sample column that holds the classes."),
     click.option("--group", metavar="COLUMN", help="Samples that share this (a patient, say) are held out together."),
+    click.option("--genes", metavar="FILE", help="Train only on the genes that this file lists, one a line."),
     click.option("--seed", "random_state", type=click.IntRange(min=0), default=0, metavar="N", help="(0)"),
     click.option("--paper", metavar="NAME", help="A published recipe: elm, v-elm, d-d-elm, df-d-elm or velm-ap."),
     click.option("--members", "n_members", type=POSITIVE, metavar="N", help="The size of the pool (51)."),
@@ -136,11 +143,13 @@ training_options = _together(
 
 def estimator(options: Options) -> ELMEnsembleClassifier:
     from daskelm._api.estimator import ELMEnsembleClassifier
+    from daskelm._data.genes import read_gene_list
+    from daskelm._files import resolve
 
     model = ELMEnsembleClassifier.from_paper(options["paper"]) if options["paper"] else ELMEnsembleClassifier()
-    given = {name: options[name] for name in model.get_params() if options.get(name) is not None}
-    if given.get("class_weight") == "none":
-        given["class_weight"] = None
-    model.set_params(**given, verbose=True)
+    parameters = given(options, model.get_params())
+    if parameters.get("class_weight") == "none":
+        parameters["class_weight"] = None
+    model.set_params(**parameters, panel=options["genes"] and read_gene_list(resolve(options["genes"])), verbose=True)
     model._settings()  # so that a mistake shows before any file is read
     return model

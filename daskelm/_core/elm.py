@@ -45,6 +45,15 @@ class HiddenLayer(Record):
         nodes *= 0.5
         return nodes
 
+    def mean_gradient(self, inputs: Array, output: Array) -> Array:
+        """The gradient (inputs,) of H @ output, averaged over the samples."""
+        nodes = self(inputs)
+        if self.activation == "rbf":
+            pulls = 2 * nodes * self.bias * output
+            return self.weights @ pulls.mean(axis=0) - pulls.sum(axis=1) @ inputs / len(inputs)
+        slopes = {"relu": nodes > 0, "tanh": 1 - nodes**2, "sigmoid": nodes * (1 - nodes)}[self.activation]
+        return self.weights @ (slopes.mean(axis=0) * output)
+
     def in_frame(self, frame: Array) -> HiddenLayer:
         """The layer for inputs whose axes are the rows of ``frame`` (dimensions, inputs)."""
         weights = frame @ self.weights

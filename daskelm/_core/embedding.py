@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
@@ -21,7 +21,10 @@ class Embedding(Record):
     genes: Array  # (kept,) sorted
     centre: Array  # (kept,)
     gain: Array  # (kept,)
-    basis: Array | None = None  # (kept, dimensions), orthonormal columns
+    centroids: Array  # (classes, dimensions) each class's mean coordinates
+    basis: Array | None  # (kept, dimensions), orthonormal columns
+    covariance: Array  # (dimensions, dimensions) of the coordinates; like noise, empty where there is no basis
+    noise: Array  # (kept,) a weighted gene's standard deviation around what the coordinates say of it
 
     @property
     def n_dimensions(self) -> int:
@@ -37,12 +40,30 @@ class Embedding(Record):
         values *= self.gain.astype(scaled.dtype, copy=False)
         return values if self.basis is None else values @ self.basis
 
+    def restricted(self, present: Array) -> Embedding:
+        """The map for samples in which only the ``present`` genes (a mask over all genes) were measured.
 
-def range_embedding(low: Array, high: Array) -> Embedding:
+        Under the factor model y = basis @ z + noise, the absent genes' part of y @ basis is replaced by its posterior
+        mean given the others. That is linear in them, so it is only another basis.
+        """
+        seen = present[self.genes]
+        if self.basis is None or seen.all():
+            return self
+        ours, absent = self.basis[seen].astype(np.float64), self.basis[~seen].astype(np.float64)
+        # The floor keeps a gene of next to no weight from turning the basis's rounding into evidence.
+        weighted = ours / (self.noise[seen, None].astype(np.float64) ** 2 + (1e-3 * self.noise.max() or 1.0) ** 2)
+        posterior = np.linalg.solve(np.eye(self.n_dimensions) + self.covariance @ (ours.T @ weighted), self.covariance)
+        basis = ours + weighted @ (posterior @ (absent.T @ absent))
+        kept = {name: getattr(self, name)[seen] for name in ("genes", "centre", "gain", "noise")}
+        return replace(self, basis=basis, **kept)
+
+
+def range_embedding(low: Array, high: Array, class_means: Array) -> Embedding:
     """Map each feature's range to [-1, 1], and a constant feature to 0."""
     low, high = low.astype(np.float64), high.astype(np.float64)
-    gain = np.divide(2, high - low, out=np.zeros_like(low), where=high > low)
-    return Embedding(np.arange(len(low)), (low + high) / 2, gain)
+    centre, gain = (low + high) / 2, np.divide(2, high - low, out=np.zeros_like(low), where=high > low)
+    centroids = ((class_means - centre) * gain).astype(np.float32)
+    return Embedding(np.arange(len(low)), centre, gain, centroids, None, np.empty((0, 0)), np.empty(0))
 
 
 def fit_embedding(
@@ -62,8 +83,14 @@ def fit_embedding(
     basis = np.hstack([basis, _further_directions(scores.centroids * gain, basis)])
     if not basis.shape[1]:
         basis = np.eye(len(gain), 1, dtype=np.float32)
-    norm = float(np.sqrt(np.square(values @ basis).sum(dtype=np.float64) / len(values)))
-    return Embedding(scores.genes, centre, gain / (norm or 1.0), basis)
+    coordinates = (values @ basis).astype(np.float64)
+    covariance = coordinates.T @ coordinates / len(values)
+    norm = float(np.sqrt(np.trace(covariance))) or 1.0
+    gain = gain / norm
+    centroids = (scores.centroids * gain).astype(np.float32) @ basis
+    # A cohort's basis fits its own samples exactly, so their residuals would say that new samples have no noise.
+    noise = (scores.within * gain).astype(np.float32)
+    return Embedding(scores.genes, centre, gain, centroids, basis, covariance / norm**2, noise)
 
 
 def _principal_directions(values: Array, most: int, rng: np.random.Generator) -> Array:

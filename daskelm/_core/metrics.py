@@ -31,3 +31,14 @@ def confusion_matrix(labels: Array, truth: Array, n_classes: int) -> Array:
     """Counts by (true class, label)."""
     cells = truth.astype(np.int64) * n_classes + labels
     return np.bincount(cells, minlength=n_classes**2).reshape(n_classes, n_classes)
+
+
+def scores_of(hits: Array, called: Array, sizes: Array) -> dict[str, Array]:
+    """The usual scores (...), from the samples (..., classes) that were given each label rightly, and at all."""
+    recall = recalls(hits, sizes)
+    return {
+        "accuracy": hits.sum(axis=-1) / sizes.sum(),
+        "balanced_accuracy": recall.mean(axis=-1),
+        "g_mean": g_mean(recall),
+        "macro_f1": (2 * hits / np.maximum(called + sizes, 1))[..., sizes > 0].mean(axis=-1),
+    }

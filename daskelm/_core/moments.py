@@ -86,18 +86,23 @@ def sums_without(sums: ClassSums, part: int, n_classes: int) -> tuple[Array, Arr
 class Ranges(Record):
     low: Array  # (genes,)
     high: Array
+    sums: Sums  # group: class
     missing: int
 
 
-def gene_ranges(block: Array, used: Array, scale: Callable[[Block], Block]) -> Ranges:
-    """The extremes of a dense block's ``used`` samples (a mask)."""
-    scaled = scale(block if used.all() else block[used])
-    return Ranges(scaled.min(axis=0, initial=np.inf), scaled.max(axis=0, initial=-np.inf), count_missing(block, used))
+def gene_ranges(block: Array, labels: Array, scale: Callable[[Block], Block]) -> Ranges:
+    """The extremes and class sums of a dense block. Samples with a negative label are left out."""
+    used = labels >= 0
+    scaled, classes = scale(block if used.all() else block[used]), np.unique(labels[used])
+    sums = Sums(classes, ((labels[used] == classes[:, None]).astype(scaled.dtype) @ scaled).astype(np.float64))
+    low, high = scaled.min(axis=0, initial=np.inf), scaled.max(axis=0, initial=-np.inf)
+    return Ranges(low, high, sums, count_missing(block, used))
 
 
 def merge_ranges(partials: Sequence[Ranges]) -> Ranges:
     return Ranges(
         np.min([partial.low for partial in partials], axis=0),
         np.max([partial.high for partial in partials], axis=0),
+        _add([partial.sums for partial in partials]),
         sum(partial.missing for partial in partials),
     )

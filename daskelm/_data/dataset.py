@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+# The sample column that says which of several files a sample came from.
+ORIGIN = "source_file"
+
 
 @dataclass(frozen=True)
 class Contents:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ class Targets:
     classes: Array  # sorted
     labels: Array  # (samples,) a position in classes, or -1 for a sample that training leaves out
     groups: Array | None  # (samples,) codes
+    columns: dict[str, str] = field(default_factory=dict)  # the names of the "label" and "group" columns, where known
 
     @property
     def sizes(self) -> Array:
@@ -82,6 +83,20 @@ def _encode_groups(groups: Any, labels: Array) -> Array:
             "Leave out the groups."
         )
     return codes.astype(np.int32)
+
+
+def warn_of_batches(targets: Targets, batches: Any, kind: str) -> None:
+    """Warn of each class whose samples all share one of the ``batches``, a value for each sample."""
+    used = targets.labels >= 0
+    codes = pd.Series(pd.factorize(batches)[0][used])
+    n_batches = codes.groupby(targets.labels[used]).nunique()
+    confined = targets.classes[n_batches.index[n_batches == 1]]
+    if len(confined) and codes.nunique() > 1:
+        warnings.warn(
+            f"Each of these classes comes from a single {kind}: {listing(confined, 8)}. The model may be learning the "
+            f"batch and not the class, and no score can tell the two apart. Add samples from another {kind}.",
+            stacklevel=5,
+        )
 
 
 def _warn_of_case(classes: Array, name: str) -> None:

@@ -108,13 +108,16 @@ def add_blocks(
 ) -> list[tuple[Ref, BlockSpan]]:
     """For each block, what to read it from and its place.
 
-    Workers read a portable matrix themselves. Any other is sent to a cluster block by block.
+    Workers read a portable matrix themselves. Any other is sent to a cluster block by block, once for all its fits.
     """
     places = [BlockSpan(layout, start, stop) for start, stop in blocks]
     if matrix.is_portable:
-        location = graph.send("matrix-location", matrix)
+        location = graph.once(matrix, "matrix-location", Parcel(lambda: matrix))
         return [(location, place) for place in places]
-    return [(graph.add("input-block", Parcel(partial(_pack, matrix, place), matrix)), place) for place in places]
+    return [
+        (graph.once((matrix, place), "input-block", Parcel(partial(_pack, matrix, place), matrix)), place)
+        for place in places
+    ]
 
 
 def _pack(matrix: Matrix, place: BlockSpan) -> Matrix:

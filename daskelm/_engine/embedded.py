@@ -9,6 +9,7 @@ from operator import attrgetter
 import numpy as np
 
 from daskelm._core.arrays import Array, Record, dense_columns, random_stream, spans, within
+from daskelm._core.calibration import similarity
 from daskelm._core.elm import HiddenLayer, Member, fit_output, gaussian_layer, needs_float64, uniform_layer
 from daskelm._core.embedding import Embedding, common_frame, fit_embedding
 from daskelm._core.moments import ClassSums, class_sums, merge_class_sums, sums_without
@@ -19,7 +20,7 @@ from daskelm._data.matrix import Matrix
 from daskelm._engine.blocks import SLAB_VALUES, BlockSpan
 from daskelm._engine.graph import Graph, Ref
 from daskelm._engine.job import Job, Roles
-from daskelm._engine.selection import TrainedMember
+from daskelm._engine.selection import TrainedMember, Vote
 
 # Class sums are the largest partial results, and a merge holds all its inputs at once.
 SUMS_FAN_IN = 4
@@ -44,11 +45,19 @@ class Inputs:
 
 
 @dataclass(frozen=True)
+class Frame(Record):
+    """The small part of an embedding that goes with its coordinates."""
+
+    axes: Array  # (dimensions, frame width)
+    centroids: Array  # (classes, dimensions)
+
+
+@dataclass(frozen=True)
 class Coordinates(Record):
     """The embedded samples under one of the embeddings: all that a member's task needs."""
 
     by_fit: list[Array]  # each (samples, dimensions)
-    frames: list[Array]  # each (dimensions, frame width); none in the papers' recipes
+    frames: list[Frame]  # by fit; none in the papers' recipes
     labels: Array
     parts: Array
     selection: Array  # places among these samples
@@ -139,11 +148,13 @@ def join_pieces(pieces: Sequence[list[Array]]) -> list[Array]:
     return [np.concatenate(of_embedding) for of_embedding in zip(*pieces, strict=True)]
 
 
-def frame_of(embedding: Embedding, job: Job) -> Array:
-    return common_frame(embedding, job.layout.shape[1], _frame_width(job), job.settings.seed)
+def frame_of(embedding: Embedding, job: Job) -> Frame:
+    return Frame(
+        common_frame(embedding, job.layout.shape[1], _frame_width(job), job.settings.seed), embedding.centroids
+    )
 
 
-def coordinates_of(joined: list[Array], places: tuple[int, ...], frames: list[Array], roles: Roles) -> Coordinates:
+def coordinates_of(joined: list[Array], places: tuple[int, ...], frames: list[Frame], roles: Roles) -> Coordinates:
     rows = roles.embedded
     selection = np.searchsorted(rows, roles.selection)
     by_fit = [joined[at] for at in places]
@@ -164,7 +175,7 @@ def train_member(number: int, coordinates: Coordinates, job: Job) -> TrainedMemb
     selection = coordinates.selection
     result = TrainedMember.blank(len(selection), len(coordinates.with_scores), job.n_classes)
     for fit, inputs in enumerate(coordinates.by_fit):
-        hidden = layer.in_frame(coordinates.frames[fit]) if coordinates.frames else layer
+        hidden = layer.in_frame(coordinates.frames[fit].axes) if coordinates.frames else layer
         available = np.where(coordinates.parts != fit, coordinates.labels, -1)
         rows = draw_rows(available, job.n_member_samples, random_stream(job.settings.seed, "draw", number), power=0.5)
         labels = coordinates.labels[rows]
@@ -178,6 +189,18 @@ def train_member(number: int, coordinates: Coordinates, job: Job) -> TrainedMemb
             scores = member.scores(inputs[selection[places]].astype(training.dtype, copy=False))
             result.record(places, scores, coordinates.with_scores)
     return replace(result, member=member)
+
+
+def held_out_similarities(coordinates: list[Coordinates], votes: Vote, job: Job) -> Array:
+    """Each selection sample's similarity to the class that it was given, in the embeddings that never saw it."""
+    labels = votes.kept.winners(coordinates[0].with_scores)
+    cosines = np.zeros((len(coordinates), len(labels)))
+    for at, one in enumerate(coordinates):
+        for fit in range(job.n_held_parts):
+            places = np.flatnonzero(one.parts[one.selection] == fit)
+            inputs = one.by_fit[fit][one.selection[places]]
+            cosines[at, places] = similarity(inputs, one.frames[fit].centroids, labels[places])
+    return cosines.mean(axis=0)
 
 
 def _frame_width(job: Job) -> int:

@@ -7,7 +7,7 @@ depends on a sum over all blocks. This builds the same Dask tasks in one table.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,12 +57,19 @@ class Graph:
         # Working memory by task name, and how much of it one process may have in use.
         self.task_bytes, self.budget = task_bytes or {}, budget
         self._counts: Counter[str] = Counter()
+        self._shared: dict[Hashable, Ref] = {}
 
     def call(self, name: str, function: Callable[..., Any], *arguments: Any) -> Ref:
         return self.add(name, Call(function, arguments))
 
     def send(self, name: str, value: Any) -> Ref:
         return self.add(name, Parcel(lambda: value))
+
+    def once(self, identity: Hashable, name: str, node: Call | Parcel) -> Ref:
+        """Add a node, unless one of this identity is there already."""
+        if identity not in self._shared:
+            self._shared[identity] = self.add(name, node)
+        return self._shared[identity]
 
     def add(self, name: str, node: Call | Parcel) -> Ref:
         ref = Ref(name, self._counts[name])

@@ -12,7 +12,7 @@ from daskelm._core.elm import class_weights, needs_float64
 from daskelm._core.recipes import Recipe, Settings, choose_recipe
 from daskelm._core.scale import Scale, fit_scale
 from daskelm._core.splits import assign_folds, draw_rows, hold_out
-from daskelm._engine.blocks import Layout, layout_of
+from daskelm._engine.blocks import Layout
 from daskelm._errors import DataError
 
 # Up to these numbers of samples: five inner folds, then three. Beyond, one part is held out.
@@ -102,7 +102,7 @@ class Training:
 
 
 def plan_training(
-    shape: tuple[int, int],
+    layout: Layout,
     probe: Block,
     labels: Array,
     groups: Array | None,
@@ -111,11 +111,11 @@ def plan_training(
     settings: Settings,
 ) -> Training:
     """``probe`` holds some of the labelled samples."""
-    n_samples = int(np.count_nonzero(labels >= 0))
+    shape, n_samples = layout.shape, int(np.count_nonzero(labels >= 0))
     profile = Profile.of(probe)
     recipe = choose_recipe(settings, profile, n_samples, shape[1])
     given = detect_scale(probe, profile) if settings.scale == "auto" else settings.scale
-    layout = replace(layout_of(shape, probe), nonnegative=given not in ("none", "intensity"))
+    layout = replace(layout, nonnegative=given not in ("none", "intensity"))
     if layout.nonnegative:
         require_nonnegative(probe, given)
     scale = fit_scale(probe, profile, given, cells=recipe.name == "cells")

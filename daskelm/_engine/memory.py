@@ -53,6 +53,13 @@ class MemoryPlan:
         """For the tasks that run at once on one worker."""
         return None if self.room == math.inf else max(int(self.room) - max(map(self._fixed, self.stages)), 0)
 
+    @property
+    def fits_at_once(self) -> int:
+        """How many such fits can share a graph, were all their results to wait in memory at the same time."""
+        held = max(stage.shared + stage.waiting for stage in self.stages)
+        spare = (self.room - max(map(self.least, self.stages))) * self.capacity.n_workers
+        return int(np.clip(spare / held / 2, 1, 64))
+
     def in_flight(self, stage: Stage) -> int:
         return int(
             np.clip((math.inf if self.budget is None else self.budget) / stage.working, 1, self.capacity.n_threads)
@@ -114,7 +121,9 @@ class _Sizes:
         self.read = 2 * stored + self.block + 32 * min(SLAB_VALUES + self.n_genes, self.n_rows * self.n_genes) + 2**20
         self.sent = nbytes([roles, training.scale])
         self.n_kept_genes = min(job.recipe.n_genes or self.n_genes, self.n_genes)
-        self.embedding = self.n_kept_genes * (24 + 4 * job.n_dimensions * (job.recipe.name != "paper"))
+        self.embedding = self.n_kept_genes * (
+            24 + 4 * (self.n_classes if job.recipe.name == "paper" else job.n_dimensions)
+        )
         self.n_embeddings = job.recipe.n_embeddings * job.n_fits
         self.coordinates = len(roles.embedded) * job.n_dimensions * self.item * self.n_embeddings
         self.member = self.n_hidden * (4 * job.n_dimensions + self.item * self.n_classes)
@@ -160,8 +169,8 @@ class _Sizes:
         ]
 
     def range_stages(self) -> list[Stage]:
-        ranges = 2 * self.item * self.n_genes
-        working = max(self.read + 2 * self.block, 2 * FAN_IN * ranges)
+        ranges = (2 * self.item + 8 * self.n_classes) * self.n_genes
+        working = max(self.read + 2 * self.block + 2 * ranges, 2 * FAN_IN * ranges)
         names = ("gene-ranges", "merge-ranges", "embed-block")
         return [Stage(names, working, self.sent, self.in_tree(ranges, FAN_IN), "train on fewer genes")]
 
@@ -176,7 +185,13 @@ class _Sizes:
         working = solving + inputs + 6 * self.member + self.predictions
         shared = self.sent + job.recipe.n_embeddings * self.embedding
         return [
-            Stage(("gather-coordinates",), 2 * self.coordinates + 2**20, shared, 0, "use --selection holdout"),
+            Stage(
+                ("gather-coordinates", "similarities"),
+                3 * self.coordinates + 2**20,
+                shared,
+                0,
+                "use --selection holdout",
+            ),
             Stage(("member",), working, shared + self.coordinates, self.trained, "use fewer hidden nodes (--hidden)"),
         ]
 

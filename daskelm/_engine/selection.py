@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskelm._core.arrays import Array, Record
+from daskelm._core.calibration import Calibration, fit_calibration
 from daskelm._core.diversity import Panel, merge_panels, panel_of_one, pool_diversity
 from daskelm._core.elm import Member
 from daskelm._core.metrics import balanced_accuracy, confusion_matrix
@@ -96,3 +97,9 @@ def summarise(panel: Panel, pruning: Pruning, votes: Vote, roles: Roles, job: Jo
         diversity=pool_diversity(panel),
         pruning=pruning,
     )
+
+
+def calibrate(votes: Vote, similarities: Array | None, roles: Roles) -> Calibration:
+    tally = Tally(votes.kept.votes[roles.with_scores], votes.kept.scores)
+    truth = roles.labels[roles.selection[roles.with_scores]]
+    return fit_calibration(tally, truth, np.empty(0) if similarities is None else similarities)

@@ -37,12 +37,13 @@ def batch_size(job: Job) -> int:
 
 
 def add_range_embedding(graph: Graph, inputs: Inputs) -> tuple[Ref, Ref]:
-    """The map of each feature to [-1, 1], and the number of missing values. It uses no label, so all fits share it."""
+    """The map of each feature to [-1, 1], and the number of missing values. No label shapes it, so fits share it."""
     leaves = [
         graph.call("gene-ranges", range_block, *b, inputs.sent_roles, inputs.scale) for b in inputs.labelled_blocks
     ]
     ranges = graph.milestone(graph.tree("merge-ranges", merge_ranges, leaves))
-    return graph.call("embedding", embed_ranges, ranges), graph.call("count-missing", getattr, ranges, "missing")
+    embedding = graph.call("embedding", embed_ranges, ranges, inputs.sent_roles, inputs.job)
+    return embedding, graph.call("count-missing", getattr, ranges, "missing")
 
 
 def add_streamed_members(graph: Graph, inputs: Inputs, embedding: Ref, *, keep_nodes: bool) -> list[Ref]:
@@ -82,11 +83,14 @@ def add_streamed_members(graph: Graph, inputs: Inputs, embedding: Ref, *, keep_n
 
 
 def range_block(source: Matrix, block: BlockSpan, roles: Roles, scale: Scale) -> Ranges:
-    return gene_ranges(block.read(source), roles.labels[block.start : block.stop] >= 0, scale)
+    return gene_ranges(block.read(source), roles.labels[block.start : block.stop], scale)
 
 
-def embed_ranges(ranges: Ranges) -> Embedding:
-    return range_embedding(ranges.low, ranges.high)
+def embed_ranges(ranges: Ranges, roles: Roles, job: Job) -> Embedding:
+    sizes, classes = np.bincount(roles.labels[roles.labels >= 0]), ranges.sums.groups
+    means = np.tile(ranges.sums.totals.sum(axis=0) / sizes.sum(), (job.n_classes, 1))
+    means[classes] = ranges.sums.totals / sizes[classes, None]
+    return range_embedding(ranges.low, ranges.high, means)
 
 
 def draw_layers(first: int, last: int, job: Job) -> HiddenLayer:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from daskelm._core.calibration import Calibration
 from daskelm._core.embedding import Embedding
 from daskelm._core.scale import Scale
 from daskelm._data.matrix import Matrix
 from daskelm._engine.blocks import add_blocks
-from daskelm._engine.embedded import Inputs, add_coordinates, add_embeddings, add_members
+from daskelm._engine.embedded import Inputs, add_coordinates, add_embeddings, add_members, held_out_similarities
 from daskelm._engine.graph import Graph, Ref
 from daskelm._engine.job import Training
 from daskelm._engine.memory import MemoryPlan
-from daskelm._engine.selection import Vote, add_matrices, add_vote, prune_pool, summarise
+from daskelm._engine.selection import Vote, add_matrices, add_vote, calibrate, prune_pool, summarise
 from daskelm._engine.streamed import add_range_embedding, add_streamed_members
 from daskelm._model.ensemble import Ensemble, Selection
 
@@ -22,6 +23,7 @@ class TrainingRefs:
     ensemble: Ref
     panel: Ref
     members: list[Ref]
+    inputs: Inputs
 
 
 def add_training(graph: Graph, matrix: Matrix, training: Training, *, keep_nodes: bool = False) -> TrainingRefs:
@@ -34,16 +36,22 @@ def add_training(graph: Graph, matrix: Matrix, training: Training, *, keep_nodes
     else:
         embeddings, n_missing = add_embeddings(graph, inputs)
     final_embeddings = [graph.milestone(by_fit[-1]) for by_fit in embeddings]
+    coordinates = [] if job.is_streamed else add_coordinates(graph, inputs, embeddings)
     if job.is_streamed:
         members = add_streamed_members(graph, inputs, final_embeddings[0], keep_nodes=keep_nodes)
     else:
-        members = add_members(graph, job, add_coordinates(graph, inputs, embeddings))
+        members = add_members(graph, job, coordinates)
     panel = add_matrices(graph, members, roles, job)
     pruning = graph.call("prune", prune_pool, panel, job)
     votes = add_vote(graph, members, pruning)
     selection = graph.call("selection-score", summarise, panel, pruning, votes, roles, job)
-    ensemble = graph.call("ensemble", assemble, scale, final_embeddings, votes, selection, n_missing)
-    return TrainingRefs(ensemble, panel, members)
+    can_judge_novelty = job.recipe.name != "paper" and job.selection != "training"
+    similarities = (
+        graph.call("similarities", held_out_similarities, coordinates, votes, job) if can_judge_novelty else None
+    )
+    calibration = graph.call("calibrate", calibrate, votes, similarities, roles)
+    ensemble = graph.call("ensemble", assemble, scale, final_embeddings, votes, selection, calibration, n_missing)
+    return TrainingRefs(ensemble, panel, members, inputs)
 
 
 def training_graph(matrix: Matrix, training: Training, memory: MemoryPlan) -> tuple[Graph, Ref]:
@@ -51,5 +59,12 @@ def training_graph(matrix: Matrix, training: Training, memory: MemoryPlan) -> tu
     return graph, add_training(graph, matrix, training, keep_nodes=memory.keep_nodes).ensemble
 
 
-def assemble(scale: Scale, embeddings: list[Embedding], votes: Vote, selection: Selection, n_missing: int) -> Ensemble:
-    return Ensemble(scale, list(embeddings), votes.members, selection, n_missing)
+def assemble(
+    scale: Scale,
+    embeddings: list[Embedding],
+    votes: Vote,
+    selection: Selection,
+    calibration: Calibration,
+    n_missing: int,
+) -> Ensemble:
+    return Ensemble(scale, list(embeddings), votes.members, selection, calibration, n_missing)

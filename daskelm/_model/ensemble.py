@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from daskelm._core.arrays import Array, Record
+from daskelm._core.calibration import Calibration
 from daskelm._core.detection import Profile
 from daskelm._core.elm import Member
 from daskelm._core.embedding import Embedding
@@ -45,6 +46,7 @@ class Ensemble(Record):
     embeddings: list[Embedding]
     members: list[Member]  # the kept ones
     selection: Selection
+    calibration: Calibration
     n_missing: int  # training values that were filled in
 
 

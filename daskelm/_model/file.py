@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from daskelm._core.arrays import Array
+from daskelm._core.calibration import Calibration
 from daskelm._core.detection import Profile
 from daskelm._core.elm import HiddenLayer, Member
 from daskelm._core.embedding import Embedding
@@ -76,6 +77,7 @@ def _model_of(document: dict[str, Any]) -> Model:
         **saved
         | {
             "scale": Scale(**saved["scale"]),
+            "calibration": Calibration(**saved["calibration"]),
             "embeddings": [Embedding(**embedding) for embedding in saved["embeddings"]],
             "members": [Member(**member | {"hidden": HiddenLayer(**member["hidden"])}) for member in saved["members"]],
             "selection": Selection(**selection | {"pruning": Pruning(**selection["pruning"])}),

@@ -1,0 +1,91 @@
+"""How far to trust an answer: probabilities from a vote, and a sample's likeness to its class."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax, softmax
+
+from daskelm._core.arrays import Array, Record
+from daskelm._core.voting import Tally
+
+QUANTILES = np.linspace(0, 1, 201)
+# By this share the vote's winner leads a class that the calibration alone would have put level or ahead.
+LEAD = 1e-6
+
+
+@dataclass(frozen=True)
+class Calibration(Record):
+    """softmax(score_weight * the members' mean score + vote_weight * their share of the votes)."""
+
+    score_weight: float
+    vote_weight: float
+    reliability: Array  # of the samples that it was fitted on
+    similarities: Array  # the QUANTILES of held-out samples' similarity; empty where there were none
+
+    def probabilities(self, tally: Tally) -> Array:
+        """(samples, classes). The largest is always the vote's winner's."""
+        scores, shares = _evidence(tally)
+        return _led_by(softmax(self.score_weight * scores + self.vote_weight * shares, axis=1), tally.winners())
+
+    def least_similarity(self, quantile: float) -> float:
+        """The similarity below which this share of held-out samples fell."""
+        if quantile == 0 or not len(self.similarities):
+            return -np.inf
+        return float(np.interp(quantile, QUANTILES, self.similarities))
+
+
+def fit_calibration(tally: Tally, truth: Array, similarities: Array) -> Calibration:
+    """Maximise the likelihood of held-out labels. Every sample of the tally must have scores."""
+    evidence = np.array(_evidence(tally))
+    n_samples, n_classes = tally.votes.shape
+    # Targets short of 1 (Platt 1999) keep a few samples that were all labelled rightly from implying certainty.
+    doubt = 1 / (n_samples + 2)
+    targets = np.full((n_samples, n_classes), doubt / (n_classes - 1))
+    targets[np.arange(n_samples), truth] = 1 - doubt
+
+    def loss(weights: Array) -> tuple[float, Array]:
+        logs = log_softmax(np.tensordot(weights, evidence, 1), axis=1)
+        return -np.vdot(targets, logs) / n_samples, np.tensordot(evidence, np.exp(logs) - targets) / n_samples
+
+    weights = minimize(loss, np.ones(2), jac=True, method="L-BFGS-B", bounds=[(0, 100)] * 2).x
+    quantiles = np.quantile(similarities, QUANTILES) if len(similarities) else np.empty(0)
+    calibration = Calibration(float(weights[0]), float(weights[1]), np.empty(0), quantiles)
+    confidence = calibration.probabilities(tally).max(axis=1)
+    return replace(calibration, reliability=reliability(confidence, tally.winners() == truth))
+
+
+def reliability(confidence: Array, is_right: Array) -> Array:
+    """Rows of (samples, mean confidence, accuracy), for up to ten equal bins of rising confidence."""
+    bins = np.array_split(np.argsort(confidence, kind="stable"), int(np.clip(len(confidence) // 10, 1, 10)))
+    return np.array([(len(rows), confidence[rows].mean(), is_right[rows].mean()) for rows in bins])
+
+
+def calibration_error(bins: Array) -> float:
+    """The mean gap between confidence and accuracy in the rows of ``reliability``."""
+    return float(np.average(np.abs(bins[:, 1] - bins[:, 2]), weights=bins[:, 0]))
+
+
+def similarity(coordinates: Array, centroids: Array, labels: Array) -> Array:
+    """The cosine between each sample's centred coordinates and the centroid of its label."""
+    nearest = centroids[labels]
+    norms = np.linalg.norm(coordinates, axis=1) * np.linalg.norm(nearest, axis=1)
+    return np.einsum("ij,ij->i", coordinates, nearest) / np.where(norms > 0, norms, 1)
+
+
+def _evidence(tally: Tally) -> tuple[Array, Array]:
+    n_members = tally.votes.sum(axis=1, keepdims=True)
+    # Scores aim at -1 and +1. One far outside is extrapolation, and no reason for more confidence.
+    return np.clip(tally.scores / n_members, -2, 2), tally.votes / n_members
+
+
+def _led_by(probabilities: Array, winners: Array) -> Array:
+    """Level the winner with every class that is ahead of it, and give it a small lead."""
+    rows = np.arange(len(winners))
+    ahead = probabilities >= probabilities[rows, winners, None]
+    level = (probabilities * ahead).sum(axis=1, keepdims=True) / ahead.sum(axis=1, keepdims=True)
+    probabilities = np.where(ahead, level, probabilities)
+    probabilities[rows, winners] *= 1 + LEAD
+    return probabilities / probabilities.sum(axis=1, keepdims=True)
