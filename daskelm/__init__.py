@@ -25,6 +25,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plots":
+        return importlib.import_module("daskelm.plots")
     if name not in _HOMES:
         raise AttributeError(f"module 'daskelm' has no attribute {name!r}")
     return getattr(importlib.import_module(f"daskelm._api.{_HOMES[name]}"), name)

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import check_random_state, metadata_routing
+from sklearn.utils import check_random_state, estimator_html_repr, metadata_routing
 from sklearn.utils.validation import check_is_fitted
 
 from daskelm._api.calls import Thresholds, calls_table
@@ -20,6 +20,7 @@ from daskelm._api.inputs import labelled_contents
 from daskelm._api.panel import on_panel
 from daskelm._api.progress import runner_showing
 from daskelm._api.querying import Query, prepare_query
+from daskelm._api.reporting import model_facts, model_findings, write_report
 from daskelm._core.arrays import Array
 from daskelm._core.recipes import PAPERS, Settings
 from daskelm._data.dataset import Contents
@@ -27,6 +28,7 @@ from daskelm._data.targets import Targets
 from daskelm._engine.checkpoint import Checkpoint
 from daskelm._errors import DataError, require_choice
 from daskelm._files import Location
+from daskelm._html import card
 from daskelm._model.ensemble import Model
 from daskelm._model.file import read_model, save_model
 from daskelm._model.predictor import Answers
@@ -208,6 +210,14 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         return explanation(self._model, top)
 
+    def report(self, path: Location) -> None:
+        """Write one self-contained HTML file about the model. It needs the ``report`` extra.
+
+        Its scores are of the selection samples, and so optimistic. `cross_validate`'s report has those of test folds.
+        """
+        check_is_fitted(self)
+        write_report(path, model_findings(self._model), model_facts(self._model))
+
     def save(self, path: Location) -> None:
         """Write the model to a file or URL, for `load_model`. An earlier file is replaced only by a whole one."""
         check_is_fitted(self)
@@ -217,6 +227,12 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.allow_nan = True
         return tags
+
+    def _html_repr(self) -> str:
+        """scikit-learn's ``_repr_html_`` and ``_repr_mimebundle_`` both show this, unless its display is "text"."""
+        if not hasattr(self, "_model"):
+            return estimator_html_repr(self)
+        return card(f"{type(self).__name__}, fitted", model_facts(self._model))
 
     def _prepare(self, X: Any, y: Any, groups: Any) -> Fitting:
         return plan_fitting(*self._training_data(X, y, groups), self.class_weight)

@@ -11,12 +11,17 @@ import pandas as pd
 
 from daskelm._api import validation_tables as tables
 from daskelm._api.calls import REASONS, Thresholds
-from daskelm._api.summary import as_text
+from daskelm._api.reporting import data_facts, write_report
+from daskelm._api.summary import MOST_CLASSES_SHOWN, as_text
 from daskelm._core.calibration import calibration_error, reliability
 from daskelm._core.metrics import confusion_matrix
 from daskelm._data.targets import Targets
+from daskelm._files import Location
+from daskelm._html import card
 from daskelm._model.ensemble import Model
 from daskelm._model.predictor import join_answers
+from daskelm._report.findings import Findings, Validation
+from daskelm._report.tables import html_table, shown
 
 METRICS = ("accuracy", "balanced_accuracy", "g_mean", "macro_f1")
 
@@ -92,12 +97,44 @@ class CrossValidation:
         }
         return pd.DataFrame(columns, index=self._ids[rows].rename("sample")).iloc[np.lexsort((rows, repeats))]
 
+    def report(self, path: Location) -> None:
+        """Write one self-contained HTML file about the result. It needs the ``report`` extra."""
+        design = self._design
+        keywords = {
+            "n_folds": design.n_folds,
+            "n_repeats": design.n_repeats,
+            "baseline": design.baseline is not None,
+            "compare": design.compare,
+            "sweep": list(design.sweep) or None,
+        }
+        write_report(path, self._findings(), data_facts(self._model) | self._facts(), keywords)
+
     def __repr__(self) -> str:
-        shown = [self._scores_with_spread(), self.classes]
-        shown += [self.confusion] if len(self.classes) <= 12 else []
-        shown += [table for table in (self.comparison, self.sweep_best) if table is not None]
-        texts = [table.to_string(float_format="{:.3f}".format, na_rep="") for table in shown]
-        return "\n\n".join([as_text(self._facts()), *texts])
+        parts = [shown(self._scores_with_spread()), shown(self.classes)]
+        parts += [self.confusion] if len(self.classes) <= MOST_CLASSES_SHOWN else []
+        parts += map(shown, self._extra_tables())
+        return "\n\n".join([as_text(self._facts()), *(table.to_string() for table in parts)])
+
+    def _repr_html_(self) -> str:
+        classes = html_table(self.classes)
+        if len(self.classes) > MOST_CLASSES_SHOWN:
+            classes = f"<details><summary>{len(self.classes)} classes</summary>{classes}</details>"
+        scores, extras = html_table(self._scores_with_spread()), map(html_table, self._extra_tables())
+        return card("Cross-validation", self._facts(), scores, classes, *extras)
+
+    def _extra_tables(self) -> list[pd.DataFrame]:
+        return [table for table in (self.comparison, self.sweep_best) if table is not None]
+
+    def _findings(self) -> Findings:
+        validation = Validation(
+            self.scores,
+            self._scores_with_spread(),
+            self.comparison,
+            self.sweep,
+            self.sweep_best,
+            self._design.n_repeats,
+        )
+        return Findings(self._model, self.confusion.to_numpy(), self.classes, self._reliability, validation)
 
     def _facts(self) -> dict[str, str]:
         model, design = self._model, self._design

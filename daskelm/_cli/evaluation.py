@@ -1,4 +1,4 @@
-"""Commands that judge a model: cv and explain."""
+"""Commands that judge a model: cv, explain and report."""
 
 from __future__ import annotations
 
@@ -26,6 +26,14 @@ def _numbers(_: Any, __: Any, text: str | None) -> list[int] | None:
         raise click.BadParameter("give whole numbers with commas between, such as 10,20,50.") from None
 
 
+def _check_report(output: str, inputs: list[str | None]) -> None:
+    from daskelm._files import check_output
+    from daskelm._report.findings import require_matplotlib
+
+    require_matplotlib()
+    check_output(output, inputs)
+
+
 @click.command()
 @click.argument("data")
 @reading_options
@@ -36,16 +44,21 @@ def _numbers(_: Any, __: Any, text: str | None) -> list[int] | None:
 @click.option("--compare", is_flag=True, help="Also score one ELM, the whole vote and every pruning rule.")
 @click.option("--sweep", metavar="N,N,...", callback=_numbers, help="Score these hidden sizes with every kept size.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option("--report", "report_path", metavar="FILE.html", help="Also write a report with figures.")
 @cluster_options
-def cv(data: str, as_json: bool, **options: Any) -> None:
+def cv(data: str, as_json: bool, report_path: str | None, **options: Any) -> None:
     """Cross-validate on DATA, with everything fitted inside each fold."""
     from daskelm._api.validation import cross_validate
 
+    if report_path is not None:
+        _check_report(report_path, [data, options["labels"], options["genes"], options["scheduler_file"]])
     model, dataset = estimator(options), open_data(data, options)
     design = {name: options[name] for name in ("n_folds", "n_repeats", "baseline", "compare", "sweep")}
     with cluster(options):
         result = cross_validate(model, dataset, options["label"], options["group"], **design)
     click.echo(json.dumps(result._as_json(), indent=2) if as_json else repr(result))
+    if report_path is not None:
+        result.report(report_path)
 
 
 @click.command()
@@ -58,3 +71,14 @@ def explain(model_path: str, top: int, **options: Any) -> None:
 
     with table_output(options, [model_path]) as write:
         write(load_model(model_path).explain(top).set_index("label"))
+
+
+@click.command()
+@click.argument("model_path", metavar="MODEL")
+@click.option("-o", "--output", required=True, metavar="FILE.html", help="The report to write.")
+def report(model_path: str, output: str) -> None:
+    """Write one self-contained HTML file about a model."""
+    from daskelm._api.estimator import load_model
+
+    _check_report(output, [model_path])
+    load_model(model_path).report(output)

@@ -30,6 +30,7 @@ for _command in (
     models.predict,
     evaluation.cv,
     evaluation.explain,
+    evaluation.report,
 ):
     cli.add_command(_command)
 

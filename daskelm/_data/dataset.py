@@ -17,6 +17,7 @@ from daskelm._core.arrays import Array, dense, spans, stack
 from daskelm._data.annotations import has_ids
 from daskelm._data.matrix import GeneSubset, Matrix
 from daskelm._errors import DataError, listing, redact, suggestion
+from daskelm._html import card
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -129,6 +130,16 @@ class Dataset:
             for table in (contents.samples, contents.genes)
         )
         return AnnData(sp.csr_matrix(values, copy=True) if matrix.is_sparse else np.array(values), obs=obs, var=var)
+
+    def _repr_html_(self) -> str:
+        if (contents := self._loaded) is None:
+            return card("Dataset", {"orientation": "not settled yet"})
+        n_samples, n_genes = self.shape
+        facts = {"source": f"{redact(contents.source)} ({contents.format})"}
+        for name, table in (("sample", contents.samples), ("gene", contents.genes)):
+            facts[f"{name} ids"] = listing(table.index, 3) if has_ids(table) else "none"
+            facts[f"{name} columns"] = listing(table.columns, 12)
+        return card(f"Dataset of {n_samples:,} samples x {n_genes:,} genes", facts)
 
     def __repr__(self) -> str:
         if self._loaded is None:

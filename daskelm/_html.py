@@ -1,0 +1,33 @@
+"""Small pieces of HTML, in which everything given stays text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from html import escape
+
+# Control characters, lone surrogates and the marks that reverse the text after them.
+UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(value: object) -> str:
+    return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(value))
+
+
+def as_html(value: object) -> str:
+    return escape(printable(value))
+
+
+def facts_table(facts: Mapping[str, object]) -> str:
+    cell = 'style="text-align:left;vertical-align:top"'
+    rows = (
+        f"<tr><th {cell}>{as_html(name)}</th><td {cell}>{as_html(value)}</td></tr>" for name, value in facts.items()
+    )
+    return f'<table class="facts">{"".join(rows)}</table>'
+
+
+def card(title: str, facts: Mapping[str, object], *tables: str) -> str:
+    """A notebook's view of an object. The tables are HTML already."""
+    # Without these classes a notebook typesets whatever lies between two dollar signs.
+    opening = '<div class="tex2jax_ignore mathjax_ignore">'
+    return f"{opening}<strong>{as_html(title)}</strong>{facts_table(facts)}{''.join(tables)}</div>"

@@ -1,0 +1,84 @@
+"""Figures that pyplot does not know of, and users' text on them."""
+
+from __future__ import annotations
+
+import io
+import re
+import unicodedata
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import matplotlib.style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
+
+from daskelm._html import printable
+
+BLUE, ORANGE, GREY = "#2166ac", "#d95f02", "#777777"
+LONGEST_LABEL = 28
+# Matplotlib's own font has Latin, Greek and Cyrillic, but no Chinese, Japanese or Korean.
+WIDE_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "Arial Unicode MS", "Microsoft YaHei", "Malgun Gothic")
+
+
+class Plot(Figure):
+    def _repr_png_(self) -> bytes:
+        """A notebook otherwise shows figures only once pyplot has been used."""
+        image = io.BytesIO()
+        self.savefig(image, format="png")
+        return image.getvalue()
+
+
+def new_figure(width: float, height: float) -> Figure:
+    return Plot(figsize=(width, height), layout="constrained")
+
+
+def open_frame(axes: Axes) -> Axes:
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.set_axisbelow(True)
+    return axes
+
+
+def literal(size: float = 9) -> dict[str, Any]:
+    """Text properties under which a user's words are drawn as they are."""
+    installed = set(fontManager.get_font_names())
+    family = [*matplotlib.rcParams["font.family"], *(name for name in WIDE_FONTS if name in installed)]
+    return {"parse_math": False, "usetex": False, "fontsize": size, "fontfamily": family}
+
+
+def short(labels: Iterable[object]) -> list[str]:
+    """Labels that fit beside an axis, numbered where shortening has made two alike."""
+    whole = [printable(label) for label in labels]
+    cut = [_shortened(label) for label in whole]
+    return cut if len(set(cut)) == len(set(whole)) else [f"{at}. {label}" for at, label in enumerate(cut, 1)]
+
+
+def inches(labels: list[str], size: float = 9) -> float:
+    """About the room that the longest label takes."""
+    return max(map(_width, labels), default=0) * size * 0.62 / 72
+
+
+def _width(text: str) -> int:
+    return sum(1 + (unicodedata.east_asian_width(character) in "WF") for character in text)
+
+
+def _shortened(label: str) -> str:
+    if _width(label) <= LONGEST_LABEL:
+        return label
+    half = LONGEST_LABEL // 2
+    while _width(label[:half] + label[-half:]) >= LONGEST_LABEL:
+        half -= 1
+    return f"{label[:half]}…{label[-half:]}"
+
+
+def as_svg(draw: Callable[[], Figure], name: str) -> str:
+    """An element for a page. Its text stays text, for the browser's fonts and its search."""
+    text = io.StringIO()
+    style = {"svg.fonttype": "none", "svg.hashsalt": name, "font.sans-serif": ["DejaVu Sans", "Verdana"]}
+    with matplotlib.style.context(["default", style]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
+        draw().savefig(text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
+    svg = text.getvalue()
+    # Every figure numbers its groups from 1, and a page's ids must differ.
+    return re.sub(r'<g id="[^"]*"', "<g", svg[svg.index("<svg") :])

@@ -1,0 +1,53 @@
+"""What a report or a figure is drawn from."""
+
+from __future__ import annotations
+
+import importlib.util
+from dataclasses import dataclass
+
+import pandas as pd
+
+from daskelm._core.arrays import Array
+from daskelm._errors import DataError
+from daskelm._model.ensemble import Model
+
+
+@dataclass(frozen=True)
+class Validation:
+    """A cross-validation's tables, as `CrossValidation` describes them."""
+
+    scores: pd.DataFrame
+    scores_with_spread: pd.DataFrame
+    comparison: pd.DataFrame | None
+    sweep: pd.DataFrame | None
+    sweep_best: pd.DataFrame | None
+    n_repeats: int
+
+
+@dataclass(frozen=True)
+class Findings:
+    """The confusion, the classes' scores and the reliability are of the test folds where there is a validation, and
+    otherwise of the model's selection samples."""
+
+    model: Model
+    confusion: Array
+    classes: pd.DataFrame
+    reliability: Array
+    validation: Validation | None = None
+
+    @property
+    def basis(self) -> str:
+        """Said on each figure, since a figure travels without its caption."""
+        return "test folds" if self.validation else self.selection_basis
+
+    @property
+    def selection_basis(self) -> str:
+        is_training = self.model.ensemble.selection.method == "training"
+        return "training samples: no estimate of accuracy" if is_training else "selection samples: optimistic"
+
+
+def require_matplotlib() -> None:
+    if importlib.util.find_spec("matplotlib") is None:
+        raise DataError(
+            "Reports and plots need matplotlib. Install daskelm's 'report' extra: pip install 'daskelm[report]'."
+        )

@@ -1,0 +1,60 @@
+"""The report's page."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+import numpy as np
+import pandas as pd
+
+from daskelm._html import facts_table, printable
+from daskelm._report import model_figures, repeating, score_figures
+from daskelm._report.canvas import as_svg
+from daskelm._report.findings import Findings
+from daskelm._report.tables import html_table
+
+MOST_CLASSES_OPEN = 12
+MOST_MISTAKES = 10
+
+
+def render(findings: Findings, facts: Mapping[str, str], genes: pd.DataFrame, design: dict[str, Any] | None) -> str:
+    model = findings.model
+    figures = {
+        "scores": partial(score_figures.scores, findings),
+        "confusion": partial(score_figures.confusion, findings),
+        "classes": partial(score_figures.class_scores, findings),
+        "calibration": partial(score_figures.calibration, findings),
+        "sweep": partial(score_figures.sweep, findings),
+        "dissimilarity": partial(model_figures.dissimilarity, findings),
+        "size": partial(model_figures.ensemble_size, findings),
+        "genes": partial(model_figures.genes, genes),
+    }
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters.update(table=html_table, facts=facts_table, printable=printable)
+    return environment.from_string(files(__package__).joinpath("page.html").read_text(encoding="utf-8")).render(
+        model=model,
+        selection=model.ensemble.selection,
+        findings=findings,
+        validation=findings.validation,
+        facts=facts,
+        is_few=len(model.classes) <= MOST_CLASSES_OPEN,
+        mistakes=_mistakes(findings),
+        genes=[(label, part.to_dict("records")) for label, part in genes.groupby("label", sort=False)],
+        svg=lambda name: as_svg(figures[name], name),
+        command=repeating.command(model, design),
+        python=repeating.python(model, design),
+        settings={name: value for name, value in model.parameters.items() if name != "panel"},
+    )
+
+
+def _mistakes(findings: Findings) -> pd.DataFrame:
+    """The largest cells off the confusion matrix's diagonal."""
+    counts, classes = findings.confusion, findings.model.classes.astype(str)
+    truth, given = np.nonzero(counts * ~np.eye(len(counts), dtype=bool))
+    wrong = counts[truth, given]
+    columns = {"label_given": classes[given], "samples": wrong, "share": wrong / counts.sum(axis=1)[truth]}
+    return pd.DataFrame(columns, pd.Index(classes[truth], name="true class")).nlargest(MOST_MISTAKES, "samples")

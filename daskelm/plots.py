@@ -1,0 +1,93 @@
+"""The report's figures, for notebooks. They need the ``report`` extra.
+
+Each function takes a fitted `ELMEnsembleClassifier` or the result of `cross_validate`, and returns a matplotlib
+Figure that pyplot does not hold. A model's scores are of its selection samples, and so optimistic. A result's are of
+the test folds, and its members and genes are those of the model fitted on all the data.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from sklearn.utils.validation import check_is_fitted
+
+from daskelm._api.estimator import ELMEnsembleClassifier
+from daskelm._api.explaining import explanation
+from daskelm._api.reporting import TOP_GENES, model_findings
+from daskelm._api.validation_result import CrossValidation
+from daskelm._errors import DataError, listing
+from daskelm._report.findings import Findings, require_matplotlib
+
+require_matplotlib()
+
+from daskelm._report import model_figures, score_figures  # noqa: E402
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+__all__ = ["calibration", "class_scores", "confusion", "dissimilarity", "ensemble_size", "genes", "scores", "sweep"]
+
+_MOST_PANELS = 12
+
+
+def confusion(source: ELMEnsembleClassifier | CrossValidation) -> Figure:
+    """The confusion matrix, coloured by the share of each true class."""
+    return score_figures.confusion(_findings(source))
+
+
+def class_scores(source: ELMEnsembleClassifier | CrossValidation) -> Figure:
+    """Each class's recall and precision."""
+    return score_figures.class_scores(_findings(source))
+
+
+def calibration(source: ELMEnsembleClassifier | CrossValidation) -> Figure:
+    """Accuracy against confidence."""
+    return score_figures.calibration(_findings(source))
+
+
+def dissimilarity(source: ELMEnsembleClassifier | CrossValidation) -> Figure:
+    """The disagreement and double-fault matrices, with the kept members marked."""
+    return model_figures.dissimilarity(_findings(source))
+
+
+def ensemble_size(source: ELMEnsembleClassifier | CrossValidation) -> Figure:
+    """The selection score of the first 1, 2, ... members in pruning order."""
+    return model_figures.ensemble_size(_findings(source))
+
+
+def genes(
+    source: ELMEnsembleClassifier | CrossValidation, top: int = TOP_GENES, *, labels: Iterable[Any] | None = None
+) -> Figure:
+    """The ``top`` genes of the classes in ``labels``: by default, of the 12 largest."""
+    model = _findings(source).model
+    if labels is None:
+        labels = model.classes[(-model.class_sizes).argsort(kind="stable")[:_MOST_PANELS]].tolist()
+    wanted = [labels] if isinstance(labels, str) else list(labels)
+    if not wanted or not set(wanted) <= set(model.classes.tolist()):
+        raise DataError(f"labels names {listing(wanted)}, but the classes are {listing(model.classes, 12)}.")
+    table = explanation(model, top)
+    return model_figures.genes(table[table["label"].isin(wanted)])
+
+
+def scores(result: CrossValidation) -> Figure:
+    """Each method's balanced accuracy, with its spread over the folds."""
+    return score_figures.scores(_findings(result))
+
+
+def sweep(result: CrossValidation) -> Figure:
+    """Balanced accuracy by hidden nodes and kept size, for a result with a ``sweep``."""
+    return score_figures.sweep(_findings(result))
+
+
+def _findings(source: object) -> Findings:
+    if isinstance(source, CrossValidation):
+        return source._findings()
+    if not isinstance(source, ELMEnsembleClassifier):
+        raise DataError(f"Plots take a fitted model or the result of cross_validate, not {type(source).__name__}.")
+    check_is_fitted(source)
+    return model_findings(source._model)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)
