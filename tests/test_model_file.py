@@ -31,7 +31,10 @@ def test_round_trip(model, labels, tmp_path):
     loaded = load_model(tmp_path / "model.delm")
     assert_same_model(loaded, model)
     assert loaded.classes_.dtype == model.classes_.dtype
-    pd.testing.assert_frame_equal(loaded.annotate(X), model.annotate(X))
+    query = cohort(30, 80, seed=1)[0]
+    pd.testing.assert_frame_equal(loaded.annotate(query), model.annotate(query), check_exact=True)
+    np.testing.assert_array_equal(loaded.predict_proba(query), model.predict_proba(query))
+    pd.testing.assert_frame_equal(loaded.explain(), model.explain(), check_exact=True)
     # The file records the seed that was drawn, so the fit can be repeated.
     assert_same_model(loaded.fit(X, labels), model)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -51,7 +52,12 @@ def stored(block: Block) -> Array:
 
 def with_values(block: Block, values: Array) -> Block:
     """A block of the same pattern whose stored values are replaced."""
-    return sp.csr_array((values, block.indices, block.indptr), shape=block.shape) if sp.issparse(block) else values
+    if not sp.issparse(block):
+        return values
+    # SciPy's constructor would check the pattern again, which takes longer than most kernels on a slab.
+    block = copy.copy(block)
+    block.data = values
+    return block
 
 
 def dense(block: Block) -> Array:
@@ -72,7 +78,7 @@ def dense_columns(block: Block, columns: Array) -> Array:
 def column_sums(block: Block) -> Array:
     """Sums over the samples in float64, taken in row order."""
     if sp.issparse(block):
-        return np.ones(block.shape[0]) @ with_values(block, block.data.astype(np.float64, copy=False))
+        return with_values(block, block.data.astype(np.float64, copy=False)).T @ np.ones(block.shape[0])
     return block.sum(axis=0, dtype=np.float64)
 
 

@@ -84,7 +84,9 @@ class Scale(Record):
             values *= block.data
         else:
             values = block * factors[:, None]
-        return with_values(block, np.log1p(values, out=values))
+        # NumPy vectorises log on more processors than log1p, whose extra digits near 0 are of no use here.
+        values += 1
+        return with_values(block, np.log(values, out=values))
 
     def _size_factors(self, block: Block, missing: Block | None) -> Array:
         sizes = row_sums(block) / self.unit

@@ -130,7 +130,28 @@ def test_the_values_unit_does_not_matter(unit):
 
 def test_the_papers_embedding_maps_each_range_to_plus_and_minus_one():
     values = np.array([[0, 7, -4], [5, 7, -2], [20, 7, -3]], float)
-    assert_allclose(range_embedding(values.min(0), values.max(0))(values), [[-1, 0, -1], [-0.5, 0, 1], [1, 0, 0]])
+    embedding = range_embedding(values.min(0), values.max(0), values[:2])
+    assert_allclose(embedding(values), [[-1, 0, -1], [-0.5, 0, 1], [1, 0, 0]])
+    assert_allclose(embedding.centroids, embedding(values[:2]))
+
+
+@pytest.mark.parametrize("n_present", [3, 25])
+def test_a_restricted_embedding_fills_in_the_gaussian_posterior_mean(n_present):
+    values, labels = cohort(60, 50)
+    embedding, rng = embedding_of(values, labels, 0.5, 5, most=40), np.random.default_rng(1)
+    present = np.isin(np.arange(50), rng.choice(embedding.genes, n_present, replace=False))
+    seen, basis = present[embedding.genes], embedding.basis.astype(float)
+    joint = basis @ embedding.covariance @ basis.T + np.diag(embedding.noise.astype(float) ** 2)
+    weighted = (values[:, embedding.genes].astype(float) - embedding.centre) * embedding.gain
+    weighted[:, ~seen] = weighted[:, seen] @ np.linalg.solve(joint[seen][:, seen], joint[seen][:, ~seen])
+    query = np.where(present, values.astype(float), np.nan)
+    assert_allclose(embedding.restricted(present)(query), weighted @ basis, atol=1e-3)
+
+
+def test_genes_outside_an_embedding_are_not_missed():
+    values, labels = cohort(60, 50)
+    embedding = embedding_of(values, labels, 0.5, 5, most=40)
+    assert_array_equal(embedding.restricted(np.isin(np.arange(50), embedding.genes))(values), embedding(values))
 
 
 def test_the_common_frame_undoes_a_rotation_of_the_basis():

@@ -62,9 +62,11 @@ def test_missing_values_are_counted_in_labelled_samples_only(storage):
 def test_ranges_over_blocks_cover_the_used_samples_only():
     _, labels, _ = samples()
     values, used = np.random.default_rng(0).normal(5, 1, (60, 12)), labels >= 0
-    ranges = merge_ranges([gene_ranges(values[b], used[b], halved) for b in (slice(4), slice(4, 30), slice(30, 60))])
+    ranges = merge_ranges([gene_ranges(values[b], labels[b], halved) for b in (slice(4), slice(4, 30), slice(30, 60))])
     assert_array_equal(ranges.low, values[used].min(axis=0) / 2)
     assert_array_equal(ranges.high, values[used].max(axis=0) / 2)
+    assert_array_equal(ranges.sums.groups, np.unique(labels[used]))
+    np.testing.assert_allclose(ranges.sums.totals, [values[labels == c].sum(axis=0) / 2 for c in ranges.sums.groups])
 
 
 @either_storage
