@@ -115,7 +115,7 @@ def _require_whole(name: str, value: Any, least: int) -> None:
 
 def _checked_sweep(sweep: Any) -> tuple[int, ...]:
     hidden = list(sweep) if isinstance(sweep, Iterable) else []
-    if not hidden or not all(isinstance(n, Integral) and n >= 1 for n in hidden):
+    if not hidden or not all(isinstance(n, Integral) and int(n) >= 1 for n in hidden):
         raise DataError(f"sweep is {sweep!r}; it must list numbers of hidden nodes, such as 10, 20, 50.")
     return tuple(sorted(set(map(int, hidden))))
 
