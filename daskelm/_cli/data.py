@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from daskelm._cli.options import POSITIVE, Options, cluster, cluster_options, open_data, reading_options
+from daskelm._cli.clusters import cluster, cluster_options
+from daskelm._cli.options import POSITIVE, Options, open_data, reading_options
 
 if TYPE_CHECKING:
     from daskelm._data.dataset import Contents

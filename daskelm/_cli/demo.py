@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from daskelm._cli.options import cluster, cluster_options, is_remote
+from daskelm._cli.clusters import cluster, cluster_options, is_remote
 
 DATA = Path(__file__).parent.parent / "_demo"
 

@@ -7,15 +7,8 @@ from typing import Any
 
 import click
 
-from daskelm._cli.options import (
-    POSITIVE,
-    cluster,
-    cluster_options,
-    estimator,
-    open_data,
-    reading_options,
-    training_options,
-)
+from daskelm._cli.clusters import cluster, cluster_options
+from daskelm._cli.options import POSITIVE, estimator, open_data, reading_options, training_options
 from daskelm._cli.output import output_option, table_output
 
 

@@ -7,18 +7,8 @@ from typing import Any
 
 import click
 
-from daskelm._cli.options import (
-    SHARE,
-    capacity,
-    cluster,
-    cluster_options,
-    estimator,
-    given,
-    is_remote,
-    open_data,
-    reading_options,
-    training_options,
-)
+from daskelm._cli.clusters import capacity, cluster, cluster_options, is_remote
+from daskelm._cli.options import SHARE, estimator, given, open_data, reading_options, training_options
 from daskelm._cli.output import output_option, table_output
 from daskelm._errors import redact
 
