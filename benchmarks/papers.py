@@ -84,7 +84,8 @@ def read_keel(name):
 def keel_curves(X, y, folds, n_hidden):
     """By metric, scores (pools, orders, sizes), the first order being VELM_AP's; and each pool's automatic size."""
     results, automatic = [], []
-    for trial in range(2 if len(y) < 1_000 else 1):
+    # The paper averages 10 trials. The three large sets take most of the time, and vary least.
+    for trial in range(10 if len(y) < 1_000 else 2):
         for fold in np.unique(folds):
             test = folds == fold
             pool = PaperPool(X[~test], y[~test], n_hidden, seed=10 * trial + int(fold))

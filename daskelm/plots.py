@@ -28,8 +28,6 @@ if TYPE_CHECKING:
 
 __all__ = ["calibration", "class_scores", "confusion", "dissimilarity", "ensemble_size", "genes", "scores", "sweep"]
 
-_MOST_PANELS = 12
-
 
 def confusion(source: ELMEnsembleClassifier | CrossValidation) -> Figure:
     """The confusion matrix, coloured by the share of each true class."""
@@ -62,8 +60,8 @@ def genes(
     """The ``top`` genes of the classes in ``labels``: by default, of the 12 largest."""
     model = _findings(source).model
     if labels is None:
-        labels = model.classes[(-model.class_sizes).argsort(kind="stable")[:_MOST_PANELS]].tolist()
-    wanted = [labels] if isinstance(labels, str) else list(labels)
+        labels = model_figures.largest_classes(model)
+    wanted = list(labels) if isinstance(labels, Iterable) and not isinstance(labels, str) else [labels]
     if not wanted or not set(wanted) <= set(model.classes.tolist()):
         raise DataError(f"labels names {listing(wanted)}, but the classes are {listing(model.classes, 12)}.")
     table = explanation(model, top)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -48,14 +47,12 @@ def model_facts(model: Model) -> dict[str, str]:
     return data_facts(model) | {"members": members, "score": selection.describe()}
 
 
-def write_report(
-    path: Location, findings: Findings, facts: Mapping[str, str], design: dict[str, Any] | None = None
-) -> None:
+def write_report(path: Location, findings: Findings, facts: Mapping[str, str]) -> None:
     require_matplotlib()
     check_output(path)
     from daskelm._report.page import render
 
-    page = render(findings, facts, explanation(findings.model, TOP_GENES), design)
+    page = render(findings, facts, explanation(findings.model, TOP_GENES))
     with replacing(path) as file:
         # A file's name need not be valid Unicode.
         file.write(page.encode(errors="backslashreplace"))

@@ -60,6 +60,7 @@ class CrossValidation:
         classes, counts = _targets.classes, tables.Counts.of(_trials, _design)
         truths = [_targets.labels[trial.rows] for trial in _trials]
         sizes = np.array([np.bincount(truth, minlength=len(classes)) for truth in truths])
+        self._confined = tables.confined_classes(_targets)
         self._truth = np.concatenate(truths)
         self._answers = answers = join_answers([trial.outcome.tested.answers for trial in _trials])
         self._reliability = reliability(answers.confidence, answers.labels == self._truth)
@@ -99,15 +100,7 @@ class CrossValidation:
 
     def report(self, path: Location) -> None:
         """Write one self-contained HTML file about the result. It needs the ``report`` extra."""
-        design = self._design
-        keywords = {
-            "n_folds": design.n_folds,
-            "n_repeats": design.n_repeats,
-            "baseline": design.baseline is not None,
-            "compare": design.compare,
-            "sweep": list(design.sweep) or None,
-        }
-        write_report(path, self._findings(), data_facts(self._model) | self._facts(), keywords)
+        write_report(path, self._findings(), data_facts(self._model))
 
     def __repr__(self) -> str:
         parts = [shown(self._scores_with_spread()), shown(self.classes)]
@@ -126,25 +119,38 @@ class CrossValidation:
         return [table for table in (self.comparison, self.sweep_best) if table is not None]
 
     def _findings(self) -> Findings:
+        design = self._design
+        keywords = {
+            "n_folds": design.n_folds,
+            "n_repeats": design.n_repeats,
+            "baseline": design.baseline is not None,
+            "compare": bool(design.compare),
+            "sweep": list(design.sweep) or None,
+        }
         validation = Validation(
             self.scores,
             self._scores_with_spread(),
             self.comparison,
             self.sweep,
             self.sweep_best,
-            self._design.n_repeats,
+            facts=self._fold_facts(),
+            design=keywords,
+            is_grouped=design.n_groups is not None,
+            confined=self._confined,
         )
         return Findings(self._model, self.confusion.to_numpy(), self.classes, self._reliability, validation)
 
     def _facts(self) -> dict[str, str]:
-        model, design = self._model, self._design
+        spread = "in brackets, the standard deviation over the folds"
+        return {"data": data_facts(self._model)["data"], **self._fold_facts(), "spread": spread}
+
+    def _fold_facts(self) -> dict[str, str]:
+        design = self._design
         return {
-            "data": f"{model.class_sizes.sum():,} samples x {model.n_genes:,} genes, {len(model.classes)} classes",
             "folds": str(design),
             **({"baseline": design.baseline} if design.baseline else {}),
             "calibration": f"confidence is off by {self.calibration_error:.3f} on average",
             "unassigned": f"{np.mean(self._reasons > 0):.1%} of the samples would be, at the default thresholds",
-            "spread": "in brackets, the standard deviation over the folds",
         }
 
     def _scores_with_spread(self) -> pd.DataFrame:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import io
+import os
 import re
 import unicodedata
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -48,9 +50,12 @@ def literal(size: float = 9) -> dict[str, Any]:
 
 
 def short(labels: Iterable[object]) -> list[str]:
-    """Labels that fit beside an axis, numbered where shortening has made two alike."""
+    """Labels that fit beside an axis. Those that shortening makes alike keep what differs, or else all are numbered."""
     whole = [printable(label) for label in labels]
-    cut = [_shortened(label) for label in whole]
+    alike = defaultdict(set)
+    for label in whole:
+        alike[_shortened(label)].add(label)
+    cut = [_told_apart(label, alike[_shortened(label)]) for label in whole]
     return cut if len(set(cut)) == len(set(whole)) else [f"{at}. {label}" for at, label in enumerate(cut, 1)]
 
 
@@ -70,6 +75,19 @@ def _shortened(label: str) -> str:
     while _width(label[:half] + label[-half:]) >= LONGEST_LABEL:
         half -= 1
     return f"{label[:half]}…{label[-half:]}"
+
+
+def _told_apart(label: str, alike: set[str]) -> str:
+    n_shared = len(os.path.commonprefix(list(alike)))
+    # From the start of the word that differs, if that is near.
+    start = max(label.rfind(" ", 0, n_shared) + 1, n_shared - 6)
+    head = LONGEST_LABEL // 3
+    if len(alike) == 1 or start <= head or _width(label) <= LONGEST_LABEL:
+        return _shortened(label)
+    rest = f"{label[:head]}…{label[start:]}"
+    while _width(rest) > LONGEST_LABEL:
+        rest = f"{rest[:-2]}…"
+    return rest
 
 
 def as_svg(draw: Callable[[], Figure], name: str) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
@@ -21,7 +22,10 @@ class Validation:
     comparison: pd.DataFrame | None
     sweep: pd.DataFrame | None
     sweep_best: pd.DataFrame | None
-    n_repeats: int
+    facts: dict[str, str]  # about the folds and the calls
+    design: dict[str, Any]  # the keywords of `cross_validate`
+    is_grouped: bool
+    confined: list[str]  # classes that come from a single group
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,4 @@ class Findings:
 
 def require_matplotlib() -> None:
     if importlib.util.find_spec("matplotlib") is None:
-        raise DataError(
-            "Reports and plots need matplotlib. Install daskelm's 'report' extra: pip install 'daskelm[report]'."
-        )
+        raise DataError("Reports and plots need matplotlib. Install daskelm's 'report' extra.")

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from daskelm._model.ensemble import Model
 from daskelm._report.canvas import BLUE, GREY, ORANGE, inches, literal, new_figure, open_frame, short
 from daskelm._report.findings import Findings
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_MEMBERS_NAMED = 51
+MOST_PANELS = 12
 
 
 def dissimilarity(findings: Findings) -> Figure:
@@ -24,10 +26,14 @@ def dissimilarity(findings: Findings) -> Figure:
         "Double fault: both are wrong": selection.double_fault,
     }
     places = range(0, len(order), -(-len(order) // MOST_MEMBERS_NAMED))
-    figure = new_figure(10, 6)
+    figure = new_figure(10, 6.2)
     for axes, (title, counts) in zip(figure.subplots(1, 2), matrices.items(), strict=True):
         shares = counts[np.ix_(order, order)] / selection.n_samples
-        image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=shares.max() or 1, interpolation="none")
+        # Members are much alike, so a scale that began at zero or took in the diagonal would show one colour.
+        pairs = np.ma.masked_array(shares, np.eye(len(order), dtype=bool) & (len(order) > 1))
+        least, most = (pairs.min(), pairs.max()) if pairs.min() < pairs.max() else (0, pairs.max() or 1)
+        image = axes.imshow(pairs, cmap="Blues", vmin=least, vmax=most, interpolation="none")
+        axes.set_facecolor("#cccccc")
         label = f"share of {selection.n_samples:,} {'training' if selection.method == 'training' else 'selection'}"
         figure.colorbar(image, label=f"{label} samples", location="bottom", shrink=0.7, pad=0.02, aspect=30)
         low, high = -0.5, n_kept - 0.5
@@ -38,7 +44,7 @@ def dissimilarity(findings: Findings) -> Figure:
                 text.set(color=ORANGE if place < n_kept else GREY, fontweight="bold" if place < n_kept else "normal")
         axes.tick_params(length=0)
         axes.set_title(title, fontsize=10)
-        if not shares.any():
+        if not pairs.any():
             axes.text(0.5, 0.3, "zero for every pair", ha="center", color=GREY, transform=axes.transAxes)
     figure.suptitle(f"Members in pruning order: the {n_kept} kept of {len(order)} are boxed in orange", fontsize=10)
     return figure
@@ -60,13 +66,17 @@ def ensemble_size(findings: Findings) -> Figure:
     return figure
 
 
+def largest_classes(model: Model) -> list[Any]:
+    return model.classes[(-model.class_sizes).argsort(kind="stable")[:MOST_PANELS]].tolist()
+
+
 def genes(table: pd.DataFrame) -> Figure:
     """One panel for each class of an `explain` table."""
     parts = dict(list(table.groupby("label", sort=False)))
+    width = max(inches(short(table["gene"]), 8) + 1.9, inches(short(parts)) + 0.5)
     n_columns = max(len(parts), 1) if len(parts) <= 4 else 3
     n_rows, n_genes = max(-(-len(parts) // n_columns), 1), max(map(len, parts.values()), default=1)
-    width = max(inches(short(table["gene"]), 8) + 1.9, inches(short(parts)) + 0.5)
-    figure = new_figure(max(n_columns * width, 6.5), 0.6 + n_rows * (0.6 + 0.19 * n_genes))
+    figure = new_figure(max(n_columns * width, 6.5), 0.4 + n_rows * (0.6 + 0.19 * n_genes))
     for number, (title, part) in enumerate(zip(short(parts), parts.values(), strict=True)):
         axes = open_frame(figure.add_subplot(n_rows, n_columns, number + 1))
         bars = axes.barh(range(len(part)), part["weight"], color=np.where(part["weight"] > 0, BLUE, ORANGE))
@@ -78,6 +88,5 @@ def genes(table: pd.DataFrame) -> Figure:
         axes.locator_params(axis="x", nbins=3)
         axes.tick_params(axis="x", labelsize=8)
         axes.set_title(title, **literal())
-    figure.suptitle("Top genes", fontsize=10)
     figure.supxlabel("weight (blue: more of the gene speaks for the class; paler: less stable)", fontsize=9)
     return figure

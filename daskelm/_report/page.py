@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import partial
 from importlib.resources import files
-from typing import Any
 
 import jinja2
 import numpy as np
@@ -17,11 +16,10 @@ from daskelm._report.canvas import as_svg
 from daskelm._report.findings import Findings
 from daskelm._report.tables import html_table
 
-MOST_CLASSES_OPEN = 12
 MOST_MISTAKES = 10
 
 
-def render(findings: Findings, facts: Mapping[str, str], genes: pd.DataFrame, design: dict[str, Any] | None) -> str:
+def render(findings: Findings, facts: Mapping[str, str], genes: pd.DataFrame) -> str:
     model = findings.model
     figures = {
         "scores": partial(score_figures.scores, findings),
@@ -31,7 +29,7 @@ def render(findings: Findings, facts: Mapping[str, str], genes: pd.DataFrame, de
         "sweep": partial(score_figures.sweep, findings),
         "dissimilarity": partial(model_figures.dissimilarity, findings),
         "size": partial(model_figures.ensemble_size, findings),
-        "genes": partial(model_figures.genes, genes),
+        "genes": partial(model_figures.genes, genes[genes["label"].isin(model_figures.largest_classes(model))]),
     }
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters.update(table=html_table, facts=facts_table, printable=printable)
@@ -40,13 +38,15 @@ def render(findings: Findings, facts: Mapping[str, str], genes: pd.DataFrame, de
         selection=model.ensemble.selection,
         findings=findings,
         validation=findings.validation,
+        source=repeating.file_name(model),
         facts=facts,
-        is_few=len(model.classes) <= MOST_CLASSES_OPEN,
+        is_few=len(model.classes) <= model_figures.MOST_PANELS,
+        most_panels=model_figures.MOST_PANELS,
         mistakes=_mistakes(findings),
         genes=[(label, part.to_dict("records")) for label, part in genes.groupby("label", sort=False)],
         svg=lambda name: as_svg(figures[name], name),
-        command=repeating.command(model, design),
-        python=repeating.python(model, design),
+        command=repeating.command(findings),
+        python=repeating.python(findings),
         settings={name: value for name, value in model.parameters.items() if name != "panel"},
     )
 
@@ -56,5 +56,5 @@ def _mistakes(findings: Findings) -> pd.DataFrame:
     counts, classes = findings.confusion, findings.model.classes.astype(str)
     truth, given = np.nonzero(counts * ~np.eye(len(counts), dtype=bool))
     wrong = counts[truth, given]
-    columns = {"label_given": classes[given], "samples": wrong, "share": wrong / counts.sum(axis=1)[truth]}
+    columns = {"label_given": classes[given], "samples": wrong, "share_of_class": wrong / counts.sum(axis=1)[truth]}
     return pd.DataFrame(columns, pd.Index(classes[truth], name="true class")).nlargest(MOST_MISTAKES, "samples")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from daskelm._core.arrays import Array
 from daskelm._core.calibration import calibration_error
 from daskelm._errors import DataError
 from daskelm._report.canvas import BLUE, GREY, ORANGE, inches, literal, new_figure, open_frame, short
@@ -68,14 +69,23 @@ def class_scores(findings: Findings) -> Figure:
 
 
 def calibration(findings: Findings) -> Figure:
-    bins, figure = findings.reliability, new_figure(4.8, 4)
+    bins, figure = findings.reliability, new_figure(4.8, 4.3)
     axes = open_frame(figure.subplots())
     axes.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1, label="perfect")
-    axes.plot(bins[:, 1], bins[:, 2], "o-", color=BLUE, label=f"off by {calibration_error(bins):.3f} on average")
+    sizes, confidence, accuracy = bins.T
+    # Repeats test the same samples again, which makes them no more.
+    sizes = sizes / (findings.validation.design["n_repeats"] if findings.validation else 1)
+    axes.vlines(confidence, *_wilson_interval(accuracy, sizes), color=BLUE, alpha=0.35)
+    axes.plot(confidence, accuracy, "o", color=BLUE, label=f"off by {calibration_error(bins):.3f} on average")
     axes.set(xlim=SCORE_LIMITS, ylim=SCORE_LIMITS, xlabel="mean confidence", ylabel="share labelled rightly")
-    axes.legend(frameon=False)
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
     figure.suptitle(f"Calibration ({findings.basis})", fontsize=10)
     return figure
+
+
+def _wilson_interval(shares: Array, sizes: Array, z: float = 1.96) -> tuple[Array, Array]:
+    centre, half = shares + z**2 / (2 * sizes), z * np.sqrt(shares * (1 - shares) / sizes + z**2 / (4 * sizes**2))
+    return (centre - half) / (1 + z**2 / sizes), (centre + half) / (1 + z**2 / sizes)
 
 
 def scores(findings: Findings) -> Figure:

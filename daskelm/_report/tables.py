@@ -7,6 +7,15 @@ import pandas as pd
 from daskelm._html import as_html
 
 WHOLE = ("samples", "members", "n_hidden", "n_kept")
+HEADINGS = {
+    "g_mean": "G-mean",
+    "macro_f1": "macro-F1",
+    "recall_sd": "recall's s.d.",
+    "p_value": "p",
+    "p_holm": "p (Holm)",
+    "n_hidden": "hidden nodes",
+    "n_kept": "kept members",
+}
 
 
 def shown(table: pd.DataFrame) -> pd.DataFrame:
@@ -15,7 +24,8 @@ def shown(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def html_table(table: pd.DataFrame) -> str:
-    head = "".join(f"<th>{as_html(name).replace('_', ' ')}</th>" for name in [table.index.name or "", *table.columns])
+    names = [table.index.name or "", *table.columns]
+    head = "".join(f"<th>{as_html(HEADINGS.get(name, name.replace('_', ' ')))}</th>" for name in names)
     rows = (
         f"<tr><th>{as_html(name)}</th>{''.join(f'<td>{as_html(cell)}</td>' for cell in cells)}</tr>"
         for name, *cells in shown(table).itertuples(name=None)
