@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import io
-import os
 import re
 import unicodedata
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from itertools import zip_longest
 from typing import Any
 
 import matplotlib.style
@@ -78,11 +78,11 @@ def _shortened(label: str) -> str:
 
 
 def _told_apart(label: str, alike: set[str]) -> str:
-    n_shared = len(os.path.commonprefix(list(alike)))
+    n_shared = next((at for at, column in enumerate(zip_longest(*alike)) if len(set(column)) > 1), 0)
     # From the start of the word that differs, if that is near.
     start = max(label.rfind(" ", 0, n_shared) + 1, n_shared - 6)
     head = LONGEST_LABEL // 3
-    if len(alike) == 1 or start <= head or _width(label) <= LONGEST_LABEL:
+    if start <= head or _width(label) <= LONGEST_LABEL:
         return _shortened(label)
     rest = f"{label[:head]}…{label[start:]}"
     while _width(rest) > LONGEST_LABEL:

@@ -35,7 +35,8 @@ def dissimilarity(findings: Findings) -> Figure:
         image = axes.imshow(pairs, cmap="Blues", vmin=least, vmax=most, interpolation="none")
         axes.set_facecolor("#cccccc")
         label = f"share of {selection.n_samples:,} {'training' if selection.method == 'training' else 'selection'}"
-        figure.colorbar(image, label=f"{label} samples", location="bottom", shrink=0.7, pad=0.02, aspect=30)
+        bar = figure.colorbar(image, label=f"{label} samples", location="bottom", shrink=0.7, pad=0.02, aspect=30)
+        bar.ax.locator_params(axis="x", nbins=4)
         low, high = -0.5, n_kept - 0.5
         axes.plot([low, high, high, low, low], [low, low, high, high, low], color=ORANGE, clip_on=False, zorder=3)
         for axis, rotation in ((axes.xaxis, 90), (axes.yaxis, 0)):
