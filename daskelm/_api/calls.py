@@ -27,7 +27,9 @@ class Thresholds:
     def check(self, classes: Array) -> None:
         require_share("min_confidence", self.min_confidence)
         require_share("novelty_quantile", self.novelty_quantile)
-        if str(self.unassigned).casefold() in {str(label).casefold() for label in classes}:
+        if not isinstance(self.unassigned, str):
+            raise DataError(f"unassigned is {self.unassigned!r}; it must be text, as the other calls are.")
+        if self.unassigned.casefold() in {str(label).casefold() for label in classes}:
             raise DataError(
                 f"One of the model's classes is called {self.unassigned!r}, so that word cannot also mean no call. "
                 "Choose another with --unassigned WORD (unassigned= in Python)."
