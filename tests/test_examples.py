@@ -1,0 +1,69 @@
+"""The examples, run as their docstrings say."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import anndata
+import pandas as pd
+import pytest
+from helpers import cells
+
+import daskelm
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+pytestmark = pytest.mark.filterwarnings("ignore:.*The others are estimated")
+
+
+@pytest.fixture
+def example(tmp_path, monkeypatch, capsys):
+    """Run one in an empty folder, and return what it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *arguments])
+        runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_the_cohort_example_leaves_a_report_a_model_and_right_calls(example):
+    pytest.importorskip("matplotlib", reason="needs the report extra")
+    assert "logistic regression" in example("cohort.py")
+    folder, new = Path("cohort-results"), daskelm.open_dataset(Path(daskelm.__file__).parent / "_demo/khan_test.csv.gz")
+    calls = pd.read_csv(folder / "calls.tsv", sep="\t", index_col="sample")
+    assert (calls["label"] == new.samples["label"]).mean() >= 0.9
+    assert list(daskelm.load_model(folder / "khan.delm").predict(new)) == list(calls["label"])
+    assert "Cross-validation: khan_train.csv.gz" in (folder / "report.html").read_text(encoding="utf-8")
+
+
+def test_the_transfer_example_calls_known_types_and_withholds_the_unseen_one(example):
+    example("transfer.py")
+    obs = anndata.read_h5ad("labelled.h5ad").obs.astype(str)
+    unseen, known = obs[obs["cell_type"] == "unseen"], obs[obs["cell_type"] != "unseen"]
+    assert (known["daskelm_call"] == known["cell_type"]).mean() > 0.85
+    assert (unseen["daskelm_call"] == "unassigned").mean() > 0.8
+
+
+@pytest.mark.filterwarnings("ignore:Observation names are not unique")
+def test_the_transfer_example_takes_files_whose_barcodes_repeat(example):
+    data = cells(400, 300, 2, density=0.4)
+    data[:300].copy().write_h5ad("reference.h5ad")
+    query = anndata.AnnData(data.X[300:], obs=pd.DataFrame(index=["AAAC", "TTTG"] * 50), var=data.var)
+    query.write_h5ad("query.h5ad")
+    example(
+        "transfer.py", "--reference", "reference.h5ad", "--label", "label", "--query", "query.h5ad", "-o", "out.h5ad"
+    )
+    labels = anndata.read_h5ad("out.h5ad").obs["daskelm_label"]
+    assert (labels.to_numpy(str) == data.obs["label"][300:].to_numpy(str)).mean() > 0.7
+
+
+def test_the_papers_example_compares_every_method(example):
+    printed = example("papers.py")
+    rows = {name: (float(n), float(x)) for name, n, x in re.findall(r"^(\S.*?) +(\d+\.\d) +([\d.]+) ", printed, re.M)}
+    members = {"ELM": 1, "V-ELM": 50, "D-D-ELM": 25, "DF-D-ELM": 25, "VELM_AP": 25, "random half": 25}
+    assert {name: rows[name][0] for name in members} == members
+    assert rows["ELM"][1] + 0.1 < rows["V-ELM"][1] <= rows["default recipe"][1]
+    assert "not nested" in printed
