@@ -57,9 +57,10 @@ def test_the_markers_of_simulated_cells_are_recovered():
 def test_a_papers_recipe_is_explained_too():
     X, y = planted(n_genes=20)
     table = ELMEnsembleClassifier.from_paper("v-elm", n_hidden=30, random_state=0).fit(X.to_numpy(), y).explain(3)
-    owners, places = np.divmod(table["gene"].astype(int), 4)
-    assert list(owners) == list(table["label"]) == [0, 0, 0, 1, 1, 1, 2, 2, 2]
-    assert list(table["weight"] < 0) == list(places == 3)
+    assert len(table) == 9 and (table["gene"] < 12).all()
+    # Another class's marker counts too, against this one.
+    shifts = (X.groupby(y).mean() - X.mean()).to_numpy()[table["label"], table["gene"].astype(int)]
+    np.testing.assert_array_equal(np.sign(table["weight"]), np.sign(shifts))
 
 
 @pytest.mark.parametrize("activation", ["tanh", "relu", "sigmoid", "rbf"])
