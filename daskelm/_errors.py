@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import difflib
+import importlib
 import re
 from collections.abc import Iterable
+from typing import Any
 
 
 def redact(text: str) -> str:
@@ -43,3 +45,12 @@ def require_choice(name: str, value: object, choices: Iterable[str]) -> None:
     choices = list(choices)
     if not isinstance(value, str) or value not in choices:
         raise DataError(f"{name} is {value!r}; it must be one of {listing(choices, 20)}.{suggestion(value, choices)}")
+
+
+def import_extra(module: str, extra: str, purpose: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise DataError(
+            f"{purpose} needs {module.partition('.')[0]}. Install it, or daskelm's {extra!r} extra."
+        ) from None

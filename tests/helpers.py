@@ -17,7 +17,7 @@ import pytest
 import scipy.sparse as sp
 
 from daskelm._api.inputs import contents_of
-from daskelm._data.dataset import Hints
+from daskelm._data.read_options import Hints
 from daskelm._data.simulation import SimulatedMatrix
 from daskelm._engine import conversion
 from daskelm._engine.graph import Graph
@@ -107,3 +107,21 @@ def started(*command, **options):
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.communicate()
+
+
+def saved(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def by_gene(table, **options):
+    """A samples x genes table as text with genes in rows."""
+    return table.T.rename_axis("gene").to_csv(**{"sep": "\t"} | options)
+
+
+def assert_holds(dataset, table):
+    data = dataset.to_anndata()
+    assert (list(data.obs_names), list(data.var_names)) == (list(table.index), list(table.columns))
+    np.testing.assert_allclose(values_of(data), table, rtol=1e-12)
+    return data

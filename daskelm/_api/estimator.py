@@ -17,10 +17,10 @@ from daskelm._api.calls import Thresholds, calls_table
 from daskelm._api.explaining import explanation
 from daskelm._api.fitting import Fitting, fit_model, plan_fitting
 from daskelm._api.inputs import labelled_contents
-from daskelm._api.panel import on_panel
 from daskelm._api.progress import runner_showing
 from daskelm._api.querying import Query, prepare_query
 from daskelm._api.reporting import model_facts, model_findings, write_report
+from daskelm._api.training_genes import on_training_genes
 from daskelm._core.arrays import Array
 from daskelm._core.recipes import PAPERS, Settings
 from daskelm._data.dataset import Contents
@@ -156,20 +156,24 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         fitting = self._prepare(X, y, groups)
         return self._fit(fitting, self._checkpoint(fitting, checkpoint))
 
-    def predict(self, X: Any) -> Array:
-        """The winner of the vote for each sample. Genes are matched by name where both sides have names."""
-        labels = np.concatenate([answers.labels for answers in self._answers(self._query(X))])
+    def predict(self, X: Any, *, scale: str = "auto") -> Array:
+        """The winner of the vote for each sample. Genes are matched by name where both sides have names.
+
+        ``scale`` is that of ``X``, which need not be the training data's.
+        """
+        labels = np.concatenate([answers.labels for answers in self._answers(self._query(X, scale))])
         return self.classes_[labels]
 
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: Any, *, scale: str = "auto") -> Array:
         """Calibrated probabilities (samples, classes). The largest is always that of the label that `predict` gives."""
-        query = self._query(X, with_probabilities=True)
+        query = self._query(X, scale, with_probabilities=True)
         return np.concatenate([answers.probabilities for answers in self._answers(query)])
 
     def annotate(
         self,
         X: Any,
         *,
+        scale: str = "auto",
         min_confidence: float = Thresholds.min_confidence,
         novelty_quantile: float = Thresholds.novelty_quantile,
         unassigned: str = Thresholds.unassigned,
@@ -178,6 +182,8 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
 
         Parameters
         ----------
+        scale
+            That of ``X``, which need not be the training data's.
         min_confidence
             A sample whose label is less probable than this is left unassigned.
         novelty_quantile
@@ -194,7 +200,7 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
             "unlike training", "low confidence", or empty.
         """
         thresholds = Thresholds(min_confidence, novelty_quantile, unassigned)
-        table = pd.concat(self._annotations(self._query(X), thresholds))
+        table = pd.concat(self._annotations(self._query(X, scale), thresholds))
         return table.set_axis(X.index) if isinstance(X, pd.DataFrame) else table
 
     def explain(self, top: int = 20) -> pd.DataFrame:
@@ -240,8 +246,7 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
     def _training_data(self, X: Any, y: Any, groups: Any) -> tuple[Contents, Targets, Settings]:
         settings = self._settings()
         contents, targets = labelled_contents(X, y, groups, drop_rare=self.drop_rare)
-        if self.panel is not None:
-            contents, settings = on_panel(contents, targets.labels, settings, self.panel)
+        contents, settings = on_training_genes(contents, targets.labels, settings, self.panel)
         return contents, targets, settings
 
     def _checkpoint(self, fitting: Fitting, folder: Location | None) -> Checkpoint | None:
@@ -293,9 +298,11 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
             del self.feature_names_in_
         return self
 
-    def _query(self, X: Any, *, with_probabilities: bool = False) -> Query:
+    def _query(self, X: Any, scale: str = "auto", *, with_probabilities: bool = False) -> Query:
         check_is_fitted(self)
-        return prepare_query(self._model, X, min_coverage=self.min_coverage, with_probabilities=with_probabilities)
+        return prepare_query(
+            self._model, X, scale, min_coverage=self.min_coverage, with_probabilities=with_probabilities
+        )
 
     def _answers(self, query: Query) -> Iterator[Answers]:
         with runner_showing("Predicting", verbose=self.verbose) as runner:

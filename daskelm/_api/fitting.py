@@ -15,8 +15,9 @@ import numpy as np
 from daskelm._api.bad_values import naming_bad_values
 from daskelm._core.arrays import Array
 from daskelm._core.recipes import Settings
-from daskelm._data.annotations import encode_column, has_ids
+from daskelm._data.annotations import has_ids
 from daskelm._data.dataset import Contents
+from daskelm._data.genes import name_columns
 from daskelm._data.targets import Targets
 from daskelm._engine.blocks import Layout, layout_of, read_probe
 from daskelm._engine.checkpoint import Checkpoint
@@ -75,14 +76,13 @@ def model_of(fitting: Fitting, ensemble: Ensemble, parameters: dict[str, Any]) -
     contents, targets, training = fitting.contents, fitting.targets, fitting.training
     _warn_about(ensemble, training.job.settings)
     genes = contents.genes
-    encoded = {name: encode_column(genes[name]) for name in genes.columns} if has_ids(genes) else {}
     return Model(
         ensemble=ensemble,
         classes=targets.classes,
         class_sizes=targets.sizes,
         n_genes=len(genes),
         gene_ids=list(genes.index) if has_ids(genes) else None,
-        gene_columns={name: values.tolist() for name, (_, values) in encoded.items() if _names_genes(values)},
+        gene_columns=name_columns(genes),
         profile=training.profile,
         recipe=training.job.recipe.name,
         parameters=parameters,
@@ -93,12 +93,6 @@ def model_of(fitting: Fitting, ensemble: Ensemble, parameters: dict[str, Any]) -
             "versions": {"daskelm": __version__} | {name: version(name) for name in ("numpy", "scipy", "dask")},
         },
     )
-
-
-def _names_genes(values: Array) -> bool:
-    """Whether a gene column is text that is mostly distinct, as symbols and accessions are and chromosomes are not."""
-    named = [value for value in values.tolist() if value] if values.dtype == object else []
-    return bool(named) and len(set(named)) > len(named) / 2 and len(named) > len(values) / 10
 
 
 def _multipliers(class_weight: Any, classes: Array) -> Array | None:

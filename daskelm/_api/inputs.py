@@ -13,17 +13,19 @@ import pandas as pd
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import check_array
 
-from daskelm._api.opening import open_dataset
+from daskelm._api.opening import open_dataset, open_with
 from daskelm._data.annotations import has_ids, table_of
-from daskelm._data.dataset import ORIGIN, Contents, Dataset, Hints
+from daskelm._data.dataset import ORIGIN, Contents, Dataset
+from daskelm._data.feature_types import of_one_type
 from daskelm._data.matrix import Matrix, MemoryMatrix, SlicedMatrix
+from daskelm._data.read_options import Hints, ReadOptions
 from daskelm._data.targets import Targets, encode_targets, warn_of_batches
 from daskelm._errors import DataError, listing, suggestion
 
 
 def contents_of(X: Any, hints: Hints) -> Contents:
     if isinstance(X, str | os.PathLike):
-        X = open_dataset(X)
+        X = open_with(X, None, None, ReadOptions(hints=hints))
     if isinstance(X, Dataset):
         contents = X._contents(hints)
     elif isinstance(X, pd.DataFrame):
@@ -101,17 +103,18 @@ def _as_numbers(frame: pd.DataFrame) -> Any:
 
 
 def _of_anndata(data: Any) -> Contents:
-    from daskelm._data.readers.anndata_file import annotations_of
+    from daskelm._data.readers.anndata_file import annotations_of, named_genes
 
     if data.isbacked and not data.is_view:
         # Workers can then read the file themselves.
-        matrix = open_dataset(data.filename)._contents().matrix
+        matrix = open_dataset(data.filename, feature_type="all")._contents().matrix
     elif data.X is None:
         raise DataError("The AnnData has no X. Set X to the values to use.")
     else:
         matrix = matrix_of(data.X)
     obs, var = (table if isinstance(table, pd.DataFrame) else table.to_memory() for table in (data.obs, data.var))
-    return Contents(matrix, annotations_of(obs), annotations_of(var), "the AnnData")
+    genes = named_genes(annotations_of(var), None, [])
+    return of_one_type(Contents(matrix, annotations_of(obs), genes, "the AnnData"), None)
 
 
 def labelled_contents(X: Any, y: Any, groups: Any, *, drop_rare: bool) -> tuple[Contents, Targets]:

@@ -13,10 +13,12 @@ import numpy as np
 from daskelm._api.bad_values import naming_bad_values
 from daskelm._api.calls import require_share
 from daskelm._api.inputs import contents_of
+from daskelm._api.scales import query_scale
 from daskelm._core.arrays import Array
 from daskelm._data.annotations import has_ids, table_of
-from daskelm._data.dataset import Contents, Hints
-from daskelm._data.genes import match_genes
+from daskelm._data.dataset import Contents
+from daskelm._data.genes import Matching, match_genes
+from daskelm._data.read_options import Hints
 from daskelm._engine.blocks import Layout, layout_of, read_probe
 from daskelm._engine.execution import one_blas_thread
 from daskelm._engine.prediction import predict_blocks
@@ -53,6 +55,7 @@ class Query:
     layout: Layout
     predictor: Predictor
     coverage: Coverage
+    notes: list[str]
 
     def answers(self, runner: Runner) -> Iterator[Answers]:
         n_missing = 0
@@ -64,22 +67,29 @@ class Query:
             warnings.warn(f"{n_missing:,} missing values were filled with their gene's training mean.", stacklevel=2)
 
 
-def prepare_query(model: Model, X: Any, *, min_coverage: float, with_probabilities: bool = False) -> Query:
+def prepare_query(model: Model, X: Any, scale: str, *, min_coverage: float, with_probabilities: bool = False) -> Query:
     require_share("min_coverage", min_coverage)
-    contents = contents_of(X, Hints(gene_ids=frozenset(model.gene_ids or ())))
-    matches = _matches(model, contents)
+    contents = contents_of(X, Hints(gene_ids=model.gene_names))
+    matching = _matching(model, contents)
+    matches = matching.genes
     coverage = _coverage(model, matches)
     _require_coverage(coverage, min_coverage, model, contents)
     with naming_bad_values(contents):
         probe = read_probe(contents.matrix)
-    scale = model.ensemble.scale
-    layout = replace(layout_of(contents.matrix.shape, probe), dtype=np.float64, nonnegative=scale.of_counts)
+    given = query_scale(model, probe, np.flatnonzero(matches >= 0), scale, redact(contents.source))
+    notes = matching.notes
+    if given != model.ensemble.scale.given:
+        notes.append(f"The values are taken for {given}, and brought to the model's scale (--scale).")
+    for note in notes:
+        logger.info("%s", note)
+    of_counts = model.ensemble.scale.of_counts
+    layout = replace(layout_of(contents.matrix.shape, probe), dtype=np.float64, nonnegative=of_counts)
     with one_blas_thread():
-        predictor = predictor_for(model.ensemble, scale.given, matches)
-    return Query(contents, layout, replace(predictor, with_probabilities=with_probabilities), coverage)
+        predictor = predictor_for(model.ensemble, given, matches)
+    return Query(contents, layout, replace(predictor, with_probabilities=with_probabilities), coverage, notes)
 
 
-def _matches(model: Model, contents: Contents) -> Array:
+def _matching(model: Model, contents: Contents) -> Matching:
     if model.gene_ids is not None and has_ids(contents.genes):
         return match_genes(table_of(model.gene_ids, model.gene_columns), contents.genes)
     if len(contents.genes) != model.n_genes:
@@ -87,7 +97,7 @@ def _matches(model: Model, contents: Contents) -> Array:
             f"X has {len(contents.genes)} features, but ELMEnsembleClassifier is expecting {model.n_genes} features as "
             "input. Genes can be matched only where both the training data and the query name them."
         )
-    return np.arange(model.n_genes)
+    return Matching(np.arange(model.n_genes), [])
 
 
 def _coverage(model: Model, matches: Array) -> Coverage:
@@ -102,8 +112,8 @@ def _require_coverage(coverage: Coverage, least: float, model: Model, contents: 
         override = ", or accept less with --min-coverage (min_coverage in Python)" if coverage.n_present else ""
         raise DataError(
             f"{has}, and at least {least:.0%} by importance is needed. Its genes begin "
-            f"{listing(contents.genes.index, 3)}, and the model's {listing(model.gene_ids or (), 3)}. Name them alike, "
-            f"or train on the genes that the query has (--genes){override}."
+            f"{listing(contents.genes.index, 3)}, and the model's {listing(model.gene_ids or (), 3)}. Name them alike "
+            f"(--gene-map), or train on the genes that the query has (--genes){override}."
         )
     if coverage.importance < WELL_COVERED:
         warnings.warn(f"{has}. The others are estimated from these, so expect lower accuracy.", stacklevel=5)

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 
-from daskelm._api.bad_values import naming_bad_values
-from daskelm._core.detection import Profile, detect_scale
+from daskelm._api.probing import probe_scale
+from daskelm._api.querying import prepare_query
 from daskelm._data.annotations import has_ids
-from daskelm._data.dataset import Contents
-from daskelm._engine.blocks import read_probe
-from daskelm._errors import listing, redact
+from daskelm._data.dataset import Contents, Dataset
+from daskelm._errors import DataError, listing, redact
 from daskelm._model.ensemble import Model
 
 MOST_CLASSES_SHOWN = 12
@@ -29,9 +29,7 @@ def describe_counts(counts: Mapping[Any, int]) -> str:
 
 
 def summarise_data(contents: Contents) -> dict[str, Any]:
-    with naming_bad_values(contents):
-        probe = read_probe(contents.matrix)
-    profile = Profile.of(probe)
+    scale, profile = probe_scale(contents)
     return {
         "source": redact(contents.source),
         "format": contents.format,
@@ -41,10 +39,26 @@ def summarise_data(contents: Contents) -> dict[str, Any]:
         "gene_ids": _some_ids(contents.genes),
         "storage": f"{'sparse' if contents.matrix.is_sparse else 'dense'} {contents.matrix.dtype}",
         "share_of_zeros": round(profile.zero, 3),
-        "scale": detect_scale(probe, profile),
+        "scale": scale,
         "sample_columns": {name: _describe_column(column) for name, column in contents.samples.items()},
         "gene_columns": list(contents.genes.columns),
-        "inferred": [*contents.notes, f"The scale and the zeros are judged from {probe.shape[0]} samples (--scale)."],
+        "inferred": [*contents.notes, "The scale is judged from a few hundred samples at most (--scale)."],
+    }
+
+
+def summarise_suitability(model: Model, data: Dataset, scale: str) -> dict[str, Any]:
+    """Whether `predict` would take the data, and with what remarks."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        try:
+            query = prepare_query(model, data, scale, min_coverage=model.parameters["min_coverage"])
+        except DataError as error:
+            return {"suits_model": False, "reason": str(error)}
+    remarks = [*query.notes, *(str(warning.message) for warning in caught)]
+    return {
+        "suits_model": True,
+        "coverage": str(query.coverage),
+        "taken_for": query.predictor.given,
+        "remarks": remarks,
     }
 
 
@@ -85,8 +99,10 @@ def as_text(summary: Mapping[str, Any]) -> str:
     for key, value in summary.items():
         if isinstance(value, Mapping):
             value = [f"{name}: {item}" for name, item in value.items()]
-        elif isinstance(value, list) and key != "inferred":
+        elif isinstance(value, list) and key not in ("inferred", "remarks"):
             value = ", ".join(map(str, value))
+        elif isinstance(value, bool):
+            value = "yes" if value else "no"
         items = value if isinstance(value, list) else [f"{value:,}" if isinstance(value, int) else str(value)]
         lines.append(f"{key.replace('_', ' ').capitalize():<{width}}" + (f"\n{'':<{width}}".join(items) or "none"))
     return "\n".join(lines)

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from daskelm._cli.clusters import cluster, cluster_options
-from daskelm._cli.options import POSITIVE, Options, open_data, reading_options
+from daskelm._cli.options import POSITIVE, Options
+from daskelm._cli.reading import files_read, open_data, query_scale_option, reading_options
 
 if TYPE_CHECKING:
     from daskelm._data.dataset import Contents
@@ -19,11 +20,13 @@ overwrite_option = click.option("--overwrite", is_flag=True, help="Replace the s
 
 @click.command()
 @click.argument("path", metavar="DATA|MODEL")
+@click.option("--model", "model_path", metavar="MODEL", help="Also say whether DATA suits this model.")
+@query_scale_option
 @reading_options
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def inspect(path: str, as_json: bool, **options: Any) -> None:
+def inspect(path: str, model_path: str | None, as_json: bool, **options: Any) -> None:
     """Say what a data file or a model holds, and what was inferred."""
-    from daskelm._api.summary import as_text, summarise_data, summarise_model
+    from daskelm._api.summary import as_text, summarise_data, summarise_model, summarise_suitability
     from daskelm._model.file import is_model_file, read_model
 
     # The summary lists what was inferred, so it need not be logged as well.
@@ -31,19 +34,23 @@ def inspect(path: str, as_json: bool, **options: Any) -> None:
     if is_model_file(path):
         summary = summarise_model(read_model(path))
     else:
-        summary = summarise_data(open_data(path, options)._contents())
+        model = read_model(model_path) if model_path else None
+        data = open_data(path, options, model)
+        summary = summarise_data(data._contents()) | (
+            summarise_suitability(model, data, options["scale"]) if model else {}
+        )
     click.echo(json.dumps(summary, indent=2) if as_json else as_text(summary))
 
 
 @click.command()
-@click.argument("data")
+@click.argument("data", nargs=-1, required=True)
 @click.argument("store")
 @reading_options
 @overwrite_option
 @cluster_options
-def convert(data: str, store: str, **options: Any) -> None:
-    """Write DATA as a chunked, checksummed zarr STORE."""
-    target = _checked_target(store, [data, options["labels"]], options)
+def convert(data: tuple[str, ...], store: str, **options: Any) -> None:
+    """Write DATA as a chunked, checksummed zarr STORE. Several files are joined on the genes that they share."""
+    target = _checked_target(store, [*data, *files_read(options)], options)
     _write(open_data(data, options)._contents(), target, options)
 
 

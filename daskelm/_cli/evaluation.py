@@ -8,8 +8,9 @@ from typing import Any
 import click
 
 from daskelm._cli.clusters import cluster, cluster_options
-from daskelm._cli.options import POSITIVE, estimator, open_data, reading_options, training_options
+from daskelm._cli.options import POSITIVE, estimator, training_options
 from daskelm._cli.output import output_option, table_output
+from daskelm._cli.reading import files_read, open_data, reading_options
 
 
 def _numbers(_: Any, __: Any, text: str | None) -> list[int] | None:
@@ -44,7 +45,7 @@ def cv(data: str, as_json: bool, report_path: str | None, **options: Any) -> Non
     from daskelm._api.validation import cross_validate
 
     if report_path is not None:
-        _check_report(report_path, [data, options["labels"], options["genes"], options["scheduler_file"]])
+        _check_report(report_path, [data, *files_read(options)])
     model, dataset = estimator(options), open_data(data, options)
     design = {name: options[name] for name in ("n_folds", "n_repeats", "baseline", "compare", "sweep")}
     with cluster(options):

@@ -8,8 +8,9 @@ from typing import Any
 import click
 
 from daskelm._cli.clusters import capacity, cluster, cluster_options, is_remote
-from daskelm._cli.options import SHARE, estimator, given, open_data, reading_options, training_options
+from daskelm._cli.options import SHARE, estimator, given, training_options
 from daskelm._cli.output import output_option, table_output
+from daskelm._cli.reading import files_read, open_data, query_scale_option, reading_options
 from daskelm._errors import redact
 
 
@@ -29,7 +30,7 @@ def train(data: str, output: str, dry_run: bool, **options: Any) -> None:
     from daskelm._files import check_output
 
     if output:
-        check_output(output, [data, options["labels"], options["genes"]])
+        check_output(output, [data, *files_read(options)])
     elif not dry_run:
         raise click.UsageError("Missing option '-o' / '--output'.")
     model = estimator(options)
@@ -54,6 +55,7 @@ def train(data: str, output: str, dry_run: bool, **options: Any) -> None:
 @click.argument("data")
 @output_option
 @reading_options
+@query_scale_option
 @click.option("--min-confidence", type=SHARE, metavar="P", help="Leave less probable labels unassigned (0.5).")
 @click.option(
     "--novelty-quantile",
@@ -73,11 +75,11 @@ def predict(model_path: str, data: str, probabilities: bool, **options: Any) -> 
 
     calls: Counter[str] = Counter()
     reasons: Counter[str] = Counter()
-    with table_output(options, [model_path, data, options["labels"]]) as write:
+    with table_output(options, [model_path, data, *files_read(options)]) as write:
         model = load_model(model_path).set_params(verbose=True, **given(options, ["min_coverage"]))
         thresholds = Thresholds(**given(options, ["min_confidence", "novelty_quantile", "unassigned"]))
         thresholds.check(model.classes_)
-        query = model._query(open_data(data, options), with_probabilities=probabilities)
+        query = model._query(open_data(data, options, model._model), options["scale"], with_probabilities=probabilities)
         with cluster(options):
             for table in model._annotations(query, thresholds):
                 write(table)

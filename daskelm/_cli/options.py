@@ -9,7 +9,6 @@ import click
 
 if TYPE_CHECKING:
     from daskelm._api.estimator import ELMEnsembleClassifier
-    from daskelm._data.dataset import Dataset
 
 
 Options = dict[str, Any]
@@ -29,18 +28,6 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
         return command
 
     return apply
-
-
-reading_options = together(
-    click.option("--labels", metavar="FILE", help="A table of sample annotations, joined by sample id."),
-    click.option("--genes-in", type=click.Choice(["rows", "columns"]), help="Where a table's genes are."),
-)
-
-
-def open_data(path: str, options: Options) -> Dataset:
-    from daskelm._api.opening import open_dataset
-
-    return open_dataset(path, labels=options["labels"], genes=options["genes_in"])
 
 
 def _number_or_word(_: Any, __: Any, text: str | None) -> int | float | str | None:
@@ -80,7 +67,7 @@ training_options = together(
 
 def estimator(options: Options) -> ELMEnsembleClassifier:
     from daskelm._api.estimator import ELMEnsembleClassifier
-    from daskelm._data.genes import read_gene_list
+    from daskelm._data.gene_lists import read_gene_list
     from daskelm._files import resolve
 
     model = ELMEnsembleClassifier.from_paper(options["paper"]) if options["paper"] else ELMEnsembleClassifier()

@@ -9,12 +9,15 @@ from typing import TYPE_CHECKING
 
 import click
 
-from daskelm._cli.options import Options
+from daskelm._cli.options import Options, together
 
 if TYPE_CHECKING:
     import pandas as pd
 
-output_option = click.option("-o", "--output", default="-", metavar="FILE", help="A .tsv or .csv (standard output).")
+output_option = together(
+    click.option("-o", "--output", default="-", metavar="FILE", help="A .tsv or .csv (standard output)."),
+    click.option("--no-formula-guard", is_flag=True, help="Put no apostrophe before text such as =SUM(1)."),
+)
 
 
 @contextmanager
@@ -28,6 +31,6 @@ def table_output(options: Options, inputs: list[str | None]) -> Iterator[Callabl
         check_output(output, inputs)
     with (
         nullcontext(sys.stdout.buffer) if output == "-" else replacing(output) as file,
-        table_writer(file, output) as write,
+        table_writer(file, output, guard=not options["no_formula_guard"]) as write,
     ):
         yield write

@@ -10,9 +10,12 @@ import numpy as np
 import pandas as pd
 
 from daskelm._core.arrays import Array
+from daskelm._data.formulas import unguarded
 from daskelm._errors import DataError, listing
 
-MISSING_WORDS = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "null", "NULL", "<NA>"})
+MISSING_WORDS = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "null", "NULL", "<NA>"}) | {
+    f"[{words}]" for words in ("Not Available", "Not Applicable", "Not Evaluated", "Unknown", "Pending", "Discrepancy")
+}
 
 
 def table_of(ids: Iterable[Any] | int, columns: dict[str, Any] | None = None) -> pd.DataFrame:
@@ -33,14 +36,40 @@ def require_distinct(ids: pd.Index, source: str) -> None:
         )
 
 
+def cleaned(cell: str) -> str:
+    """A cell's text without stray spaces, or the mark that kept it from being a formula."""
+    return unguarded(cell.strip().strip("\u200b"))
+
+
+def distinct_names(names: Iterable[str]) -> list[str]:
+    """Repeats get a number: tissue, tissue 2."""
+    taken: dict[str, None] = {}
+    last: dict[str, int] = {}
+    for name in names:
+        candidate = name
+        while candidate in taken:
+            last[name] = last.get(name, 1) + 1
+            candidate = f"{name} {last[name]}"
+        taken[candidate] = None
+    return list(taken)
+
+
+def decoded(values: Any) -> Array:
+    """An array from HDF5, with its byte strings as text."""
+    values = np.asarray(values)
+    if values.dtype.kind not in "SOU":
+        return values
+    return np.array([x.decode("utf-8", "replace") if isinstance(x, bytes) else x for x in values.tolist()], object)
+
+
 def typed(cells: Iterable[str]) -> pd.Series:
     """Text cells as a column: whole or decimal numbers where writing those back gives the same text, else text."""
-    codes, words = pd.factorize(np.array([cell.strip() for cell in cells], object))
+    codes, words = pd.factorize(np.array([cleaned(cell) for cell in cells], object))
     known = [word for word in words if word not in MISSING_WORDS]
     if known and all(re.fullmatch(r"0|-?[1-9][0-9]{0,14}", word) for word in known):
         levels = pd.Series([None if word in MISSING_WORDS else int(word) for word in words], dtype="Int64")
         levels = levels.astype(np.int64) if len(known) == len(words) else levels
-    elif known and all(re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]*[1-9]|\.0)?", word) for word in known):
+    elif known and all(re.fullmatch(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]*[1-9]|\.0)?", word) for word in known):
         levels = pd.Series([np.nan if word in MISSING_WORDS else float(word) for word in words])
     else:
         levels = pd.Series([None if word in MISSING_WORDS else word for word in words], dtype=object)

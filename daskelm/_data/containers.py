@@ -7,8 +7,11 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from daskelm._core.arrays import Array, Block
+from daskelm._data.annotations import decoded
+from daskelm._data.limits import require_plausible_shape
 from daskelm._data.matrix import READ_VALUES, Matrix, canonical, read_compressed
 from daskelm._data.spool import SparseSpool
 from daskelm._errors import DataError
@@ -29,7 +32,7 @@ def open_container(location: str, is_zarr: bool) -> Iterator[Any]:
                 yield root
     except DataError:
         raise
-    except (OSError, KeyError, ValueError, RuntimeError, TypeError) as error:
+    except (OSError, LookupError, ValueError, RuntimeError, TypeError, AttributeError, OverflowError) as error:
         raise DataError(
             f"{location} is damaged, cut short or laid out in an unknown way ({error}). Copy or export it again."
         ) from None
@@ -45,25 +48,51 @@ def _open_hdf5(source: Any) -> Any:
         return h5py.File(source, "r", locking=False)
 
 
+def read_vector(array: Any, location: str) -> Array:
+    require_plausible_shape(array.shape[0], 0, location)
+    return decoded(array[:])
+
+
+def require_annotated(shape: tuple[int, int], samples: pd.DataFrame, genes: pd.DataFrame, location: str) -> None:
+    require_plausible_shape(*shape, location)
+    if shape != (len(samples), len(genes)):
+        raise DataError(
+            f"{location}: the matrix is {shape[0]:,} samples x {shape[1]:,} genes, but {len(samples):,} samples and "
+            f"{len(genes):,} genes are named. Its parts do not belong together; export it again."
+        )
+
+
 class ContainedMatrix(Matrix):
     """A dense array or a CSR group at ``path`` within a container."""
 
     is_portable = True
 
-    def __init__(self, location: str, is_zarr: bool, path: str, shape: tuple[int, int], is_sparse: bool) -> None:
+    def __init__(
+        self,
+        location: str,
+        is_zarr: bool,
+        path: str,
+        shape: tuple[int, int],
+        is_sparse: bool,
+        is_transposed: bool = False,
+    ) -> None:
         self.location, self.is_zarr, self.path, self.shape, self.is_sparse = location, is_zarr, path, shape, is_sparse
-        self._opened_as = self._stamp()
+        self.is_transposed, self._opened_as = is_transposed, self._stamp()
         with open_container(location, is_zarr) as root:
             self.dtype = np.dtype(root[f"{path}/data" if is_sparse else path].dtype)
         if self.dtype.kind not in "biuf":
             raise DataError(f"{location}: {path} holds {self.dtype} values, not numbers. Export a numeric matrix.")
+        # Neither zarr's codecs nor SciPy's sparse types take every type that HDF5 holds.
+        self.dtype = np.dtype(np.float32) if self.dtype == np.float16 else self.dtype.newbyteorder("=")
 
     def read(self, start: int, stop: int) -> Block:
         with open_container(self.location, self.is_zarr) as root:
             if self._stamp() != self._opened_as:
                 raise DataError(f"{self.location} has been rewritten since it was opened. Open it again.")
+            if self.is_transposed:
+                return np.ascontiguousarray(root[self.path][:, start:stop].T, self.dtype)
             if not self.is_sparse:
-                return self._array(root, self.path)[start:stop]
+                return self._array(root, self.path)[start:stop].astype(self.dtype, copy=False)
             data, indices, indptr = (self._array(root, f"{self.path}/{name}") for name in ("data", "indices", "indptr"))
             return canonical(read_compressed(data, indices, indptr, start, stop, self.shape[1], self.location))
 

@@ -6,7 +6,7 @@ import logging
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,6 +16,7 @@ import scipy.sparse as sp
 from daskelm._core.arrays import Array, dense, spans, stack
 from daskelm._data.annotations import has_ids
 from daskelm._data.matrix import GeneSubset, Matrix
+from daskelm._data.read_options import Hints
 from daskelm._errors import DataError, listing, redact, suggestion
 from daskelm._html import card
 
@@ -63,23 +64,6 @@ class Contents:
         return contents
 
 
-@dataclass(frozen=True)
-class Hints:
-    """What the caller knows that can help to make sense of a table."""
-
-    sample_ids: frozenset[str] = frozenset()
-    gene_ids: frozenset[str] = frozenset()
-    columns: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    """The user's overrides of what a reader would infer. ``open_dataset`` documents them."""
-
-    genes: str | None = None
-    hints: Hints = field(default_factory=Hints)
-
-
 class UnclearOrientation(DataError):
     """Raised only once the values are needed, because a model's genes or a label's name may still settle it."""
 
@@ -90,11 +74,11 @@ class Dataset:
     Large values stay on disk and are read a block at a time.
     """
 
-    def __init__(self, _load: Callable[[Hints], Contents]) -> None:
+    def __init__(self, _load: Callable[[Hints], Contents], _hints: Hints) -> None:
         self._load = _load
         self._loaded: Contents | None = None
         with suppress(UnclearOrientation):
-            self._contents()
+            self._contents(_hints)
 
     def _contents(self, hints: Hints | None = None) -> Contents:
         if self._loaded is None:
@@ -139,6 +123,7 @@ class Dataset:
         for name, table in (("sample", contents.samples), ("gene", contents.genes)):
             facts[f"{name} ids"] = listing(table.index, 3) if has_ids(table) else "none"
             facts[f"{name} columns"] = listing(table.columns, 12)
+        facts["inferred"] = " ".join(contents.notes) or "nothing"
         return card(f"Dataset of {n_samples:,} samples x {n_genes:,} genes", facts)
 
     def __repr__(self) -> str:

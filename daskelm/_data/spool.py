@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from daskelm._core.arrays import Array, Block, stack
-from daskelm._data.matrix import Matrix, canonical
+from daskelm._core.arrays import Array, Block, spans, stack
+from daskelm._data.matrix import READ_VALUES, Matrix, MemoryMatrix, canonical
 from daskelm._files import failing_as
 
 # A spool stays in memory up to this size.
 IN_MEMORY_BYTES = 2**27
 BUCKET_VALUES = 2**20
+BATCH_VALUES = 2**22
 
 
 class Scratch:
@@ -80,3 +81,67 @@ class SparseSpool(Matrix):
         entries = entries[(entries["row"] >= start) & (entries["row"] < stop)]
         places = (entries["row"] - start, np.ascontiguousarray(entries["column"]))
         return sp.csr_array((np.ascontiguousarray(entries["value"]), places), shape=(stop - start, self.shape[1]))
+
+
+class DenseSpool(Matrix):
+    """A table's rows as they are read, kept in batches that are each laid out by sample."""
+
+    def __init__(self, width: int, genes_in_rows: bool) -> None:
+        self.n_added, self._width, self._genes_in_rows = 0, width, genes_in_rows
+        self._scratch, self._n_nonzero = Scratch(), 0
+        self._pending: list[Array] = []
+        self._batches: list[tuple[int, int, int, np.dtype[Any]]] = []  # offset, first row, end, type
+
+    def add(self, rows: Array) -> None:
+        self._pending.append(rows)
+        self.n_added += len(rows)
+        if (self.n_added - self._n_filed) * self._width >= BATCH_VALUES:
+            self._file_batch()
+
+    def finished(self) -> Matrix:
+        if self._pending:
+            self._file_batch()
+        self.shape = (self._width, self.n_added) if self._genes_in_rows else (self.n_added, self._width)
+        self.dtype = np.result_type(np.float32, *{dtype for *_, dtype in self._batches})
+        self.is_sparse = self._n_nonzero < self.n_added * self._width / 4 and len(self._batches) > 1
+        return self if len(self._batches) > 1 else MemoryMatrix(self.read(0, self.shape[0]))
+
+    @property
+    def rows_per_read(self) -> int:
+        return max(READ_VALUES // self.shape[1], 1)
+
+    def read(self, start: int, stop: int) -> Block:
+        return stack([self._read(start + a, start + b) for a, b in spans(stop - start, self.rows_per_read)])
+
+    def _read(self, start: int, stop: int) -> Block:
+        pieces = []
+        for offset, first, end, dtype in self._batches:
+            if self._genes_in_rows:
+                skip, n_samples, n_genes = start, stop - start, end - first
+            else:
+                skip, n_samples, n_genes = max(start - first, 0), min(stop, end) - max(start, first), self._width
+            if n_samples > 0:
+                values = self._scratch.load(offset + skip * n_genes * dtype.itemsize, n_samples * n_genes, dtype)
+                pieces.append(values.reshape(n_samples, n_genes))
+        block = np.concatenate(pieces, axis=int(self._genes_in_rows))
+        return (sp.csr_array(block) if self.is_sparse else block).astype(self.dtype, copy=False)
+
+    @property
+    def _n_filed(self) -> int:
+        return self._batches[-1][2] if self._batches else 0
+
+    def _file_batch(self) -> None:
+        batch, self._pending = _narrowest(np.concatenate(self._pending)), []
+        self._n_nonzero += int(np.count_nonzero(batch))
+        offset = self._scratch.append(batch.T if self._genes_in_rows else batch)
+        self._batches.append((offset, self._n_filed, self.n_added, batch.dtype))
+
+
+def _narrowest(values: Array) -> Array:
+    """The same values in the smallest type that holds them exactly. Counts mostly take a byte or two."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        for dtype in (np.uint8, np.uint16, np.float32):
+            narrow = values.astype(dtype)
+            if np.array_equal(narrow, values, equal_nan=dtype is np.float32):
+                return narrow
+    return values.astype(np.float64, copy=False)

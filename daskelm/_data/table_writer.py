@@ -2,26 +2,60 @@
 
 from __future__ import annotations
 
+import csv
 import gzip
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 
+import numpy as np
 import pandas as pd
+
+from daskelm._data.formulas import guarded
 
 
 @contextmanager
-def table_writer(file: IO[bytes], name: str) -> Iterator[Callable[[pd.DataFrame], None]]:
+def table_writer(file: IO[bytes], name: str, *, guard: bool = True) -> Iterator[Callable[[pd.DataFrame], None]]:
     """A function that appends rows. The file's ``name`` chooses commas (.csv) over tabs, and gzip (.gz)."""
     name = name.lower()
     separator = "," if name.removesuffix(".gz").endswith(".csv") else "\t"
-    is_first = True
+    is_first, n_guarded = True, 0
     with ExitStack() as stack:
         sink: Any = stack.enter_context(gzip.GzipFile("", "wb", 3, file, 0)) if name.endswith(".gz") else file
 
         def write(table: pd.DataFrame) -> None:
-            nonlocal is_first
-            sink.write(table.round(4).to_csv(sep=separator, header=is_first, lineterminator="\n").encode())
+            nonlocal is_first, n_guarded
+            table = table.round(4).reset_index(allow_duplicates=True)
+            n_guarded += _guard(table) if guard else 0
+            # Python's csv quotes a carriage return only if the line ending has one.
+            has_return = any(table.iloc[:, at].astype(str).str.contains("\r").any() for at in _text_columns(table))
+            quoting: Any = csv.QUOTE_NONNUMERIC if has_return else csv.QUOTE_MINIMAL
+            text = table.to_csv(sep=separator, header=is_first, index=False, lineterminator="\n", quoting=quoting)
+            sink.write(text.encode())
             is_first = False
 
         yield write
+    if n_guarded:
+        warnings.warn(
+            f"{n_guarded:,} cells that a spreadsheet would run as formulas were given a leading apostrophe. daskelm "
+            "reads them back without it; --no-formula-guard leaves it off.",
+            stacklevel=3,
+        )
+
+
+def _text_columns(table: pd.DataFrame) -> list[int]:
+    return [at for at, dtype in enumerate(table.dtypes) if not pd.api.types.is_numeric_dtype(dtype)]
+
+
+def _guard(table: pd.DataFrame) -> int:
+    """Returns how many cells were changed."""
+    names = [guarded(str(name)) for name in table.columns]
+    n_changed = sum(new != str(old) for new, old in zip(names, table.columns, strict=True))
+    table.columns = names
+    for at in _text_columns(table):
+        codes, levels = pd.factorize(table.iloc[:, at])
+        safe = np.array([*(guarded(str(level)) for level in levels), ""], object)
+        n_changed += int((safe != np.array([*map(str, levels), ""], object))[codes].sum())
+        table.isetitem(at, safe[codes])
+    return n_changed

@@ -64,3 +64,8 @@ class Model:
     recipe: str
     parameters: dict[str, Any]  # the estimator's
     provenance: dict[str, Any]
+
+    @property
+    def gene_names(self) -> frozenset[str]:
+        """Every name by which a query may know one of the genes."""
+        return frozenset(self.gene_ids or ()).union(*self.gene_columns.values())

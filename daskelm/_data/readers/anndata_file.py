@@ -1,45 +1,123 @@
-"""h5ad files and AnnData's zarr groups."""
+"""h5ad files and AnnData's zarr groups, of every age."""
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from daskelm._data.annotations import table_of
-from daskelm._data.containers import ContainedMatrix, open_container, transposed
-from daskelm._data.dataset import Contents, ReadOptions
+from daskelm._data import vocabulary as words
+from daskelm._data.annotations import decoded, table_of
+from daskelm._data.containers import ContainedMatrix, open_container, read_vector, require_annotated, transposed
+from daskelm._data.dataset import Contents
+from daskelm._data.feature_types import of_one_type
+from daskelm._data.limits import require_plausible_shape
 from daskelm._data.matrix import Matrix
-from daskelm._errors import DataError
+from daskelm._data.read_options import ReadOptions
+from daskelm._errors import DataError, listing, require_choice
+
+NAME_COLUMNS = ("_index", "features", "index")
 
 
 def read_h5ad(location: str, options: ReadOptions) -> Contents:
-    return _read(location, is_zarr=False)
+    return _read(location, options, is_zarr=False)
 
 
 def read_anndata_zarr(location: str, options: ReadOptions) -> Contents:
-    return _read(location, is_zarr=True)
+    return _read(location, options, is_zarr=True)
 
 
 def annotations_of(frame: pd.DataFrame) -> pd.DataFrame:
     return table_of(frame.index, {str(name): frame[name] for name in frame.columns})
 
 
-def _read(location: str, is_zarr: bool) -> Contents:
+def named_genes(genes: pd.DataFrame, id_column: str | None, notes: list[str]) -> pd.DataFrame:
+    """AnnData numbers genes that have no names, and those numbers must not pass for Entrez ids."""
+    if id_column is not None:
+        require_choice("id_column", id_column, genes.columns)
+    elif len(genes) and genes.index[0] == "0" and words.are_row_numbers(list(genes.index)):
+        names = [name for name in genes.columns if name in NAME_COLUMNS or (name and words.is_id_heading(name))]
+        if not names:
+            return genes.reset_index(drop=True)
+        id_column = names[0]
+        notes.append(f"The genes' index holds row numbers, so the column {id_column!r} names them (--id-column).")
+    else:
+        return genes
+    return genes.drop(columns=id_column).set_axis(table_of(genes[id_column]).index)
+
+
+def _read(location: str, options: ReadOptions, is_zarr: bool) -> Contents:
+    with open_container(location, is_zarr) as root:
+        layers, notes = _layers(root), []
+        if not layers or (options.layer is None and "X" not in layers and len(layers) > 1):
+            raise DataError(f"{location} has no matrix X. Write one, or choose among {listing(layers)} with --layer.")
+        layer = options.layer or next(iter(layers))
+        require_choice("layer", layer, layers)
+        if list(layers) != ["X"]:
+            notes.append(f"Of {listing(layers, 12)}, the values are those of {layer!r} (--layer).")
+        path, gene_path = layers[layer]
+        samples = _read_frame(root, "obs", location)
+        genes = named_genes(_read_frame(root, gene_path, location), options.id_column, notes)
+        matrix = _matrix(location, is_zarr, path, root[path], samples, genes)
+    contents = Contents(matrix, samples, genes, location, "AnnData-zarr" if is_zarr else "h5ad", tuple(notes))
+    return of_one_type(contents, options.feature_type)
+
+
+def _layers(root: Any) -> dict[str, tuple[str, str]]:
+    """Each matrix's path, and that of its genes."""
+    layers = {"X": ("X", "var"), "raw": ("raw.X", "raw.var") if "raw.X" in root else ("raw/X", "raw/var")}
+    for name in root.get("layers", ()):
+        layers[f"layers/{name}" if name in layers and layers[name][0] in root else name] = (f"layers/{name}", "var")
+    return {
+        name: paths for name, paths in layers.items() if paths[0] in root and getattr(root[paths[0]], "ndim", 2) == 2
+    }
+
+
+def _read_frame(root: Any, path: str, location: str) -> pd.DataFrame:
     from anndata.io import read_elem
 
-    with open_container(location, is_zarr) as root:
-        if "X" not in root:
-            raise DataError(f"{location} has no matrix X. Write the values to X.")
-        samples, genes = annotations_of(read_elem(root["obs"])), annotations_of(read_elem(root["var"]))
-        matrix = _matrix(location, is_zarr, "X", root["X"])
-    return Contents(matrix, samples, genes, location, "AnnData-zarr" if is_zarr else "h5ad")
-
-
-def _matrix(location: str, is_zarr: bool, path: str, element: Any) -> Matrix:
+    element = root[path]
     if hasattr(element, "dtype"):
-        return ContainedMatrix(location, is_zarr, path, element.shape, is_sparse=False)
-    n_samples, n_genes = map(int, element.attrs["shape"])
-    if element.attrs["encoding-type"] == "csr_matrix":
-        return ContainedMatrix(location, is_zarr, path, (n_samples, n_genes), is_sparse=True)
+        return _from_records(read_vector(element, location), root, location)
+    for name in element:
+        for part in (
+            [element[name]] if hasattr(element[name], "dtype") else (element[name][key] for key in element[name])
+        ):
+            require_plausible_shape(int(np.prod(getattr(part, "shape", None) or 0, dtype=float)), 0, location)
+    with warnings.catch_warnings(action="ignore"):
+        frame = read_elem(element)
+    if isinstance(frame, pd.DataFrame):
+        return annotations_of(frame)
+    # Converters from R leave the columns as a plain group.
+    columns = {name: decoded(values) for name, values in frame.items() if np.ndim(values) == 1}
+    index = _text(element.attrs.get("_index", "_index"))
+    return table_of(columns.pop(index), columns)
+
+
+def _from_records(records: Any, root: Any, location: str) -> pd.DataFrame:
+    """Before anndata 0.7: one compound array, whose first field is the index, with the categories in uns."""
+    index, *names = records.dtype.names
+    columns = {name: decoded(records[name]) for name in names if records[name].ndim == 1}
+    for name, codes in columns.items():
+        if (path := f"uns/{name}_categories") in root and codes.dtype.kind in "iu":
+            columns[name] = pd.Categorical.from_codes(codes, read_vector(root[path], location))
+    return table_of(decoded(records[index]), columns)
+
+
+def _text(attribute: Any) -> str:
+    return str(decoded(np.ravel(attribute))[0])
+
+
+def _matrix(
+    location: str, is_zarr: bool, path: str, element: Any, samples: pd.DataFrame, genes: pd.DataFrame
+) -> Matrix:
+    attributes, is_dense = element.attrs, hasattr(element, "dtype")
+    n_samples, n_genes = map(
+        int, element.shape if is_dense else attributes.get("h5sparse_shape", attributes.get("shape"))
+    )
+    require_annotated((n_samples, n_genes), samples, genes, location)
+    if is_dense or _text(attributes.get("h5sparse_format") or attributes["encoding-type"]).startswith("csr"):
+        return ContainedMatrix(location, is_zarr, path, (n_samples, n_genes), is_sparse=not is_dense)
     return transposed(ContainedMatrix(location, is_zarr, path, (n_genes, n_samples), is_sparse=True))

@@ -8,7 +8,8 @@ import pandas as pd
 
 from daskelm._data.annotations import decode_column, table_of
 from daskelm._data.chunks import CheckedArray, open_group
-from daskelm._data.dataset import Contents, ReadOptions
+from daskelm._data.dataset import Contents
+from daskelm._data.read_options import ReadOptions
 from daskelm._data.store import StoreMatrix, description_of
 from daskelm._errors import DataError
 

@@ -1,0 +1,53 @@
+"""The genes to train on: each once, and only those of the panel."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from daskelm._api.probing import probe_scale
+from daskelm._core.arrays import Array
+from daskelm._core.recipes import Settings
+from daskelm._data.annotations import has_ids, table_of
+from daskelm._data.dataset import Contents
+from daskelm._data.genes import match_genes, unversioned
+from daskelm._data.repeated_genes import describe_dates, describe_repeats, has_repeats, merge_repeats
+from daskelm._errors import DataError, listing
+
+
+def on_training_genes(
+    contents: Contents, labels: Array, settings: Settings, panel: Iterable[str] | None
+) -> tuple[Contents, Settings]:
+    # A file's reader has said these things already.
+    if contents.format == "in memory":
+        for remark in filter(None, [describe_dates(contents.genes), *describe_repeats(contents.genes)]):
+            warnings.warn(remark, stacklevel=5)
+    chosen = None if panel is None else _in_panel(contents, panel)
+    if chosen is None and not has_repeats(contents.genes):
+        return contents, settings
+    if settings.scale == "auto":
+        # The whole matrix shows its scale far better than a few chosen genes do.
+        settings = replace(settings, scale=probe_scale(contents, np.flatnonzero(labels >= 0))[0])
+    contents = contents if chosen is None else contents.with_genes(chosen)
+    return merge_repeats(contents, settings.scale) if has_repeats(contents.genes) else contents, settings
+
+
+def _in_panel(contents: Contents, panel: Iterable[str]) -> Array:
+    if isinstance(panel, str) or not isinstance(panel, Iterable):
+        raise DataError(f"panel is {panel!r}; it must be a list of gene names.")
+    if not has_ids(contents.genes):
+        raise DataError(f"{contents.source} does not name its genes, so a panel cannot be chosen. Select its columns.")
+    wanted = table_of(dict.fromkeys(unversioned(str(name)) for name in panel))
+    matches = match_genes(wanted, contents.genes).genes
+    absent = wanted.index[~np.isin(np.arange(len(wanted)), matches)]
+    if len(absent) == len(wanted):
+        raise DataError(
+            f"None of the panel's genes ({listing(absent, 3)}) is in {contents.source} "
+            f"({listing(contents.genes.index, 3)}). Name them as the data does."
+        )
+    if len(absent):
+        warnings.warn(f"{len(absent):,} of the panel's genes are not in the data: {listing(absent)}.", stacklevel=5)
+    return np.flatnonzero(matches >= 0)

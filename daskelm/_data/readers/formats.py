@@ -1,0 +1,115 @@
+"""Choose a reader by a file's content."""
+
+from __future__ import annotations
+
+import importlib
+import re
+
+from daskelm._data.containers import open_container
+from daskelm._data.dataset import Contents
+from daskelm._data.read_options import ReadOptions
+from daskelm._data.tables.lines import encoding_of, unpacked
+from daskelm._data.tables.workbook import is_workbook
+from daskelm._errors import DataError, require_choice
+from daskelm._files import filesystem, open_binary, reading
+
+# A reader's module is imported only when it is needed, as some bring slow libraries.
+READERS = {
+    "store": "zarr_store:read_store",
+    "h5ad": "anndata_file:read_h5ad",
+    "anndata-zarr": "anndata_file:read_anndata_zarr",
+    "10x-h5": "tenx:read_h5",
+    "mtx": "tenx:read_mtx",
+    "loom": "loom:read_loom",
+    "parquet": "parquet:read_parquet",
+    "geo-series": "geo:read_series",
+    "geo-soft": "geo:read_soft",
+    "gct": "gct:read_gct",
+    "arff": "arff:read_arff",
+    "counts": "sample_counts:read_counts",
+    "cbioportal-meta": "delimited:read_by_meta_file",
+    "table": "delimited:read_table",
+}
+TEXT_STARTS = {
+    "mtx": r"%%MatrixMarket",
+    "geo-series": r'"?!S(eries|ample)_',
+    "geo-soft": r"\^(DATABASE|DATASET|SERIES|PLATFORM|SAMPLE)\b",
+    "gct": r'"?#1\.[23]\b',
+    "arff": r"(%[^\r\n]*[\r\n]\s*)*@relation",
+    "cbioportal-meta": r"(\w+:[^\r\n]*\s+)*cancer_study_identifier:",
+    "counts": r"(#[^\r\n]*\s+)*(N_unmapped\t|gene_id\tgene_name\tgene_type\tunstranded|target_id\tlength\teff_length"
+    r"|Name\tLength\tEffectiveLength\tTPM|gene_id\ttranscript_id\(s\)\tlength)",
+}
+NOT_READ = {
+    rb"\xd0\xcf\x11\xe0": "is an old Excel workbook, or one with a password. Save it as .xlsx or CSV",
+    rb"(RD[XA][23]\n)?X\n\0\0\0": "is an R object. In R, write its matrix as CSV, mtx or h5ad",
+    rb"\x80[\x02-\x05]": "is a Python pickle, which could run code. Write its matrix as h5ad, Parquet or CSV",
+    rb"\x93NUMPY": "is a NumPy array. Load it with numpy.load, and pass the array",
+    rb"(?s).{257}ustar": "is a tar archive. Unpack it, and give the matrix or its folder",
+    rb"\x89HDF|PAR1": "is packed, and its format cannot be read that way. Unpack it",
+    rb"(?i)\s*<(!doctype )?html": "is a web page, as a failed download leaves. Download the data again",
+    rb"version https://git-lfs": "is only a Git LFS pointer. Fetch the file with git lfs pull",
+    rb"Status\t[^\n]*\nAssigned\t": "is featureCounts' summary, which holds no matrix. Give the file of counts",
+    rb"\d+[ \t]+\d+[ \t]+1\s*\n#|#numeric": "is a CLS file, which holds labels and no matrix. Give it as --labels",
+    rb"(#[^\n]*\n){4}[^\n]*PATIENT_ID": "is a cBioPortal clinical file, which holds no matrix. Give it as --labels",
+}
+
+
+def read_contents(location: str, options: ReadOptions) -> Contents:
+    name = options.format or _format_of(location, options)
+    require_choice("format", name, READERS)
+    module, function = READERS[name].split(":")
+    contents: Contents = getattr(importlib.import_module(f"{__package__}.{module}"), function)(location, options)
+    if options.layer is not None and name not in ("h5ad", "anndata-zarr", "loom", "10x-h5"):
+        raise DataError(f"{location} ({contents.format}) has no layers. Leave out --layer.")
+    if 0 in contents.matrix.shape:
+        n_samples, n_genes = contents.matrix.shape
+        raise DataError(f"{location} holds no matrix: {n_samples:,} samples x {n_genes:,} genes. Check the export.")
+    return contents
+
+
+def _format_of(location: str, options: ReadOptions) -> str:
+    fs, path = filesystem(location)
+    with reading(location):
+        if fs.isdir(path):
+            return _format_of_folder(location)
+    with open_binary(location) as file:
+        magic = file.read(4) if file.seekable() else b""
+    if magic == b"\x89HDF":
+        return _format_of_hdf5(location)
+    if magic == b"PAR1":
+        return "parquet"
+    if is_workbook(location):
+        return "table"
+    with unpacked(location) as stream:
+        start = stream.read(2**18)
+    for pattern, problem in NOT_READ.items():
+        if re.match(pattern, start):
+            raise DataError(f"{location} {problem}.")
+    text = start.decode(options.encoding or encoding_of(start), "replace").lstrip("\ufeff \t\r\n")
+    return next((name for name, pattern in TEXT_STARTS.items() if re.match(pattern, text, re.I)), "table")
+
+
+def _format_of_folder(location: str) -> str:
+    fs, path = filesystem(location)
+    names = {entry.rstrip("/").rpartition("/")[2] for entry in fs.ls(path, detail=False)}
+    if "zarr.json" in names and b'"daskelm"' in fs.cat_file(f"{path}/zarr.json"):
+        return "store"
+    if "obs" in names:
+        return "anndata-zarr"
+    if not names or names & {"zarr.json", ".zgroup", ".zarray"} or location.endswith(".zarr"):
+        raise DataError(f"{location} is not a complete store. Write it again with `daskelm convert`.")
+    return "mtx" if any(".mtx" in name for name in names) else "counts"
+
+
+def _format_of_hdf5(location: str) -> str:
+    with open_container(location, is_zarr=False) as root:
+        if "obs" in root:
+            return "h5ad"
+        if "row_attrs" in root:
+            return "loom"
+        if any(
+            not hasattr(root[name], "dtype") and "barcodes" in root[name] and "indptr" in root[name] for name in root
+        ):
+            return "10x-h5"
+    raise DataError(f"{location} is HDF5, but not h5ad, loom or a 10x matrix. Export it as one of those.")

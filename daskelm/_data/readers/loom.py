@@ -1,0 +1,49 @@
+"""loom files."""
+
+from __future__ import annotations
+
+import html
+from typing import Any
+
+import pandas as pd
+
+from daskelm._data.annotations import table_of
+from daskelm._data.containers import ContainedMatrix, open_container, read_vector, require_annotated
+from daskelm._data.dataset import Contents
+from daskelm._data.read_options import ReadOptions
+from daskelm._errors import listing, require_choice
+
+GENE_IDS = ("Accession", "ensembl_id", "Gene", "var_names", "gene_name", "_index", "id")
+CELL_IDS = ("CellID", "obs_names", "cell_names", "cell_id", "_index", "id")
+
+
+def read_loom(location: str, options: ReadOptions) -> Contents:
+    is_transposed = options.genes != "columns"
+    with open_container(location, is_zarr=False) as root:
+        layers = {"matrix": "matrix"} | {name: f"layers/{name}" for name in root.get("layers", ())}
+        layer = options.layer or "matrix"
+        require_choice("layer", layer, layers)
+        n_rows, n_columns = root[layers[layer]].shape
+        shape = (n_columns, n_rows) if is_transposed else (n_rows, n_columns)
+        of_genes, of_cells = ("row_attrs", "col_attrs")[:: 1 if is_transposed else -1]
+        notes = [f"Of {listing(layers)}, the values are those of {layer!r} (--layer)."] * (len(layers) > 1)
+        samples = _annotations(root[of_cells], CELL_IDS, shape[0], options, location, notes)
+        genes = _annotations(root[of_genes], GENE_IDS, shape[1], options, location, notes)
+    require_annotated(shape, samples, genes, location)
+    matrix = ContainedMatrix(location, False, layers[layer], shape, is_sparse=False, is_transposed=is_transposed)
+    return Contents(matrix, samples, genes, location, "loom", tuple(notes))
+
+
+def _annotations(
+    group: Any, id_names: tuple[str, ...], length: int, options: ReadOptions, location: str, notes: list[str]
+) -> pd.DataFrame:
+    columns = {}
+    for name, values in group.items():
+        if getattr(values, "ndim", 0) == 1 and not values.dtype.names:
+            column = read_vector(values, location)
+            # Before version 3, other than ASCII was written as XML escapes.
+            columns[name] = [html.unescape(text) for text in column] if values.dtype.kind == "S" else column
+    chosen = next((name for name in (options.id_column, *id_names) if name in columns), None)
+    what = "genes" if id_names is GENE_IDS else "cells"
+    notes.append(f"The {what} are {f'named by {chosen!r}' if chosen else 'numbered'} (--id-column).")
+    return table_of(columns.pop(chosen) if chosen else length, columns)

@@ -1,0 +1,83 @@
+"""Parquet tables, in either orientation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from daskelm._data import vocabulary as words
+from daskelm._data.dataset import Contents
+from daskelm._data.limits import require_plausible_shape
+from daskelm._data.read_options import ReadOptions
+from daskelm._data.spool import BATCH_VALUES, DenseSpool
+from daskelm._data.tables.body import Body, assemble
+from daskelm._data.tables.header import PREVIEW_CELLS, PREVIEW_ROWS, Table
+from daskelm._data.tables.layout import infer_layout
+from daskelm._data.tables.rows import Row
+from daskelm._errors import DataError, import_extra, listing
+from daskelm._files import open_binary
+
+
+def read_parquet(location: str, options: ReadOptions) -> Contents:
+    parquet = import_extra("pyarrow.parquet", "parquet", f"Reading {location}")
+    with open_binary(location) as file, _reporting_damage(location):
+        source = parquet.ParquetFile(file, buffer_size=2**14, pre_buffer=False, page_checksum_verification=True)
+        n_rows, schema = source.metadata.num_rows, source.schema_arrow
+        require_plausible_shape(n_rows, len(schema), location)
+        table, order, texts = _preview(source, location)
+        options = replace(options, header_line=1)
+        layout = infer_layout(table, options, texts)
+        body = Body(DenseSpool(len(layout.values), layout.genes_in == "rows"), {at: [] for at in layout.annotations})
+        summaries: list[str] = []
+        for batch in source.iter_batches(max(BATCH_VALUES // len(schema), 256), use_threads=False):
+            cells = {at: _as_text(batch.column(order[at])) for at in layout.annotations}
+            names = [] if options.keep_summaries else cells.get(0, [])
+            left_out = {row: name for row, name in enumerate(names) if words.is_summary(name)}
+            summaries += left_out.values()
+            kept = [row for row in range(len(batch)) if row not in left_out]
+            columns = [batch.column(order[at]).cast("float64", safe=False) for at in layout.values]
+            body.values.add(np.stack([column.to_numpy(zero_copy_only=False) for column in columns], axis=1)[kept])
+            for at, column in cells.items():
+                body.of_rows[at] += [column[row] for row in kept]
+    if summaries:
+        table.notes.append(f"Summary rows are left out: {listing(summaries)} (--keep-summaries).")
+    return assemble(table, layout, body, options, "Parquet")
+
+
+def _preview(source: Any, location: str) -> tuple[Table, list[int], list[int]]:
+    """The first rows as text, with pandas' index moved to the front; that order; and the columns of text."""
+    from pyarrow import types
+
+    schema = source.schema_arrow
+    index = [name for name in (schema.pandas_metadata or {}).get("index_columns", []) if isinstance(name, str)]
+    fields = list(schema)
+    order = sorted(range(len(fields)), key=lambda at: fields[at].name not in index)
+    n_rows = int(np.clip(PREVIEW_CELLS // max(len(fields), 1), 12, PREVIEW_ROWS))
+    batch = next(source.iter_batches(n_rows), None)
+    if batch is None or not fields:
+        raise DataError(f"{location} has no rows, so there is no matrix. Check the export.")
+    rows = [Row(0, list(cells)) for cells in zip(*(_as_text(batch.column(at)) for at in order), strict=True)]
+    names = ["" if fields[at].name.startswith("__index_level_") else fields[at].name.strip() for at in order]
+    kinds = (types.is_integer, types.is_floating, types.is_decimal, types.is_null)
+    texts = [place for place, at in enumerate(order) if not any(kind(fields[at].type) for kind in kinds)]
+    return Table(location, 1, names, rows, iter(()), source.metadata.num_rows <= n_rows, []), order, texts
+
+
+def _as_text(column: Any) -> list[str]:
+    return ["" if value is None else str(value) for value in column.to_pylist()]
+
+
+@contextmanager
+def _reporting_damage(location: str) -> Iterator[None]:
+    from pyarrow import ArrowException
+
+    try:
+        yield
+    except DataError:
+        raise
+    except (ArrowException, OSError, ValueError) as error:
+        raise DataError(f"{location} is cut short or damaged ({error}). Download or export it again.") from None

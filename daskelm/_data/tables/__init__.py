@@ -1,0 +1,1 @@
+"""Tables as people save them: from bytes to lines, to fields, to a layout, to numbers."""

@@ -1,0 +1,132 @@
+"""Which of a table's columns hold values, ids and annotations."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from daskelm._core.detection import HANDFUL
+from daskelm._data import vocabulary as words
+from daskelm._data.read_options import ReadOptions
+from daskelm._data.tables.header import Table
+from daskelm._data.tables.numbers import is_missing, is_number
+from daskelm._data.tables.orientation import orientation
+from daskelm._errors import DataError, listing, suggestion
+
+# A column's type is judged from this many of its cells.
+CELLS_JUDGED = 24
+
+
+@dataclass(frozen=True)
+class TableLayout:
+    genes_in: str
+    values: list[int]  # positions, like the next
+    annotations: list[int]  # the rows' ids are among them, if they have any
+
+
+def infer_layout(table: Table, options: ReadOptions, text: list[int] | None = None) -> TableLayout:
+    """``text`` lists the columns that are not numbers, for a format that says so."""
+    if not table.preview:
+        raise DataError(f"{table.place}: a header with no rows below it, so there is no matrix. Check the export.")
+    text = _text_columns(table) if text is None else text
+    if len({0, *text}) == len(table.names):
+        raise DataError(
+            f"{table.location} holds no matrix: no column after the first holds numbers. If it describes samples, "
+            "give it as --labels; else check --separator and --header-line."
+        )
+    if options.header_line is None:
+        _require_header(table, text, options)
+    genes_in = options.genes or orientation(table, text, options.hints)
+    annotations = {*text, *_numeric_annotations(table, set(text), genes_in, options)}
+    if genes_in == "rows" or _begins_with_ids(table, options):
+        annotations |= {0} if options.id_column in (None, table.names[0]) else set()
+    calls = {at for at in annotations if genes_in == "rows" and at and _holds_calls(table, at)}
+    if calls:
+        table.notes.append(f"{len(calls):,} columns of detection calls are left out.")
+    values = [at for at in range(len(table.names)) if at not in annotations]
+    values = [at for at in values if table.names[at] or not all(map(is_missing, table.column(at)))]
+    if not values:
+        raise DataError(f"{table.location} holds no matrix, only annotations. Name the true ones with --annotation.")
+    if options.genes is None and genes_in == "columns" and len(values) < HANDFUL and len(set(text) - {0}) >= 3:
+        raise DataError(
+            f"{table.location} looks like a table about samples ({listing(table.names[1:], 4)}), not a matrix. "
+            "Give it as --labels, or confirm it with --genes-in columns."
+        )
+    return TableLayout(genes_in, values, sorted(annotations - calls))
+
+
+def _text_columns(table: Table) -> list[int]:
+    """Those with more words than numbers. A stray word among numbers is an error that the reading names."""
+    rows = [row.cells for row in table.preview if any(map(is_number, row.cells[1:] or row.cells))]
+    rows = rows or [row.cells for row in table.preview]
+    text = []
+    for at, cells in enumerate(zip(*rows[:: len(rows) // CELLS_JUDGED + 1], strict=True)):
+        if _all_plain_numbers(cells):
+            continue
+        known = [cell for row in rows if not is_missing(cell := row[at])]
+        if sum(map(is_number, known)) < len(known) / 2:
+            text.append(at)
+    return text
+
+
+def _all_plain_numbers(cells: tuple[str, ...]) -> bool:
+    return all(cells) and "".join(cells).replace(".", "").replace("-", "").isdecimal() and cells[0] not in ".-"
+
+
+def _require_header(table: Table, text: list[int], options: ReadOptions) -> None:
+    """Numbers can be ids, but a first row of values must not be taken for them."""
+    is_text = {0, *text}
+    names = [name for at, name in enumerate(table.names) if at not in is_text]
+    if not all(is_number(name) or is_missing(name) for name in names):
+        return
+    are_ids = len(set(names)) == len(names) and all(name.isdecimal() for name in names)
+    known = options.hints.sample_ids | options.hints.gene_ids
+    are_ids &= len(names) > 2 and (known.issuperset(names) or _ascend(names))
+    is_headed = words.is_id_heading(table.names[0]) or any(
+        words.is_id_heading(table.names[at]) for at in text if table.names[at]
+    )
+    if not (is_headed or are_ids):
+        raise DataError(
+            f"{table.place} holds numbers ({listing(table.names, 4)}) where a header is expected. Add a header; or "
+            f"give --header-line {table.line} if these are ids, or --header-line 0 to number the columns."
+        )
+
+
+def _numeric_annotations(table: Table, text: set[int], genes_in: str, options: ReadOptions) -> list[int]:
+    named = [*(options.annotations or ()), *filter(None, [options.id_column])]
+    for name in named:
+        if name not in table.names and name != "none":
+            raise DataError(f"{table.place}: there is no column {name!r}.{suggestion(name, table.names)}")
+    patterns = [] if options.keep_summaries else [words.SUMMARY_HEADING]
+    if options.annotations is None and genes_in == "rows":
+        patterns += [words.GENE_ID_HEADING, words.GENE_FACT_HEADING, words.CALL_HEADING]
+    elif options.annotations is None:
+        patterns += [words.LABEL_HEADING, *([words.CLINICAL_HEADING] if len(table.names) > HANDFUL else [])]
+    pattern = words.either(patterns)
+    guessed = [at for at, name in enumerate(table.names) if at not in text and pattern.fullmatch(words.heading(name))]
+    if names := dict.fromkeys(table.names[at] for at in guessed if at):
+        what = "samples" if genes_in == "rows" else "genes"
+        table.notes.append(f"These columns of numbers are not {what}: {listing(names, 8)} (--annotation).")
+    wanted = {*named, *(options.hints.columns if genes_in == "columns" else ())}
+    return guessed + [at for at, name in enumerate(table.names) if name in wanted]
+
+
+def _begins_with_ids(table: Table, options: ReadOptions) -> bool:
+    """For samples in rows, where a first column of numbers may be ids or a gene."""
+    name, cells = table.names[0], table.column(0)
+    if words.is_id_heading(name) or name == options.id_column:
+        return True
+    if name in options.hints.gene_ids or words.ACCESSION.fullmatch(name) or words.SYMBOL.fullmatch(name):
+        return False
+    if not all(cell.isdecimal() and len(cell) < 20 for cell in cells) or len(set(cells)) < len(cells):
+        return False
+    return _ascend(cells) or name.lower().endswith("id") or options.hints.sample_ids.issuperset(cells)
+
+
+def _ascend(numbers: list[str]) -> bool:
+    """As ids often do, and values seldom."""
+    return len(numbers) > 5 and all(map(str.isdecimal, numbers)) and numbers == sorted(numbers, key=float)
+
+
+def _holds_calls(table: Table, position: int) -> bool:
+    is_named_so = bool(words.CALL_HEADING.fullmatch(words.heading(table.names[position])))
+    return is_named_so or set(table.column(position)) <= {"A", "P", "M"}

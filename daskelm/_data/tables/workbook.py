@@ -1,0 +1,84 @@
+"""A sheet of an Excel workbook as rows of text."""
+
+from __future__ import annotations
+
+import datetime
+import io
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from itertools import islice
+from typing import Any
+
+from daskelm._data.limits import require_plausible_packing
+from daskelm._data.tables.lines import ZIP, reporting_damage
+from daskelm._data.tables.rows import Row
+from daskelm._errors import DataError, import_extra, listing, require_choice
+from daskelm._files import open_binary
+
+
+def is_workbook(location: str) -> bool:
+    with open_binary(location) as file, reporting_damage(location):
+        if not file.seekable() or file.read(4) != ZIP:
+            return False
+        members = zipfile.ZipFile(file).infolist()
+        require_plausible_packing(sum(member.file_size for member in members), file.seek(0, io.SEEK_END), location)
+        return any(member.filename == "xl/workbook.xml" for member in members)
+
+
+@contextmanager
+def open_sheet(location: str, name: str | None, notes: list[str]) -> Iterator[Iterator[Row]]:
+    openpyxl = import_extra("openpyxl", "excel", f"Reading {location}")
+    with open_binary(location) as file:
+        with _reporting_damage(location), warnings.catch_warnings(action="ignore"):
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        with closing(book):
+            sheets = {sheet.title: sheet for sheet in book.worksheets}
+            if name is None:
+                name = _only_table(sheets, location)
+                notes.append(f"The sheet is {name!r} (--sheet).")
+            require_choice("sheet", name, sheets)
+            yield _rows(sheets[name], location)
+
+
+def _only_table(sheets: dict[str, Any], location: str) -> str:
+    tables = [
+        name
+        for name, sheet in sheets.items()
+        if sum(sum(map(bool, row.cells)) > 1 for row in islice(_rows(sheet, location), 50)) > 1
+    ]
+    if len(tables) > 1:
+        raise DataError(f"{location} has tables on the sheets {listing(tables)}. Choose one (--sheet, --labels-sheet).")
+    if not sheets:
+        raise DataError(f"{location} has no sheet of cells. Save it again.")
+    return (tables or list(sheets))[0]
+
+
+def _rows(sheet: Any, location: str) -> Iterator[Row]:
+    # Some programs declare too small a range, and openpyxl would stop at it.
+    sheet.reset_dimensions()
+    width = 0
+    with _reporting_damage(location):
+        for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
+            cells = list(map(_as_text, values))
+            if any(map(str.strip, cells)):
+                width = max(width, len(cells))
+                yield Row(number, cells + [""] * (width - len(cells)))
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, datetime.datetime):
+        return value.date().isoformat()
+    if isinstance(value, float):
+        return str(int(value)) if value.is_integer() else repr(value)
+    return "" if value is None else str(value)
+
+
+@contextmanager
+def _reporting_damage(location: str) -> Iterator[None]:
+    """openpyxl lets through whatever its parsers raise."""
+    try:
+        yield
+    except Exception as error:
+        raise DataError(f"{location} is a damaged workbook ({error}). Save it again, or as CSV.") from None

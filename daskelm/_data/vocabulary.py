@@ -1,0 +1,81 @@
+"""What the ids and headings of expression tables tend to look like."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+
+def _any_of(patterns: str, flags: int = re.I) -> re.Pattern[str]:
+    return re.compile("|".join(patterns.split()), flags)
+
+
+ACCESSION = _any_of(
+    r"""ENS[A-Z]*[GT]\d{6,}.* .+_at ILMN_\d+ cg\d{8} A_\d\d_P\d+ [NX][MR]_\d{6,}.* FBgn\d+ WBGene\d+ AT[1-5]G\d{5}.*
+    Y[A-P][LR]\d{3}[WC].* ERCC-\d{5} (hsa|mmu)-(mir|let)-.+ (gene|probe|feature)[-_. ]?\d+"""
+)
+# Large families and genes of every tissue. Any few hundred human or mouse symbols include some.
+SYMBOL = _any_of(
+    r"""M?RP[LS]\d{1,2}[AXYL]? MT-(ND\d|CO\d|ATP\d|CYB).* HLA-[A-G].* Z(NF|FP)\d+ SLC\d+A\d+ C\d+orf\d+ LINC\d{5}
+    (TMEM|CCDC|ANKRD|KIAA|FAM|ITG[AB]|CXCL|KRT|ADAM|ABC[A-G])\d+[A-Z]? (COL|ATP|CYP)\d+[A-F]\d+ S100A\d+
+    \d{7}[A-Z]\d\dRik ACTB GAPDH B2M A1BG A2M AAAS AACS TP53 BRCA[12] EGFR ERBB2 ESR1 MYC MS4A1 CD(3[DEG]|79[AB]) NKG7
+    GNLY LYZ MALAT1 XKR4 SAMD11 NOC2L ISG15 TSPAN\d+ DPM1 MKI67 EPCAM PTPRC"""
+)
+SAMPLE_ID = _any_of(
+    r""".*[ACGT]{12,}.* GSM\d+.* [SED]RR\d{5,}.* (TCGA|GTEX|TARGET)[-.].+ .+\.(bam|sam|cram|cel)(\.gz)?
+    (sample|cell|patient|subject|donor|tumou?r|control|ctrl)[-_. ]?\d+"""
+)
+
+# The rest are matched to `heading(name)`.
+GENE_ID_HEADING = _any_of(
+    r"""(ensembl|entrez|hugo|hgnc|ncbi|external)?genes?(ids?|names?|symbols?|accession(number)?)? symbols? idref
+    (hugo|hgnc|mgi)symbol (ensembl|entrez|refseq)(ids?)? (probe|probeset|transcript|feature)(id|name)? unigene.*"""
+)
+GENE_FACT_HEADING = _any_of(
+    r"""(gene)?(description|title|(bio)?type) (gene|effective|eff|exon|transcript)?length(bp)? chr(om(osome(name)?)?)?
+    seqnames? (gene)?(start|end|stop)(position)? strand width gc(content)? basemean aveexpr log2?(fc|foldchange|cpm)
+    lfcse (adj)?p(val(ue)?|adj) qvalue fdr"""
+)
+CALL_HEADING = _any_of(r"(abs)?call\d* .*abscall .*detection(p(val(ue)?)?|call)?\d* .*(beadstderr|nbeads|narrays)")
+SUMMARY_HEADING = _any_of(r"(grand|row|column|col)?(totals?|sums?|means?)(counts?|reads)? average median")
+ID_HEADING = _any_of(
+    r"""unnamed\d* x index row(names?)? id names? accession identifier barcodes?
+    (sample|cell|patient|subject|case|obs)s?(id|name|barcode|number|no)?"""
+)
+LABEL_HEADING = _any_of(
+    r"""y labels? class(es|label)? target group batch (cell|sub|tumou?r|cancer)?type cluster diagnosis condition status
+    outcome response (sample|patient|donor|subject)(id)?"""
+)
+CLINICAL_HEADING = _any_of(
+    r"age sex gender stage grade rin bmi (os|survival)(time|months|days|status|event) n(counts?|genes)"
+)
+
+COUNTER = re.compile(
+    r"__\w+|no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique|N_(unmapped|multimapping|noFeature|ambiguous)"
+)
+
+
+def heading(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name).lower()
+
+
+def is_id_heading(name: str) -> bool:
+    name = heading(name)
+    return not name or bool(ID_HEADING.fullmatch(name) or GENE_ID_HEADING.fullmatch(name))
+
+
+def is_summary(name: str) -> bool:
+    return bool(COUNTER.fullmatch(name) or SUMMARY_HEADING.fullmatch(heading(name)))
+
+
+def are_row_numbers(ids: Sequence[str]) -> bool:
+    return len(ids) > 1 and ids[0] in ("0", "1") and all(name == str(n) for n, name in enumerate(ids, int(ids[0])))
+
+
+def share_like(pattern: re.Pattern[str], names: Sequence[str]) -> float:
+    some = names[:: len(names) // 2000 + 1]
+    return sum(bool(pattern.fullmatch(name[:200])) for name in some) / max(len(some), 1)
+
+
+def either(patterns: Sequence[re.Pattern[str]]) -> re.Pattern[str]:
+    return re.compile("|".join(pattern.pattern for pattern in patterns) or "(?!)")
