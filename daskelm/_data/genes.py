@@ -117,10 +117,9 @@ def _match_names(model_names: list[str], query_names: list[str]) -> Matching:
     if n_versioned := sum(at >= 0 and name != model_names[at] for name, at in zip(query_names, genes, strict=True)):
         notes.append(f"{n_versioned:,} genes are matched apart from their Ensembl versions or stray spaces.")
     if (genes < 0).any():
-        taken = set(genes.tolist())
-        left = [None if key is None or at in taken else _loose(key) for at, key in enumerate(model_keys)]
         wanted = [None if key is None or at >= 0 else _loose(key) for key, at in zip(query_keys, genes, strict=True)]
-        loosely = _positions(left, wanted)
+        loosely = _positions([key and _loose(key) for key in model_keys], wanted)
+        loosely[np.isin(loosely, genes)] = -1
         if found := [name for name, at in zip(query_names, loosely, strict=True) if at >= 0]:
             notes.append(
                 f"{len(found):,} genes are matched apart from letter case or R's spelling: {listing(found, 3)}."

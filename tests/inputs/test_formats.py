@@ -64,7 +64,8 @@ def test_a_geo_series_without_values_still_gives_labels(tmp_path):
 def test_gds_soft(tmp_path):
     subset = "^SUBSET = 1\n!subset_description = {}\n!subset_sample_id = {}\n!subset_type = disease state\n"
     text = "^DATABASE = Geo\n" + subset.format("ill", "GSM2") + subset.format("well", "GSM3,GSM1")
-    text += "!dataset_table_begin\nID_REF\tIDENTIFIER\tGSM1\tGSM2\tGSM3\tGene ID\np1\tAAA\t1\t2\t3\t77\n!dataset_table_end\n"
+    text += "!dataset_table_begin\nID_REF\tIDENTIFIER\tGSM1\tGSM2\tGSM3\tGene ID\np1\tAAA\t1\t2\t3\t77\n"
+    text += "!dataset_table_end\n"
     data = assert_holds(
         open_dataset(saved(tmp_path / "a", text)), pd.DataFrame({"p1": [1, 2, 3]}, ["GSM1", "GSM2", "GSM3"])
     )

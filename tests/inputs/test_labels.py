@@ -70,7 +70,7 @@ def test_numeric_ids_do_not_join_on_row_numbers_or_ages(read):
 
 def test_two_columns_of_ids_that_disagree_are_asked_about(read):
     text = LABELS.to_frame().assign(paired_with=SHUFFLED.index).to_csv()
-    with pytest.raises(DataError, match="'sample' and 'paired_with'.*--labels-id"):
+    with pytest.raises(DataError, match=r"'sample' and 'paired_with'.*--labels-id"):
         read(text)
     assert list(read(text, labels_id="sample").samples["subtype"]) == list(LABELS)
 
@@ -85,7 +85,7 @@ def test_labels_that_cannot_be_joined_are_refused(read):
 def test_order_joins_only_labels_without_ids(read):
     with pytest.warns(UserWarning, match="by order alone"):
         assert list(read(LABELS.to_csv(index=False)).samples["subtype"]) == list(LABELS)
-    with pytest.raises(DataError, match="11 labels.*12 samples"):
+    with pytest.raises(DataError, match=r"11 labels.*12 samples"):
         read(LABELS[1:].to_frame().rename(columns={"subtype": "kind"}).to_csv(index=False))
 
 

@@ -115,6 +115,8 @@ def _read_sample(file: str, options: ReadOptions) -> SampleCounts:
         columns, width = _count_columns(header, start, file), len(start[-1].cells)
         body = list(chain(start, rows))
     kept = [row for row in body if options.keep_summaries or not words.COUNTER.fullmatch(row.cells[0].strip())]
+    if not kept:
+        raise DataError(f"{file} holds totals but no genes. Count that sample again.")
     for row in kept:
         if len(row.cells) <= columns[-1] or (len(row.cells) != width and not words.COUNTER.fullmatch(row.cells[0])):
             raise DataError(f"{file}, line {row.line}: {len(row.cells)} fields, not {width}. Count that sample again.")
@@ -148,7 +150,7 @@ def _count_columns(header: list[str], start: list[Row], file: str) -> list[int]:
 
 def _on_genes_of(first: SampleCounts, sample: SampleCounts, file: str) -> Array:
     ours, theirs = first.genes.index, sample.genes.index
-    if not len(theirs) or (theirs.isin(ours).mean() < 0.5 and len(theirs) < len(ours) / 2):
+    if theirs.isin(ours).mean() < 0.5 and len(theirs) < len(ours) / 2:
         raise NotCounts(file)
     if sample.counts.shape[1] != first.counts.shape[1]:
         raise DataError(f"{file} was made by another program than the other files. Keep one kind in the folder.")
