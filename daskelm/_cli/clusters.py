@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 import click
@@ -12,43 +12,92 @@ from daskelm._cli.options import POSITIVE, Options, given, together
 from daskelm._errors import DataError
 
 if TYPE_CHECKING:
+    from daskelm._engine.jobqueue import JobQueue
     from daskelm._engine.runner import Capacity
 
 cluster_options = together(
-    click.option("--workers", type=POSITIVE, metavar="N", help="Start a local cluster of N worker processes."),
+    click.option("--workers", type=POSITIVE, metavar="N", help="Start N worker processes: here, or with --jobqueue."),
     click.option("--threads", type=POSITIVE, metavar="N", help="Threads of each worker (1), or of this process (all)."),
-    click.option("--memory-limit", metavar="SIZE", help="Memory of each local worker, such as 2GB."),
-    click.option("--dashboard", metavar="[HOST:]PORT", help="The local cluster's dashboard (a free loopback port)."),
+    click.option("--memory-limit", metavar="SIZE", help="Memory of each worker, such as 2GB."),
+    click.option("--dashboard", metavar="[HOST:]PORT", help="The started cluster's dashboard (a free loopback port)."),
     click.option("--scheduler", metavar="ADDRESS", help="Use a running Dask scheduler."),
     click.option("--scheduler-file", metavar="FILE", help="Use the scheduler that wrote this file."),
+    click.option("--allocation", is_flag=True, help="Start a worker in each task of this Slurm allocation."),
+    click.option("--jobqueue", type=click.Choice(["slurm", "pbs", "sge", "lsf"]), help="Submit the workers as jobs."),
+    click.option("--site", metavar="FILE", help="Settings for --jobqueue or --allocation, in dask-jobqueue's YAML."),
     click.option(
         "--wait",
         type=click.FloatRange(min=0),
         metavar="SECONDS",
-        help="How long to wait for a scheduler or worker (30).",
+        help="How long to wait for a scheduler or worker (30; 300 with --allocation, 3600 with --jobqueue).",
     ),
 )
 
+# Each option that chooses a kind of cluster, with the options that can go with it.
+COMPANIONS = {
+    "scheduler": (),
+    "scheduler_file": (),
+    "allocation": ("site", "memory_limit", "dashboard"),
+    "jobqueue": ("site", "workers", "dashboard"),
+}
+LOCAL = ("workers", "memory_limit", "dashboard")
+# Python starts slowly from a shared file system, and jobs wait in a queue.
+WAITS = {"allocation": 300, "jobqueue": 3600}
+
+
+def _kind(options: Options) -> str:
+    """A key of COMPANIONS, "local", or "threads" for no cluster."""
+    used = [name for name in (*COMPANIONS, *LOCAL, "threads", "site") if options[name]]
+    if used and used[0] in COMPANIONS:
+        kind, *others = used
+        if extra := [name for name in others if name not in COMPANIONS[kind]]:
+            first, second = (f"--{name.replace('_', '-')}" for name in (kind, extra[0]))
+            raise DataError(f"{second} does not go with {first}. Give one of them.")
+        return kind
+    if "site" in used:
+        raise DataError("--site describes a batch system. Add --jobqueue or --allocation.")
+    return "local" if set(used) & set(LOCAL) else "threads"
+
 
 def is_remote(options: Options) -> bool:
-    is_remote = bool(options["scheduler"] or options["scheduler_file"])
-    if is_remote and (_is_local(options) or options["threads"] or (options["scheduler"] and options["scheduler_file"])):
-        raise DataError("Give one of --scheduler, --scheduler-file, or a local cluster's options such as --workers.")
-    return is_remote
+    """Whether the cluster is someone else's, whose size is known only by connecting."""
+    return _kind(options) in ("scheduler", "scheduler_file")
 
 
-def _is_local(options: Options) -> bool:
-    return bool(options["workers"] or options["memory_limit"] or options["dashboard"])
+def is_here(options: Options) -> bool:
+    return _kind(options) in ("local", "threads")
+
+
+def _job_queue(options: Options) -> JobQueue:
+    from daskelm._engine.jobqueue import JobQueue
+    from daskelm._engine.site import read_site
+
+    return JobQueue(options["jobqueue"], read_site(options["jobqueue"], options["site"]), options["workers"])
+
+
+def job_script_section(options: Options) -> str:
+    """What a dry run adds to its plan."""
+    if _kind(options) != "jobqueue":
+        return ""
+    queue = _job_queue(options)
+    return f"\n\nThe script of each job ({queue.n_jobs} in all):\n\n{queue.job_script()}"
 
 
 def capacity(options: Options) -> Capacity:
-    """What the options ask for. A local cluster need not be started to know."""
+    """What the options ask for. A cluster that they would start need not be started to know."""
     from daskelm._engine.host import worker_memory
     from daskelm._engine.runner import Capacity, current_runner
 
-    if not is_remote(options) and _is_local(options):
+    kind = _kind(options)
+    if kind == "local":
         n_workers = options["workers"] or 1
         return Capacity(n_workers, options["threads"] or 1, worker_memory(options["memory_limit"], n_workers), True)
+    if kind == "allocation":
+        from daskelm._engine.allocation import allocation_capacity
+
+        return allocation_capacity(options["memory_limit"])
+    if kind == "jobqueue":
+        return _job_queue(options).capacity
     with cluster(options):
         return current_runner().capacity()
 
@@ -58,16 +107,24 @@ def cluster(options: Options) -> Iterator[None]:
     """Make the cluster that the options ask for the active one. With none of them, work stays in this process."""
     import dask.config
 
-    settings = {"daskelm.wait": options["wait"], "num_workers": options["threads"]}
-    with ExitStack() as stack:
-        stack.enter_context(dask.config.set(given(settings, settings)))
-        if is_remote(options):
-            from daskelm._engine.cluster import remote_cluster
-
-            stack.enter_context(remote_cluster(options["scheduler"], options["scheduler_file"]))
-        elif _is_local(options):
-            from daskelm._engine.cluster import local_cluster
-
-            size = capacity(options)
-            stack.enter_context(local_cluster(size.n_workers, size.n_threads, size.memory, options["dashboard"]))
+    kind = _kind(options)
+    wait = dask.config.get("daskelm.wait", WAITS.get(kind)) if options["wait"] is None else options["wait"]
+    settings = {"daskelm.wait": wait, "num_workers": options["threads"]}
+    with dask.config.set(given(settings, settings)), nullcontext() if kind == "threads" else _client(kind, options):
         yield
+
+
+def _client(kind: str, options: Options) -> AbstractContextManager[object]:
+    from daskelm._engine.cluster import local_cluster, remote_cluster
+
+    if kind == "local":
+        size = capacity(options)
+        return local_cluster(size.n_workers, size.n_threads, size.memory, options["dashboard"])
+    if kind == "allocation":
+        from daskelm._engine.allocation import allocation_cluster
+        from daskelm._engine.site import read_site
+
+        return allocation_cluster(read_site("slurm", options["site"]), capacity(options), options["dashboard"])
+    if kind == "jobqueue":
+        return _job_queue(options).cluster(options["dashboard"])
+    return remote_cluster(options["scheduler"], options["scheduler_file"])

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from daskelm._cli.clusters import cluster, cluster_options, is_remote
+from daskelm._cli.clusters import cluster, cluster_options, is_here
 
 DATA = Path(__file__).parent.parent / "_demo"
 
@@ -21,7 +21,7 @@ def demo(seed: int, **options: Any) -> None:
     from daskelm._api.estimator import ELMEnsembleClassifier
     from daskelm._api.opening import open_dataset
 
-    if not is_remote(options):
+    if is_here(options):
         options["workers"] = options["workers"] or 2
     models = {
         "One ELM (as published)": ELMEnsembleClassifier.from_paper("elm", random_state=seed),

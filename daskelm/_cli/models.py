@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from daskelm._cli.clusters import capacity, cluster, cluster_options, is_remote
+from daskelm._cli.clusters import capacity, cluster, cluster_options, is_remote, job_script_section
 from daskelm._cli.options import SHARE, estimator, given, training_options
 from daskelm._cli.output import output_option, table_output
 from daskelm._cli.reading import files_read, open_data, query_scale_option, reading_options
@@ -20,7 +20,7 @@ from daskelm._errors import redact
 @reading_options
 @training_options
 @click.option("--checkpoint", metavar="DIR", help="Keep finished work here; the same command picks up from it.")
-@click.option("--dry-run", is_flag=True, help="Print the plan and its memory, and train nothing.")
+@click.option("--dry-run", is_flag=True, help="Print the plan, its memory and any job script, and train nothing.")
 @cluster_options
 def train(data: str, output: str, dry_run: bool, **options: Any) -> None:
     """Train a pruned ensemble on DATA."""
@@ -39,7 +39,7 @@ def train(data: str, output: str, dry_run: bool, **options: Any) -> None:
     if dry_run or not is_remote(options):
         memory = plan_memory(fitting.training, capacity(options))
         if dry_run:
-            click.echo(describe_plan(fitting, memory))
+            click.echo(describe_plan(fitting, memory) + job_script_section(options))
         memory.require_fit()
     if dry_run:
         return

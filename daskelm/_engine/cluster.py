@@ -11,7 +11,8 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 
 import dask.config
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Security
+from distributed.utils import format_dashboard_link
 
 from daskelm._engine.cluster_runner import patience
 from daskelm._engine.host import worker_memory
@@ -30,11 +31,10 @@ IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 def local_cluster(
     n_workers: int, n_threads: int = 1, memory: int | None = None, dashboard: str | None = None
 ) -> Iterator[Client]:
-    """Worker processes on this machine. Everything listens on loopback, unless ``dashboard`` names another host."""
-    dashboard = dashboard or "0"
-    host, _, port = dashboard.rpartition(":")
-    if not port.isdigit() or int(port) > 65535:
-        raise DataError(f"--dashboard is {dashboard!r}; it must be a port, or HOST:PORT.")
+    """Worker processes on this machine. Everything listens on loopback, unless ``dashboard`` names another host.
+
+    Other users of the machine reach loopback too, so connections need a key that is made for this cluster.
+    """
     environment = dask.config.get("distributed.nanny.pre-spawn-environ") | MALLOC
     with (
         dask.config.set({"distributed.nanny.pre-spawn-environ": environment}),
@@ -44,16 +44,32 @@ def local_cluster(
             threads_per_worker=n_threads,
             memory_limit=memory or worker_memory(None, n_workers),
             host=LOOPBACK,
-            dashboard_address=f"{host or LOOPBACK}:{port}",
+            security=Security.temporary(),
+            dashboard_address=dashboard_address(dashboard),
             local_directory=scratch,
             silence_logs=logging.ERROR,
             preload=[IGNORE_CTRL_C],
         ) as cluster,
         Client(cluster) as client,
     ):
-        where = f"; dashboard at {client.dashboard_link}" if find_spec("bokeh") else ""
-        logger.info("Started %d local worker%s%s", n_workers, "s" * (n_workers > 1), where)
+        announce(f"Started {n_workers} local worker{'s' * (n_workers > 1)}", client)
         yield client
+
+
+def dashboard_address(dashboard: str | None) -> str:
+    host, _, port = (dashboard or "0").rpartition(":")
+    if not port.isdigit() or int(port) > 65535:
+        raise DataError(f"--dashboard is {dashboard!r}; it must be a port, or HOST:PORT.")
+    return f"{host or LOOPBACK}:{port}"
+
+
+def announce(what: str, client: Client) -> None:
+    """Dask's own link names the scheduler's interface, which is not where a loopback dashboard listens."""
+    server = client.cluster.scheduler.http_server
+    link = client.dashboard_link
+    if server.address == LOOPBACK:
+        link = format_dashboard_link(LOOPBACK, server.port)
+    logger.info("%s%s", what, f"; dashboard at {link}" if find_spec("bokeh") else "")
 
 
 @contextmanager

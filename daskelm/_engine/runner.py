@@ -14,12 +14,11 @@ from typing import Any, TypeAlias
 
 import dask.config
 from dask.delayed import Delayed
-from dask.system import CPU_COUNT
 from dask.task_spec import DataNode, Task, TaskRef
 
 from daskelm._engine.execution import blas_threads
 from daskelm._engine.graph import Call, Graph, Parcel, Ref
-from daskelm._engine.host import host_memory
+from daskelm._engine.host import host_cpus, host_memory
 
 Receiver: TypeAlias = Callable[[Ref, Any], None]
 # Takes the tasks done, the tasks in all, and the name of the earliest stage that is not finished.
@@ -60,7 +59,7 @@ class ThreadRunner(Runner):
 
     def __init__(self, n_threads: int | None = None) -> None:
         self.n_threads = (
-            n_threads or dask.config.get("num_workers", None) or min(CPU_COUNT, blas_threads() or CPU_COUNT)
+            n_threads or dask.config.get("num_workers", None) or min(host_cpus(), blas_threads() or host_cpus())
         )
 
     def capacity(self) -> Capacity:

@@ -1,0 +1,115 @@
+"""A cluster inside one Slurm allocation: the scheduler in this process, and a worker in each of Slurm's tasks."""
+
+from __future__ import annotations
+
+import logging
+import shlex
+import subprocess
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from dask.utils import format_bytes
+from distributed import Client, Scheduler, SpecCluster
+
+from daskelm._engine import batch
+from daskelm._engine.cluster import announce
+from daskelm._engine.cluster_runner import patience
+from daskelm._engine.host import LEAST_WORKER_MEMORY, host_memory, slurm_counts, slurm_memory, worker_memory
+from daskelm._engine.runner import Capacity
+from daskelm._engine.site import Site
+from daskelm._errors import ClusterError, DataError
+
+# The client and the scheduler take a worker's share of the first node, up to this much.
+MOST_CLIENT_MEMORY = 4 * 2**30
+
+
+def allocation_capacity(memory_limit: str | None) -> Capacity:
+    tasks, cpus = slurm_counts("SLURM_TASKS_PER_NODE"), slurm_counts("SLURM_JOB_CPUS_PER_NODE")
+    if not tasks or len(tasks) != len(cpus):
+        raise DataError(
+            "--allocation found no Slurm allocation in the environment. Run the command in an sbatch script or "
+            "under salloc, or use --jobqueue slurm to submit the workers as jobs."
+        )
+    n_threads = sum(slurm_counts("SLURM_CPUS_PER_TASK")) or 1
+    # Twice as many is what a site that allocates whole cores of two hardware threads gives for the asking.
+    if sum(cpus) > 2 * sum(tasks) * n_threads:
+        warnings.warn(
+            f"The allocation has {sum(cpus)} CPUs, of which its tasks use {sum(tasks) * n_threads}. "
+            "Each task is a worker: raise sbatch's --ntasks-per-node or --cpus-per-task.",
+            stacklevel=2,
+        )
+    nodes = [slurm_memory(n_cpus) or host_memory() for n_cpus in cpus]
+    nodes[0] -= min(nodes[0] // (tasks[0] + 1), MOST_CLIENT_MEMORY)
+    share = min(memory // n_tasks for memory, n_tasks in zip(nodes, tasks, strict=True))
+    needed = worker_memory(memory_limit, 1) if memory_limit else LEAST_WORKER_MEMORY
+    if needed > share:
+        raise DataError(
+            f"Each worker needs {format_bytes(needed)}, but the allocation leaves it {format_bytes(share)}. "
+            f"Ask Slurm for more memory or fewer tasks{', or lower --memory-limit' * bool(memory_limit)}."
+        )
+    return Capacity(sum(tasks), n_threads, needed if memory_limit else share, is_cluster=True)
+
+
+@contextmanager
+def allocation_cluster(site: Site, size: Capacity, dashboard: str | None) -> Iterator[Client]:
+    with ExitStack() as stack:
+        security, key_file = stack.enter_context(batch.private_key(site))
+        # Entered before the scheduler, whose closing sends the workers home with their scratch folders cleared.
+        step = stack.enter_context(ExitStack())
+        scheduler = {"cls": Scheduler, "options": batch.scheduler_options(site, security, dashboard)}
+        cluster = stack.enter_context(SpecCluster(scheduler=scheduler, security=security, silence_logs=logging.ERROR))
+        client = stack.enter_context(Client(cluster))
+        srun = step.enter_context(_job_step(size, _worker_command(site, size, cluster.scheduler_address, key_file)))
+
+        def check() -> None:
+            if srun.poll() is not None:
+                raise ClusterError(f"srun ended with code {srun.returncode} before its workers joined. See its output.")
+
+        n_workers = batch.await_workers(client, size.n_workers, patience(), check)
+        if not n_workers:
+            raise ClusterError(
+                f"No worker reached {cluster.scheduler_address} within {patience():g} s. Check the site's interface "
+                f"and that every node sees {batch.key_folder(site)}, or raise --wait."
+            )
+        if n_workers < size.n_workers:
+            warnings.warn(f"Only {n_workers} of {size.n_workers} workers have joined; going on.", stacklevel=3)
+        announce(f"Started {n_workers} worker{'s' * (n_workers > 1)} in the allocation", client)
+        yield client
+
+
+def _worker_command(site: Site, size: Capacity, address: str, key_file: str) -> str:
+    words = ["exec", batch.worker_python(site), "-m", "distributed.cli.dask_worker", shlex.quote(address)]
+    words += ["--name", '"$SLURMD_NODENAME-$SLURM_PROCID"', "--death-timeout", f"{max(patience(), 60):g}"]
+    words += ["--nthreads", str(size.n_threads), "--memory-limit", str(size.memory)]
+    if site["interface"]:
+        words += ["--interface", site["interface"]]
+    if scratch := batch.scratch_word(site):
+        words += ["--local-directory", scratch]
+    # The workers share the job's output with the client, whose few lines they would bury.
+    quiet = ': "${DASK_LOGGING__DISTRIBUTED:=warning}"; export DASK_LOGGING__DISTRIBUTED'
+    return f"{quiet}; {' '.join([*words, *batch.worker_arguments(site, key_file)])}"
+
+
+@contextmanager
+def _job_step(size: Capacity, command: str) -> Iterator[subprocess.Popen[bytes]]:
+    # Some releases of srun do not inherit --cpus-per-task. One worker's end must not be the others'.
+    options = f"--ntasks={size.n_workers} --cpus-per-task={size.n_threads} --kill-on-bad-exit=0 --wait=0"
+    options += " --overlap --mpi=none --export=ALL --job-name=daskelm-workers"
+    try:
+        # Standard output may be carrying a table. In its own session, srun does not get the terminal's Ctrl-C.
+        srun = subprocess.Popen(
+            ["srun", *options.split(), "/bin/sh", "-c", command],
+            stdin=subprocess.DEVNULL,
+            stdout=2,
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise ClusterError(f"Cannot run srun: {error.strerror}. Put Slurm's commands on PATH.") from None
+    try:
+        yield srun
+    finally:
+        with suppress(subprocess.TimeoutExpired):
+            srun.wait(15)
+        srun.terminate()
+        srun.wait()
