@@ -55,12 +55,11 @@ def allocation_capacity(memory_limit: str | None) -> Capacity:
 def allocation_cluster(site: Site, size: Capacity, dashboard: str | None) -> Iterator[Client]:
     with ExitStack() as stack:
         security, key_file = stack.enter_context(batch.private_key(site))
-        # Entered before the scheduler, whose closing sends the workers home with their scratch folders cleared.
-        step = stack.enter_context(ExitStack())
         scheduler = {"cls": Scheduler, "options": batch.scheduler_options(site, security, dashboard)}
         cluster = stack.enter_context(SpecCluster(scheduler=scheduler, security=security, silence_logs=logging.ERROR))
         client = stack.enter_context(Client(cluster))
-        srun = step.enter_context(_job_step(size, _worker_command(site, size, cluster.scheduler_address, key_file)))
+        srun = stack.enter_context(_job_step(size, _worker_command(site, size, cluster.scheduler_address, key_file)))
+        stack.callback(_dismiss_workers, client)
 
         def check() -> None:
             if srun.poll() is not None:
@@ -76,6 +75,13 @@ def allocation_cluster(site: Site, size: Capacity, dashboard: str | None) -> Ite
             warnings.warn(f"Only {n_workers} of {size.n_workers} workers have joined; going on.", stacklevel=3)
         announce(f"Started {n_workers} worker{'s' * (n_workers > 1)} in the allocation", client)
         yield client
+
+
+def _dismiss_workers(client: Client) -> None:
+    """Killed with their step, they would leave their scratch folders; left to miss the scheduler, tracebacks."""
+    with suppress(OSError, AttributeError):
+        dismissal = {"msg": {"op": "terminate"}, "nanny": True, "on_error": "ignore"}
+        client.sync(client.scheduler.broadcast, **dismissal, callback_timeout=15)
 
 
 def _worker_command(site: Site, size: Capacity, address: str, key_file: str) -> str:

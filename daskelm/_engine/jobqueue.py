@@ -58,7 +58,8 @@ class JobQueue:
     def job_script(self) -> str:
         """What each job runs, but for the address, the name and the key, which are new in each run."""
         options = self._job_options(os.path.join(batch.key_folder(self.site), ".daskelm-KEY.pem"))
-        with self._configured():
+        # dask-jobqueue creates the log folder as it writes the script.
+        with self._configured(), writing(self.site["log-directory"] or "."):
             return self._cluster_class.job_cls("tls://SCHEDULER:PORT", name="NAME", **options).job_script()
 
     @contextmanager
@@ -66,6 +67,9 @@ class JobQueue:
         submit = self._cluster_class.job_cls.submit_command
         if not shutil.which(submit):
             raise ClusterError(f"--jobqueue {self.system} needs {submit}, which is not on PATH. Run on a login node.")
+        if folder := self.site["log-directory"]:
+            with writing(folder):
+                os.makedirs(folder, exist_ok=True)
         refusals: list[str] = []
 
         def check() -> None:
@@ -97,13 +101,8 @@ class JobQueue:
             finally:
                 cluster.loop.add_callback(watch.stop)
 
-    @contextmanager
-    def _configured(self) -> Iterator[None]:
-        if folder := self.site["log-directory"]:
-            with writing(folder):
-                os.makedirs(folder, exist_ok=True)
-        with dask.config.set({f"jobqueue.{self.system}": self.site}):
-            yield
+    def _configured(self) -> dask.config.set:
+        return dask.config.set({f"jobqueue.{self.system}": self.site})
 
     def _job_options(self, key_file: str) -> dict[str, Any]:
         return {
