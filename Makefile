@@ -1,8 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+TOOLS ?= .venv-deploy
+# kubernetes runs the image that images builds.
+SUITES ?= images kubernetes slurm jupyterhub
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint lint-deploy test-deploy bench
 
 demo: $(VENV)/.installed
 	$(BIN)/daskelm demo
@@ -15,6 +18,16 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Needs micromamba.
+lint-deploy:
+	PYTHON=$(PYTHON) tests/deploy/install.sh $(TOOLS) lint
+	tests/deploy/lint.sh $(TOOLS)
+
+# Needs root on Debian 12 as well, and installs system packages.
+test-deploy: lint-deploy
+	PYTHON=$(PYTHON) tests/deploy/install.sh $(TOOLS) all
+	tests/deploy/run.sh $(TOOLS) $(SUITES)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

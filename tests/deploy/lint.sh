@@ -1,0 +1,42 @@
+#!/usr/bin/env bash
+# lint.sh TOOLS: the checks of the chart, the manifests and the scripts that need no server.
+set -euo pipefail
+
+tools=$(realpath "$1")
+PATH=$tools/lint/bin:$tools/schemas/bin:$PATH
+cd "$(dirname "$0")/../.."
+chart=helm/daskelm
+image=--set=image.repository=example.org/daskelm
+rendered=$(mktemp --suffix .yaml)
+trap 'rm "$rendered"' EXIT
+
+shellcheck .ci/run deploy/hpc/*.sbatch $chart/files/*.sh tests/deploy/*.sh
+
+for values in $chart/values.yaml deploy/jupyterhub/daskelm-values.yaml tests/deploy/values/*.yaml; do
+    helm lint --strict --quiet $chart $image --values "$values"
+    # A PodMonitor is no part of Kubernetes, so there is no schema for it here.
+    helm template test $chart $image --values "$values" --set podMonitor.enabled=false >"$rendered"
+    kubernetes-validate --strict --quiet "$rendered"
+done
+
+# The JupyterHub chart and the operator's schema are not at hand.
+python -c 'import sys, yaml; [list(yaml.safe_load_all(open(name))) for name in sys.argv[1:]]' \
+    deploy/jupyterhub/values.yaml deploy/kubernetes/daskcluster.yaml
+
+refused() {
+    local expected=$1 message
+    shift
+    if message=$(helm template test $chart "$@" 2>&1) || [[ $message != *"$expected"* ]]; then
+        echo "The chart should have refused $* with a word about $expected." >&2
+        exit 1
+    fi
+}
+refused repository
+refused replica $image --set worker.replica=3
+refused memory $image --set worker.resources.limits.memory=null
+refused label $image --set job.command=train,job.data=s3://lab/cells.zarr,job.model=s3://lab/model.delm
+refused model $image --set job.command=train,job.data=s3://lab/cells.zarr,job.model=model.delm,job.label=type
+refused existingClaim $image --set job.command=train,job.data=/data/cells.zarr,job.model=/data/model.delm,job.label=type
+refused host $image --set ingress.enabled=true
+refused runAsUser $image --set podSecurityContext.runAsUser=0
+echo "The chart and the scripts pass."
