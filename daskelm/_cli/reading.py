@@ -46,7 +46,7 @@ query_scale_option = click.option(
 
 def files_read(options: Options) -> list[str | None]:
     """The files that options name, which no output may overwrite."""
-    return [*options.get("labels", ()), *map(options.get, ("gene_map", "genes", "scheduler_file"))]
+    return [*options.get("labels", ()), *map(options.get, ("gene_map", "genes", "scheduler_file", "site"))]
 
 
 def open_data(path: str | Sequence[str], options: Options, model: Model | None = None) -> Dataset:
