@@ -18,7 +18,7 @@ IMAGES = TOOLS / "images"
 BRIDGE = "10.88.0.1"
 # Enough members that a run can be interrupted midway.
 N_MEMBERS = 151
-SETTINGS = ["--members", str(N_MEMBERS), "--hidden", "700"]
+SETTINGS = ["--members", str(N_MEMBERS), "--hidden", "600"]
 
 
 def call(*command, expect=0, timeout=600, **options):

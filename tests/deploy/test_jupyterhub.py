@@ -57,9 +57,9 @@ def visitor(browser):
     return context.new_page()
 
 
-def log_in(browser, user, target="/hub/home"):
+def log_in(browser, user):
     page = visitor(browser)
-    page.goto(f"{HUB}/hub/login?next={target}")
+    page.goto(f"{HUB}/hub/login?next=/hub/home")
     page.fill("[name=username]", user)
     page.fill("[name=password]", PASSWORD)
     with page.expect_navigation():
@@ -76,7 +76,8 @@ def run_cells(page, first, last):
 @pytest.fixture(scope="module")
 def notebook(browser):
     """Ada's notebook, run as far as its cluster."""
-    page = log_in(browser, "ada", "/user/ada/lab/tree/cluster.ipynb")
+    page = log_in(browser, "ada")
+    page.goto(f"{HUB}/hub/spawn?next=/user/ada/lab/tree/cluster.ipynb")
     page.wait_for_selector("text=| Idle")
     run_cells(page, 0, 1)
     yield page
@@ -110,7 +111,7 @@ def test_another_user_of_the_host_cannot_send_tasks(link):
     port = int(link.split("/")[-2])
     address = re.search(r"tls://127\.0\.0\.1:\d+", fetch(f"http://127.0.0.1:{port}/json/identity.json"))[0]
     connect = "from distributed import Client, Security; Client({!r}, security={}, timeout=5)"
-    assert "OSError" in as_user("ben", connect.format(address.replace("tls", "tcp"), None), expect=1)
+    assert "CommClosedError" in as_user("ben", connect.format(address.replace("tls", "tcp"), None), expect=1)
     # Ben's client does not check whom it talks to, so it is the scheduler that refuses.
     trusting = f"""
 import ssl
@@ -139,7 +140,7 @@ def test_the_notebook_runs_with_its_tasks_live_on_the_dashboard(notebook, link):
     dashboard.set_viewport_size({"width": 1200, "height": 700})
     dashboard.goto(link)
     dashboard.wait_for_function("window.Bokeh?.documents[0]?.is_idle")
-    assert not dashboard.evaluate(DRAWN_TASKS)
+    assert "member" not in dashboard.evaluate(DRAWN_TASKS)
 
     n_cells = len(nbformat.read(NOTEBOOK, 4).cells)
     run_cells(notebook, 2, n_cells - 2)

@@ -93,6 +93,7 @@ def namespace():
     kubectl("create", "namespace", "lab")
     kubectl("label", "namespace", "lab", *(f"pod-security.kubernetes.io/{m}=restricted" for m in ("enforce", "warn")))
     kubectl("wait", "--for=create", "serviceaccount/default", "--timeout=120s")
+    kubectl("create", "serviceaccount", "reader")
     DATA.mkdir()
     DATA.chmod(0o777)
     size = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}

@@ -125,12 +125,13 @@ def assert_private():
     address = next(word for word in workers()[0]["cmdline"] if word.startswith("tls://"))
     assert address.startswith("tls://10.88.0.1:")
     own = Security(tls_ca_file=str(key), tls_client_cert=str(key), tls_client_key=str(key))
-    with Client(address, security=own, timeout=60) as client:
-        assert client.nthreads()
     stranger = Security.temporary()
     stranger.tls_ca_file = str(key)
     with pytest.raises(OSError):
-        Client(address, security=stranger, timeout=3)
+        Client(address, security=stranger, timeout=1)
+    # Second, so that the refusal cannot have come from a scheduler that had closed.
+    with Client(address, security=own, timeout=60) as client:
+        assert client.nthreads()
 
 
 def test_one_allocation(local_calls):
