@@ -17,7 +17,7 @@ from sandboxed import REPOSITORY, WORK, call, eventually, fetch, serve
 HUB = "http://127.0.0.1:8000"
 NOTEBOOK = REPOSITORY / "examples/cluster.ipynb"
 PASSWORD = secrets.token_hex()
-AGREEMENT = "The two models agree on 6,000 of 6,000 cells."
+AGREEMENT = "The two models agree on 3,000 of 3,000 cells."
 PATIENCE = 300_000
 # The names of the tasks that the dashboard's task stream has drawn.
 DRAWN_TASKS = """() => [...Bokeh.documents[0].all_models]
@@ -107,7 +107,7 @@ def test_only_its_owner_opens_the_dashboard(browser, notebook, link):
     assert log_in(browser, "ben").goto(link).status == 403
 
 
-def test_another_user_of_the_host_cannot_send_tasks(link):
+def test_another_user_of_the_host_cannot_send_tasks(notebook, link):
     port = int(link.split("/")[-2])
     address = re.search(r"tls://127\.0\.0\.1:\d+", fetch(f"http://127.0.0.1:{port}/json/identity.json"))[0]
     connect = "from distributed import Client, Security; Client({!r}, security={}, timeout=5)"
@@ -123,7 +123,8 @@ class Trusting(Security):
         return arguments
 Client({address!r}, security=Trusting.temporary(), timeout=5)
 """
-    assert "Timed out trying to connect" in as_user("ben", trusting, expect=1)
+    assert "CommClosedError" in as_user("ben", trusting, expect=1)
+    expect(notebook.locator(".jp-Notebook")).to_contain_text("CERTIFICATE_VERIFY_FAILED", timeout=PATIENCE)
     own = [p for p in psutil.process_iter(["username"]) if p.info["username"] == "ada"]
     assert {c.laddr.ip for p in own for c in p.net_connections() if c.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
 
