@@ -65,3 +65,8 @@ def test_a_newer_format_asks_for_an_upgrade(saved):
         archive.writestr("daskelm.json", '{"format": "daskelm-model", "format_version": 2}')
     with pytest.raises(DataError, match=r"version 2.*Upgrade"):
         load_model(saved)
+
+
+def test_a_coverage_set_after_the_fit_is_saved(tmp_path):
+    ELMEnsembleClassifier(3).fit(*cohort(12, 60)).set_params(min_coverage=0.7).save(tmp_path / "model.delm")
+    assert load_model(tmp_path / "model.delm").min_coverage == 0.7

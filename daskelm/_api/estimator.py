@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -227,7 +227,8 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
     def save(self, path: Location) -> None:
         """Write the model to a file or URL, for `load_model`. An earlier file is replaced only by a whole one."""
         check_is_fitted(self)
-        save_model(self._model, path)
+        # This one is used at prediction, so a change since the fit counts.
+        save_model(replace(self._model, parameters=self._model.parameters | {"min_coverage": self.min_coverage}), path)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -65,6 +65,8 @@ FORMS = {
     "header again": TEXT.replace("\nENSG00000000007", "\n" + TEXT.split("\n")[0] + "\nENSG00000000007"),
     "pandas' row numbers": TABLE.T.rename_axis("gene").reset_index().to_csv(),
     "pandas' row numbers, samples in rows": TABLE.reset_index().to_csv(),
+    "ids in the last column": TABLE.T.assign(gene=TABLE.columns).to_csv(index=False),
+    "a row of dashes": TEXT.replace("\n", "\n" + "\t-" * 6 + "\n", 1),
     "summary rows": by_gene(TABLE.assign(__no_feature=9e4, ambiguous=7, Total=1e5)),
     "summary column": by_gene(pd.concat([TABLE, TABLE.sum().to_frame("Total").T])),
 }

@@ -39,8 +39,11 @@ def read_body(table: Table, layout: TableLayout, options: ReadOptions, format: s
     pick, summaries = _picker(layout.values), []
     previewed = (cell for row in table.preview for cell in pick(row.cells))
     decimal = options.decimal or decimal_mark(islice(previewed, 20_000), table.place)
+    naming = next((at for at in layout.annotations if not words.are_row_numbers(table.column(at))), None)
     for row in table.rows:
-        cells, name = pick(row.cells), cleaned(row.cells[0]) if 0 in body.of_rows else ""
+        cells, name = pick(row.cells), "" if naming is None else cleaned(row.cells[naming])
+        if not name and all(map(is_missing, row.cells)):
+            continue
         if words.is_summary(name) and not options.keep_summaries:
             summaries.append(name)
             continue

@@ -37,8 +37,8 @@ def infer_layout(table: Table, options: ReadOptions, text: list[int] | None = No
         _require_header(table, text, options)
     genes_in = options.genes or orientation(table, text, options.hints)
     annotations = {*text, *_numeric_annotations(table, set(text), genes_in, options)}
-    if genes_in == "rows" or _begins_with_ids(table, options):
-        annotations |= {0} if options.id_column in (None, table.names[0]) else set()
+    if options.id_column is None and _begins_with_ids(table, options, expected=genes_in == "rows" and not text):
+        annotations.add(0)
     calls = {at for at in annotations if genes_in == "rows" and at and _holds_calls(table, at)}
     if calls:
         table.notes.append(f"{len(calls):,} columns of detection calls are left out.")
@@ -92,9 +92,9 @@ def _require_header(table: Table, text: list[int], options: ReadOptions) -> None
 
 
 def _numeric_annotations(table: Table, text: set[int], genes_in: str, options: ReadOptions) -> list[int]:
-    named = [*(options.annotations or ()), *filter(None, [options.id_column])]
+    named = [*filter(None, [*(options.annotations or ()), options.id_column])]
     for name in named:
-        if name not in table.names and name != "none":
+        if name not in table.names:
             raise DataError(f"{table.place}: there is no column {name!r}.{suggestion(name, table.names)}")
     patterns = [] if options.keep_summaries else [words.SUMMARY_HEADING]
     if options.annotations is None and genes_in == "rows":
@@ -110,16 +110,17 @@ def _numeric_annotations(table: Table, text: set[int], genes_in: str, options: R
     return guessed + [at for at, name in enumerate(table.names) if name in wanted]
 
 
-def _begins_with_ids(table: Table, options: ReadOptions) -> bool:
-    """For samples in rows, where a first column of numbers may be ids or a gene."""
+def _begins_with_ids(table: Table, options: ReadOptions, *, expected: bool) -> bool:
+    """Whether a first column of numbers holds ids rather than values."""
     name, cells = table.names[0], table.column(0)
-    if words.is_id_heading(name) or name == options.id_column:
+    if words.is_id_heading(name):
         return True
-    if name in options.hints.gene_ids or words.ACCESSION.fullmatch(name) or words.SYMBOL.fullmatch(name):
+    is_known = name in options.hints.gene_ids or name in options.hints.sample_ids
+    if is_known or any(pattern.fullmatch(name) for pattern in (words.ACCESSION, words.SYMBOL, words.SAMPLE_ID)):
         return False
     if not all(cell.isdecimal() and len(cell) < 20 for cell in cells) or len(set(cells)) < len(cells):
         return False
-    return _ascend(cells) or name.lower().endswith("id") or options.hints.sample_ids.issuperset(cells)
+    return expected or _ascend(cells) or name.lower().endswith("id") or options.hints.sample_ids.issuperset(cells)
 
 
 def _ascend(numbers: list[str]) -> bool:
