@@ -31,22 +31,31 @@ class ClassSums(Record):
 
 
 def class_sums(
-    block: Block, labels: Array, parts: Array, n_classes: int, scale: Callable[[Block], Block], slab_rows: int
+    block: Block,
+    labels: Array,
+    parts: Array,
+    n_classes: int,
+    scale: Callable[[Block], Block],
+    slab_rows: int,
+    draw: Callable[[int, Array], Array] = lambda label, rows: rows,
 ) -> ClassSums:
-    """Sum a block's samples. Those with a negative label are left out."""
+    """Sum a block's samples. Those with a negative label are left out.
+
+    ``draw`` may pick some of a class's rows, whose sums are then scaled up to stand for them all.
+    """
     groups = np.where(labels >= 0, parts.astype(np.int64) * n_classes + labels, -1)
     present = np.unique(groups[groups >= 0])
     present_parts = np.unique(present // n_classes)
     values = np.zeros((len(present), block.shape[1]))
     squares = np.zeros((len(present_parts), block.shape[1]))
     for at, group in enumerate(present):
-        for slab in slabs(block, np.flatnonzero(groups == group), slab_rows):
+        rows = np.flatnonzero(groups == group)
+        drawn, part = draw(group % n_classes, rows), np.searchsorted(present_parts, group // n_classes)
+        for slab in slabs(block, drawn, slab_rows):
             scaled = scale(slab)
             wide = stored(scaled).astype(np.float64)
-            values[at] += column_sums(with_values(scaled, wide))
-            squares[np.searchsorted(present_parts, group // n_classes)] += column_sums(
-                with_values(scaled, np.square(wide, out=wide))
-            )
+            values[at] += len(rows) / len(drawn) * column_sums(with_values(scaled, wide))
+            squares[part] += len(rows) / len(drawn) * column_sums(with_values(scaled, np.square(wide, out=wide)))
     return ClassSums(Sums(present, values), Sums(present_parts, squares), count_missing(block, labels >= 0))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
@@ -24,6 +25,8 @@ from daskelm._engine.selection import TrainedMember, Vote
 
 # Class sums are the largest partial results, and a merge holds all its inputs at once.
 SUMS_FAN_IN = 4
+# This many samples give a class's mean to within 1% of its spread, and summing more would be most of a large run.
+MOST_SUMMED_OF_A_CLASS = 2**14
 
 
 @dataclass(frozen=True)
@@ -109,9 +112,15 @@ def add_members(graph: Graph, job: Job, coordinates: list[Ref]) -> list[Ref]:
 
 
 def sum_block(source: Matrix, block: BlockSpan, roles: Roles, scale: Scale, job: Job) -> ClassSums:
-    rows = slice(block.start, block.stop)
-    values = block.read(source)
-    return class_sums(values, roles.labels[rows], roles.parts[rows], job.n_classes, scale, job.layout.slab_rows)
+    rng, sizes = random_stream(job.settings.seed, "sums", block.start), job.sizes.max(axis=0)
+
+    def draw(label: int, rows: Array) -> Array:
+        if sizes[label] <= MOST_SUMMED_OF_A_CLASS:
+            return rows
+        return np.sort(rng.choice(rows, math.ceil(len(rows) * MOST_SUMMED_OF_A_CLASS / sizes[label]), replace=False))
+
+    labels, parts = (of_sample[block.start : block.stop] for of_sample in (roles.labels, roles.parts))
+    return class_sums(block.read(source), labels, parts, job.n_classes, scale, job.layout.slab_rows, draw)
 
 
 def rank_genes(sums: ClassSums, fit: int, job: Job) -> GeneScores:

@@ -77,3 +77,12 @@ def test_block_operations_equal_numpys(storage):
     assert_array_equal(arrays.column_sums(block), values.sum(axis=0))
     assert_array_equal(arrays.row_sums(block), values.sum(axis=1))
     assert_array_equal(arrays.dense(arrays.stack(list(arrays.slabs(block, np.arange(0, 60, 2), 7)))), values[::2])
+
+
+def test_sums_of_a_draw_stand_for_the_whole_class():
+    values, labels = np.random.default_rng(0).gamma(4, size=(6000, 5)), np.arange(6000) % 2
+    arguments = (values, labels, np.zeros(6000, int), 2, lambda block: block, 100)
+    whole, drawn = class_sums(*arguments), class_sums(*arguments, lambda label, rows: rows[:: 1 + 2 * label])
+    np.testing.assert_array_equal(drawn.values.totals[0], whole.values.totals[0])
+    np.testing.assert_allclose(drawn.values.totals[1], 3 * values[1::6].sum(axis=0))
+    np.testing.assert_allclose(drawn.squares.totals, whole.squares.totals, rtol=0.05)
