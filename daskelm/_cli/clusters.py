@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from daskelm._cli.options import POSITIVE, Options, given, together
+from daskelm._cli.help import together
+from daskelm._cli.options import POSITIVE, Options, given
 from daskelm._errors import DataError
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ cluster_options = together(
         metavar="SECONDS",
         help="How long to wait for a scheduler or worker (30; 300 with --allocation, 3600 with --jobqueue).",
     ),
+    section="Where it runs",
 )
 
 # Each option that chooses a kind of cluster, with the options that can go with it.

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from daskelm._cli.clusters import cluster, cluster_options
+from daskelm._cli.help import Command
 from daskelm._cli.options import POSITIVE, Options
 from daskelm._cli.reading import files_read, open_data, query_scale_option, reading_options
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace the store if it exists.")
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("path", metavar="DATA|MODEL")
 @click.option("--model", "model_path", metavar="MODEL", help="Also say whether DATA suits this model.")
 @query_scale_option
@@ -42,7 +43,7 @@ def inspect(path: str, model_path: str | None, as_json: bool, **options: Any) ->
     click.echo(json.dumps(summary, indent=2) if as_json else as_text(summary))
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("data", nargs=-1, required=True)
 @click.argument("store")
 @reading_options
@@ -54,7 +55,7 @@ def convert(data: tuple[str, ...], store: str, **options: Any) -> None:
     _write(open_data(data, options)._contents(), target, options)
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("store")
 @click.option("--samples", type=POSITIVE, required=True, metavar="N")
 @click.option("--genes", type=POSITIVE, required=True, metavar="N")

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from daskelm._cli.clusters import cluster, cluster_options
+from daskelm._cli.help import Command
 from daskelm._cli.options import POSITIVE, estimator, training_options
 from daskelm._cli.output import output_option, table_output
 from daskelm._cli.reading import files_read, open_data, reading_options
@@ -28,7 +29,7 @@ def _check_report(output: str, inputs: list[str | None]) -> None:
     check_output(output, inputs)
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("data")
 @reading_options
 @training_options
@@ -55,7 +56,7 @@ def cv(data: str, as_json: bool, report_path: str | None, **options: Any) -> Non
         result.report(report_path)
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("model_path", metavar="MODEL")
 @click.option("--top", type=POSITIVE, default=20, metavar="N", help="Genes for each class (20).")
 @output_option
@@ -67,7 +68,7 @@ def explain(model_path: str, top: int, **options: Any) -> None:
         write(load_model(model_path).explain(top).set_index("label"))
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("model_path", metavar="MODEL")
 @click.option("-o", "--output", required=True, metavar="FILE.html", help="The report to write.")
 def report(model_path: str, output: str) -> None:

@@ -8,13 +8,14 @@ from typing import Any
 import click
 
 from daskelm._cli.clusters import capacity, cluster, cluster_options, is_remote, job_script_section
+from daskelm._cli.help import Command
 from daskelm._cli.options import SHARE, estimator, given, training_options
 from daskelm._cli.output import output_option, table_output
 from daskelm._cli.reading import files_read, open_data, query_scale_option, reading_options
 from daskelm._errors import redact
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("data")
 @click.option("-o", "--output", metavar="MODEL", help="The model file to write.")
 @reading_options
@@ -50,7 +51,7 @@ def train(data: str, output: str, dry_run: bool, **options: Any) -> None:
     click.echo(as_text(summarise_training(fitting.contents, model._model) | {"model": redact(output)}))
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("model_path", metavar="MODEL")
 @click.argument("data")
 @output_option

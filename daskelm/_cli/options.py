@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import click
+
+from daskelm._cli.help import together
 
 if TYPE_CHECKING:
     from daskelm._api.estimator import ELMEnsembleClassifier
@@ -19,15 +21,6 @@ SHARE = click.FloatRange(0, 1)
 def given(options: Options, names: Iterable[str]) -> Options:
     """Those of the named options that the user set."""
     return {name: options[name] for name in names if options.get(name) is not None}
-
-
-def together(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    def apply(command: Any) -> Any:
-        for decorator in reversed(decorators):
-            command = decorator(command)
-        return command
-
-    return apply
 
 
 def _number_or_word(_: Any, __: Any, text: str | None) -> int | float | str | None:
@@ -62,6 +55,7 @@ training_options = together(
     click.option("--selection", metavar="NAME", help="folds, holdout or training (chosen from the size)."),
     click.option("--class-weight", type=click.Choice(["balanced", "none"]), help="(balanced)"),
     click.option("--drop-rare", is_flag=True, help="Leave out classes that have a single sample."),
+    section="Training",
 )
 
 

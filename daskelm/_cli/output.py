@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from daskelm._cli.options import Options, together
+from daskelm._cli.help import together
+from daskelm._cli.options import Options
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from daskelm._cli.options import Options, given, together
+from daskelm._cli.help import together
+from daskelm._cli.options import Options, given
 
 if TYPE_CHECKING:
     from daskelm._data.dataset import Dataset
@@ -35,6 +36,7 @@ reading_options = together(
     click.option("--labels-id", metavar="COLUMN", help="The labels file's column of sample ids."),
     click.option("--labels-sheet", metavar="NAME", help="The labels file's sheet."),
     click.option("--cls-order", metavar="NAME", help="A CLS file's classes go by number or by appearance."),
+    section="Reading DATA (inferred unless given; `daskelm inspect` shows how)",
 )
 query_scale_option = click.option(
     "--scale",
