@@ -29,6 +29,10 @@ logger = logging.getLogger(__name__)
 ORIGIN = "source_file"
 
 
+class Routine(str):
+    """A note that `inspect` lists, but that is not worth a line on every run."""
+
+
 @dataclass(frozen=True)
 class Contents:
     """What a reader returns. A table's index holds text ids, or is a RangeIndex where there are none."""
@@ -84,7 +88,8 @@ class Dataset:
         if self._loaded is None:
             self._loaded = self._load(hints or Hints())
             for note in self._loaded.notes:
-                logger.info("%s: %s", os.path.basename(redact(self._loaded.source)), note)
+                level = logging.DEBUG if isinstance(note, Routine) else logging.INFO
+                logger.log(level, "%s: %s", os.path.basename(redact(self._loaded.source)), note)
         return self._loaded
 
     @property

@@ -12,7 +12,7 @@ import pandas as pd
 
 from daskelm._data import vocabulary as words
 from daskelm._data.annotations import cleaned, distinct_names, require_distinct, table_of, typed
-from daskelm._data.dataset import Contents
+from daskelm._data.dataset import Contents, Routine
 from daskelm._data.read_options import ReadOptions
 from daskelm._data.spool import DenseSpool
 from daskelm._data.tables.header import Table
@@ -106,7 +106,8 @@ def assemble(table: Table, layout: TableLayout, body: Body, options: ReadOptions
     ids = of_rows.pop(chosen or "", None)
     which = "are numbered" if ids is None else f"are named by the column {chosen!r}"
     if of_rows or ids is None:
-        table.notes.append(f"The {'genes' if of_genes else 'samples'} {which} (--id-column).")
+        note = f"The {'genes' if of_genes else 'samples'} {which} (--id-column)."
+        table.notes.append(Routine(note) if names[:1] == [chosen] else note)
     if body.of_columns:
         table.notes.append(f"These rows describe the columns, and are not values: {listing(body.of_columns)}.")
     if ids is not None and of_genes:

@@ -48,7 +48,11 @@ def _evidence(table: Table, text_columns: list[int], hints: Hints) -> Iterator[t
     yield "its headings", any(map(words.GENE_ID_HEADING.fullmatch, headings)), 0
     texts = [words.heading(table.names[at]) for at in text_columns[:20]]
     yield "its headings", any(map(words.GENE_FACT_HEADING.fullmatch, texts)) and "type" not in texts, 0
-    yield "a row of labels", any(map(_is_label, down[0][:5])), any(map(_is_label, table.names[1:20] + table.names[-5:]))
+    yield (
+        "a heading for labels",
+        any(map(_is_label, down[0][:5])),
+        any(map(_is_label, table.names[1:20] + table.names[-5:])),
+    )
     yield (
         "a column of labels",
         0,

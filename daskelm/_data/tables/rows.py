@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from typing import NamedTuple
 
+from daskelm._data.dataset import Routine
 from daskelm._data.read_options import SEPARATORS, ReadOptions
 from daskelm._data.tables.lines import Lines, open_lines
 from daskelm._errors import DataError
@@ -37,7 +38,7 @@ def open_rows(location: str, options: ReadOptions, notes: list[str]) -> Iterator
         if separator is None:
             separator = _separator_of([text for _, text in start])
             name = next(name for name, mark in SEPARATORS.items() if mark == separator)
-            notes.append(f"The separator is the {name} (--separator).")
+            notes.append(Routine(f"The separator is the {name} (--separator)."))
         yield split(chain(start, lines), separator, location)
 
 

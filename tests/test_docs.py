@@ -1,0 +1,75 @@
+"""Run the commands and the Python that the manual shows, page by page, and follow its links."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import by_gene, cells, cohort, run
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])
+# These need a site, and `make test-deploy` tries what they show.
+FOR_SITES = ("kubernetes", "jupyterhub", "hpc")
+# What a page takes for granted.
+SETTING = """
+import daskelm, xarray
+data = daskelm.open_dataset("counts.tsv.gz", labels="clinical.tsv")
+model = daskelm.ELMEnsembleClassifier(5, random_state=0).fit(data, "subtype")
+"""
+
+
+def blocks(page, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text())
+
+
+def is_runnable(page):
+    shown = "".join(blocks(page, "sh") + blocks(page, "python"))
+    return page.stem not in FOR_SITES and re.search(r"(?m)^(daskelm |import |from |xarray)", shown)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    counts, labels = cohort(18, 60)
+    labels = labels.replace({"type0": "B", "type1": "NK"}).to_frame().assign(patient=[n // 2 for n in range(18)])
+    labels.to_csv(tmp_path / "clinical.tsv", sep="\t")
+    for name in ("counts.tsv.gz", "new_counts.tsv.gz"):
+        by_gene(counts, path_or_buf=tmp_path / name)
+    atlas = cells(300, 100)
+    atlas.obs["cell_type"] = atlas.obs["label"]
+    atlas.write_h5ad(tmp_path / "cells.h5ad")
+    return tmp_path
+
+
+@pytest.mark.parametrize("page", filter(is_runnable, PAGES), ids=lambda page: page.stem)
+def test_what_a_page_shows_runs(page, folder):
+    for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
+        program, *arguments = shlex.split(line, comments=True) or [""]
+        if program == "daskelm":
+            run(*arguments, cwd=folder)
+        elif program == "cp":
+            for source in arguments[:-1]:
+                shutil.copy(ROOT / source, folder)
+        else:
+            assert program in ("", "make", "pip"), f"no way to run {line!r}"
+    if code := "\n".join(blocks(page, "python")):
+        if "open_zarr" in code:
+            run("convert", "cells.h5ad", "cells.zarr", cwd=folder)
+        (folder / "page.py").write_text(code if "import daskelm" in code else SETTING + code)
+        result = subprocess.run([sys.executable, "page.py"], cwd=folder, capture_output=True, text=True, timeout=300)
+        assert (result.returncode, "Traceback" in result.stderr) == (0, False), result.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for link in re.findall(r"\]\((?!http)([^)]+)\)", page.read_text()):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else []
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings], (
+            link
+        )
