@@ -239,7 +239,8 @@ def test_uninstalling():
 def test_the_operators_manifest(local_calls):
     definitions = files("dask_kubernetes") / "operator/deployment/helm/dask-kubernetes-operator/crds"
     kubectl("apply", "--server-side", "--filename", definitions)
-    kubectl("wait", "--for=condition=Established", "customresourcedefinitions", "--all")
+    # Not `kubectl wait`, which fails on a definition that has no conditions yet.
+    eventually(lambda: "No resources found" in kubectl("get", "daskclusters,daskworkergroups", expect=None))
     serve("kopf", "run", "--module", "dask_kubernetes.operator.controller", "--standalone", "--all-namespaces")
     # As docs/kubernetes.md has it.
     call(
