@@ -14,7 +14,7 @@ from daskelm._api.bad_values import naming_bad_values
 from daskelm._api.calls import require_share
 from daskelm._api.inputs import contents_of
 from daskelm._api.scales import query_scale
-from daskelm._core.arrays import Array
+from daskelm._core.arrays import Array, column_sums, stored, with_values
 from daskelm._data.annotations import has_ids, table_of
 from daskelm._data.dataset import Contents
 from daskelm._data.genes import Matching, match_genes
@@ -72,10 +72,18 @@ def prepare_query(model: Model, X: Any, scale: str, *, min_coverage: float, with
     contents = contents_of(X, Hints(gene_ids=model.gene_names))
     matching = _matching(model, contents)
     matches = matching.genes
-    coverage = _coverage(model, matches)
-    _require_coverage(coverage, min_coverage, model, contents)
     with naming_bad_values(contents):
         probe = read_probe(contents.matrix)
+    coverage = _coverage(model, matches)
+    _require_coverage(coverage, min_coverage, model, contents)
+    # A gene that no sample has a value for is as good as absent.
+    is_blank = column_sums(with_values(probe, np.isnan(stored(probe)))) == probe.shape[0]
+    if (
+        is_blank.any()
+        and not is_blank.all()
+        and (measured := _coverage(model, matches[~is_blank])).importance < min_coverage
+    ):
+        _require_coverage(measured, min_coverage, model, contents)
     given = query_scale(model, probe, np.flatnonzero(matches >= 0), scale, redact(contents.source))
     notes = matching.notes
     if given != model.ensemble.scale.given:

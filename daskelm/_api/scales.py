@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import warnings
 
+import numpy as np
+import scipy.sparse as sp
+
 from daskelm._core.arrays import Array, Block
 from daskelm._core.detection import HANDFUL, LARGEST_LOG, LOGS, SCALES, Profile, detect_scale
 from daskelm._errors import DataError, require_choice
@@ -32,19 +35,44 @@ def query_scale(model: Model, probe: Block, matched: Array, stated: str | None, 
     is_alike = _is_alike(model.profile, shared) or _is_alike(model.profile, whole)
     if is_alike and model.parameters["scale"] != "auto":
         return trained.given
+    if shared.largest <= LARGEST_LOG < whole.largest and not shared.whole:
+        # What the model does not use may be no gene at all, but ages or totals.
+        probe, whole = probe[:, matched], shared
+    elif model.n_genes >= HANDFUL and not sp.issparse(probe):
+        _require_one_scale(probe[:, matched], source)
     detected = detect_scale(probe, whole)
+    is_covered = len(matched) > max(model.n_genes / 2, HANDFUL)
     if trained.of_counts:
         given = _scale_of_counts(detected, whole, trained.given if is_alike else None)
     elif trained.method == "asinh":
         is_small = shared.largest <= LARGEST_LOG < model.profile.high
-        given = (detected if detected in LOGS else None) if is_small else trained.given
+        is_rescaled = is_covered and _ratio(model.profile.median, shared.median) > 4
+        given = None if is_small or is_rescaled else trained.given
     else:
         given = None if model.n_genes >= HANDFUL and _clashes(model.profile, shared) else trained.given
     if given is None:
         raise DataError(_refusal(model, shared, source))
-    if given == trained.given and not trained.of_counts and len(matched) > max(0.9 * model.n_genes, HANDFUL):
+    if is_covered and not trained.of_counts:
         _warn_of_drift(model.profile, shared, source)
+    if model.profile.zero < 0.3 and shared.zero > model.profile.zero + 0.3 and model.n_genes >= HANDFUL:
+        warnings.warn(
+            f"{shared.zero:.0%} of the values are zero in {source}, and {model.profile.zero:.0%} in the training data. "
+            "If zeros stand for genes that were not measured, remove those genes.",
+            stacklevel=5,
+        )
     return given
+
+
+def _require_one_scale(values: Array, source: str) -> None:
+    largest = np.fmax.reduce(values, axis=1)
+    is_fractional = np.any(np.nan_to_num(values) % 1 != 0, axis=1)
+    is_logged, is_large = is_fractional & (largest < LARGEST_LOG / 2), largest > 10 * LARGEST_LOG
+    if is_large.any() and is_logged.mean() > 0.25:
+        raise DataError(
+            f"{source} seems to mix scales: of {len(values)} samples, {is_logged.sum()} look logged, and "
+            f"{is_large.sum()} have values of up to {largest[is_large].max():,.0f}. Look for a stray value, or a "
+            "column that is no sample (--annotation); or name the scale with --scale."
+        )
 
 
 def _ratio(first: float, second: float) -> float:
@@ -81,7 +109,7 @@ def _clashes(trained: Profile, query: Profile) -> bool:
 
 def _warn_of_drift(trained: Profile, query: Profile, source: str) -> None:
     is_logged = trained.largest <= LARGEST_LOG and not trained.negative and not query.negative
-    if _ratio(trained.median, query.median) > (ALIKE if is_logged else 4):
+    if _ratio(trained.median, query.median) > (ALIKE if is_logged else 2):
         warnings.warn(
             f"A typical value is {query.median:.3g} in {source} and {trained.median:.3g} in the training data. If they "
             "were logged or normalised differently, the calls cannot be trusted.",
@@ -100,6 +128,11 @@ def _refusal(model: Model, query: Profile, source: str) -> str:
         remedy = (
             "Process it as the training data was; or train again on counts, or with --scale naming their log; or, if "
             "you know that the scales agree, give --scale none"
+        )
+    elif trained.method == "asinh":
+        remedy = (
+            "Give it as the training data was; or name its scale with --scale; or, if the training data was counts, "
+            "train again with --scale counts"
         )
     elif query.negative:
         remedy = (

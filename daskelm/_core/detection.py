@@ -60,7 +60,8 @@ def detect_scale(probe: Block, profile: Profile) -> str:
         return "none"
     negative = bool(np.any(stored(probe) < 0))
     if profile.largest > LARGEST_LOG and profile.high > 3 * profile.median:
-        count_like = profile.zero >= 0.01 or (profile.whole and profile.small >= 0.005)
+        # Filtered, deep libraries have no small counts, but differ in depth as normalised arrays do not.
+        count_like = profile.zero >= 0.01 or (profile.whole and (profile.small >= 0.005 or _differ_in_depth(probe)))
         if not negative and (count_like or _is_per_million(probe)):
             return "counts"
         # Scaled sparse data has a few large values too, but a typical one is below 1.
@@ -89,12 +90,23 @@ def _counts_behind(probe: Block, profile: Profile) -> str:
         distance, name = min((_distance_from_multiples(block), name) for name, block in linear.items())
         if distance < 0.05:
             return name
-    return "counts" if profile.largest > LARGEST_LOG and profile.zero >= 0.01 else "none"
+    # A few large values among dense logs are more likely a stray column, such as ages, than counts.
+    is_unlogged = profile.largest > LARGEST_LOG and (profile.high > LARGEST_LOG / 2 or profile.zero > 0.6)
+    return "counts" if is_unlogged and profile.zero >= 0.01 else "none"
+
+
+def _totals(probe: Block) -> Array:
+    return row_sums(with_values(probe, np.nan_to_num(stored(probe))))
 
 
 def _is_per_million(probe: Block) -> bool:
-    totals = row_sums(with_values(probe, np.nan_to_num(stored(probe))))
-    return bool(np.all(np.abs(totals / 1e6 - 1) < 1e-3))
+    """Dropping the weak genes afterwards takes a little off each total."""
+    return bool(np.all((_totals(probe) > 0.9e6) & (_totals(probe) < 1.001e6)))
+
+
+def _differ_in_depth(probe: Block) -> bool:
+    totals = _totals(probe)
+    return len(totals) >= 5 and bool(totals.std() > 0.2 * totals.mean())
 
 
 def _is_rounded(probe: Block) -> bool:

@@ -28,11 +28,11 @@ def has_ids(table: pd.DataFrame) -> bool:
     return not isinstance(table.index, pd.RangeIndex)
 
 
-def require_distinct(ids: pd.Index, source: str) -> None:
+def require_distinct(ids: pd.Index, source: str, advice: str = "") -> None:
     if not ids.is_unique:
         raise DataError(
             f"{source}: the sample ids {listing(ids[ids.duplicated()].unique())} occur more than once. "
-            "Give each sample an id of its own."
+            f"Give each sample an id of its own{advice}."
         )
 
 

@@ -54,18 +54,27 @@ class Contents:
         """Make sure that these are sample columns. One that was read as a gene stops being one, or it would leak."""
         contents = self
         for name in names:
-            if name in contents.samples.columns:
-                continue
-            is_it = np.asarray(contents.genes.index == name)
+            is_it, is_column = np.asarray(contents.genes.index == name), name in contents.samples.columns
             if is_it.sum() != 1:
+                if is_column:
+                    continue
                 raise DataError(
                     f"{self.source} has no sample column {name!r}. It has: {listing(self.samples.columns, 12)}."
                     + (suggestion(name, self.samples.columns) or " Name one of them, or give a labels file (--labels).")
                 )
             column = GeneSubset(contents.matrix, np.flatnonzero(is_it))
-            samples = contents.samples.assign(**{name: dense(column.read(0, column.shape[0])).ravel()})
-            contents = replace(contents, samples=samples).with_genes(np.flatnonzero(~is_it))
+            values = dense(column.read(0, column.shape[0])).ravel()
+            if not is_column:
+                contents = replace(contents, samples=contents.samples.assign(**{name: values}))
+            # A real gene may share a column's name, as ESR1 does with its status, but is no recoding of it.
+            if not is_column or _is_recoding(values, contents.samples[name]):
+                contents = contents.with_genes(np.flatnonzero(~is_it))
         return contents
+
+
+def _is_recoding(values: Array, column: pd.Series) -> bool:
+    known = column.notna().to_numpy()
+    return np.array_equal(pd.factorize(values[known])[0], pd.factorize(column[known])[0])
 
 
 class UnclearOrientation(DataError):

@@ -39,6 +39,8 @@ def rename_genes(contents: Contents, location: str) -> Contents:
     rows = [row for row in _read_cells(location) if len(row) > 1]
     if not rows or not has_ids(contents.genes):
         raise DataError(f"{location} must have two columns of gene names, and {contents.source} must name its genes.")
+    if len(rows[0]) == len(rows[-1]) - 1:
+        rows[0].insert(0, "")
     columns = pd.DataFrame(rows).fillna("")
     ids = [unversioned(name) for name in contents.genes.index]
     n_known = columns.apply(lambda column: len(set(ids).intersection(map(unversioned, column))))
@@ -49,7 +51,10 @@ def rename_genes(contents: Contents, location: str) -> Contents:
         )
     old = n_known.idxmax()
     others = [at for at in columns if at != old]
-    new = next((at for at in others if "symbol" in columns[at][0].lower()), others[0])
+    others.sort(key=lambda at: words.is_numbering(columns[at][0], columns[at][1:].tolist()))
+    new = next(
+        (at for name in ("symbol", "genename") for at in others if name in words.heading(columns[at][0])), others[0]
+    )
     targets: dict[str, set[str]] = defaultdict(set)
     for name, target in zip(columns[old], columns[new], strict=True):
         if target not in NO_NAME | MISSING_WORDS:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from daskelm._core.arrays import Array
 from daskelm._data import vocabulary as words
-from daskelm._data.annotations import encode_column, has_ids
+from daskelm._data.annotations import MISSING_WORDS, encode_column, has_ids
 from daskelm._errors import listing
 
 VERSIONED = re.compile(r"(ENS[A-Z]*\d{6,})\.\d+(_PAR_Y)?", re.I)
@@ -22,6 +22,8 @@ DATE = re.compile(
     r"|\d{4}-\d\d-\d\d( 00:00:00)?|\d\d?[/.]\d\d?[/.]\d\d(\d\d)?",
     re.I,
 )
+# TP53|7157, TP53 (7157), ENSG00000141510_TP53 and GRCh38_TP53.
+COMPOUND = re.compile(r"([^|]+)\|([^|]+)|(\S+) \((\S+)\)|(ENS[A-Z]*[\d.]+|GRC[hm]\d+|hg\d+|mm\d+)[_:]+(?!PAR_Y)(.+)")
 NO_NAME = frozenset({"", "---", "?"})
 
 
@@ -39,7 +41,10 @@ def unversioned(name: str) -> str:
     """A PAR_Y copy keeps its suffix: it is nearly always all zeros, and would dilute its twin on X."""
     name = name.strip()
     match = VERSIONED.fullmatch(name)
-    return match[1] + (match[2] or "") if match else name
+    if match:
+        return match[1] + (match[2] or "")
+    # pandas writes Entrez ids as 7157.0 once one is missing.
+    return name[:-2] if name.endswith(".0") and name[:-2].isdecimal() else name
 
 
 def _loose(name: str) -> str:
@@ -58,8 +63,9 @@ def dates_among(names: Sequence[str]) -> list[str]:
 def gene_keys(names: Iterable[str]) -> list[str | None]:
     """Names with one key are one gene. None stands for a gene that its name does not identify."""
     keys = [unversioned(name) for name in names]
-    # 1-Mar comes from both MARC1 and MARCH1.
-    unknown = NO_NAME | {name for name, count in Counter(dates_among(keys)).items() if count > 1}
+    # 1-Mar comes from both MARC1 and MARCH1. One NA may be a gene's name, but several are not.
+    unsure = dates_among(keys) + [key for key in keys if key in MISSING_WORDS or key == "None"]
+    unknown = NO_NAME | {name for name, count in Counter(unsure).items() if count > 1}
     return [None if key in unknown else key for key in keys]
 
 
@@ -85,10 +91,10 @@ def name_columns(genes: pd.DataFrame) -> dict[str, list[str]]:
 def _namings(genes: pd.DataFrame) -> dict[str, list[str]]:
     ids = list(genes.index)
     namings = {"ids": ids} | {f"column {name!r}": names for name, names in name_columns(genes).items()}
-    if all(name.count("|") == 1 for name in ids):
-        namings |= {
-            f"ids {side} the |": [name.split("|")[at] for name in ids] for at, side in enumerate(("before", "after"))
-        }
+    parts = [COMPOUND.fullmatch(name) for name in ids]
+    if sum(map(bool, parts)) > len(ids) / 2:
+        pairs = [[part for part in match.groups() if part] if match else ["", ""] for match in parts]
+        namings |= {f"ids' {side} part": [pair[at] for pair in pairs] for at, side in enumerate(("first", "second"))}
     return namings
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from dataclasses import replace
 
@@ -22,15 +23,21 @@ IDS_TRIED = 2000
 
 def join_labels(contents: Contents, labels: LabelFile, id_column: str | None) -> Contents:
     samples = contents.samples
-    if has_ids(samples) and len(labels.columns) > 1:
+    shared = [key for key, name in enumerate(labels.names) if name in samples.columns and words.is_id_heading(name)]
+    is_numbered = has_ids(samples) and words.are_row_numbers(list(samples.index))
+    if has_ids(samples) and len(labels.columns) > 1 and not (is_numbered and shared):
         require_distinct(samples.index, contents.source)
         labels = _upright(labels, list(samples.index))
         key = _id_column(labels, list(samples.index), id_column)
+        if key is not None and is_numbered and samples.index[0] == "0" and "0" not in labels.columns[key]:
+            raise DataError(
+                f"{contents.source} numbers its samples from 0, and {labels.location} does not, so those numbers are "
+                "probably not its ids. Give the matrix its samples' real ids."
+            )
         if key is not None:
             return _by_id(contents, labels, key)
-    for key, name in enumerate(labels.names):
-        if name in samples.columns and words.is_id_heading(name) and len(labels.columns) > 1:
-            return _by_shared_column(contents, labels, key)
+    if shared and len(labels.columns) > 1:
+        return _by_shared_column(contents, labels, shared[0])
     if len(labels.columns) == 1 or not has_ids(samples):
         return _by_position(contents, labels)
     theirs = next((c for n, c in zip(labels.names, labels.columns, strict=True) if words.is_id_heading(n)), None)
@@ -74,19 +81,34 @@ def _id_column(labels: LabelFile, ids: list[str], name: str | None) -> int | Non
             raise DataError(f"{labels.location} has no column {name!r}.{suggestion(name, labels.names)}")
         key = labels.names.index(name)
         return key if _n_matched(ids, labels.columns[key]) else None
-    scores = {}
-    for at, (heading, column) in enumerate(zip(labels.names, labels.columns, strict=True)):
-        is_numbering = words.heading(heading) in ("", "x", "index", "unnamed0") and words.are_row_numbers(column)
-        # Ages and scores can equal numeric ids by chance.
-        may_be_ids = at == 0 or words.is_id_heading(heading) or "id" in heading.lower() or not column[0].isdecimal()
-        if may_be_ids and len(set(column)) > len(column) / 4 and (n_matched := _n_matched(ids, column)):
-            scores[at] = (not is_numbering, n_matched)
-    if not scores:
+    counts = {
+        at: n_matched
+        for at, column in enumerate(labels.columns)
+        if len(set(column)) > len(column) / 4 and (n_matched := _n_matched(ids, column))
+    }
+    # Row numbers, ages and scores can equal numeric ids by chance, so a heading that says "id" settles it.
+    is_headed = {
+        at: bool(re.search("(?i)id$", labels.names[at]) or words.is_id_heading(labels.names[at])) for at in counts
+    }
+    headed = [at for at in counts if is_headed[at] and not words.is_numbering(labels.names[at], labels.columns[at])]
+    likely = [at for at in counts if at == 0 or is_headed[at] or not labels.columns[at][0].isdecimal()]
+    most = max(counts.values(), default=0)
+    candidates = [at for at in headed if counts[at] > most / 2] or likely
+    if not candidates:
         return None
-    key = max(scores, key=scores.__getitem__)
-    rivals = [at for at in scores if scores[at] == scores[key] and at != key]
+    key = max(candidates, key=counts.__getitem__)
+    is_sure = key in headed
+    others = [at for at in counts if at in likely or len(set(labels.columns[at])) == len(labels.columns[at])]
+    rivals = [
+        at
+        for at in others
+        if at != key
+        and counts[at] >= 0.75 * counts[key]
+        and (at in candidates or not is_sure or not ids[0].isdecimal())
+    ]
     for rival in rivals:
-        if not np.array_equal(match_samples(ids, labels.columns[key])[0], match_samples(ids, labels.columns[rival])[0]):
+        ours, theirs = (match_samples(ids, labels.columns[at])[0] for at in (key, rival))
+        if np.any((ours != theirs) & (ours >= 0) & (theirs >= 0)):
             raise DataError(
                 f"{labels.location}: both {labels.names[key]!r} and {labels.names[rival]!r} hold the sample ids, on "
                 "different rows. Choose one with --labels-id."

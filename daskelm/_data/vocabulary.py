@@ -12,7 +12,7 @@ def _any_of(patterns: str, flags: int = re.I) -> re.Pattern[str]:
 
 ACCESSION = _any_of(
     r"""ENS[A-Z]*[GT]\d{6,}.* .+_at ILMN_\d+ cg\d{8} A_\d\d_P\d+ [NX][MR]_\d{6,}.* FBgn\d+ WBGene\d+ AT[1-5]G\d{5}.*
-    Y[A-P][LR]\d{3}[WC].* ERCC-\d{5} (hsa|mmu)-(mir|let)-.+ (gene|probe|feature)[-_. ]?\d+"""
+    Y[A-P][LR]\d{3}[WC].* ERCC-\d{5} (hsa|mmu)-(mir|let)-.+ (gene|probe|feature)[-_.\s]?\d+ \S+\s\(\d+\)"""
 )
 # Large families and genes of every tissue. Any few hundred human or mouse symbols include some.
 SYMBOL = _any_of(
@@ -22,36 +22,42 @@ SYMBOL = _any_of(
     GNLY LYZ MALAT1 XKR4 SAMD11 NOC2L ISG15 TSPAN\d+ DPM1 MKI67 EPCAM PTPRC"""
 )
 SAMPLE_ID = _any_of(
-    r""".*[ACGT]{12,}.* GSM\d+.* [SED]RR\d{5,}.* (TCGA|GTEX|TARGET)[-.].+ .+\.(bam|sam|cram|cel)(\.gz)?
-    (sample|cell|patient|subject|donor|tumou?r|control|ctrl)[-_. ]?\d+"""
+    r""".*[ACGT]{12,}.* GSM\d+.* [SED]RR\d{5,}.* (TCGA|GTEX|TARGET|ACH)[-.].+ .+\.(bam|sam|cram|cel)(\.gz)?
+    (sample|cell|patient|subject|donor|tumou?r|control|ctrl)[-_.\s]?\d+"""
 )
 
 # The rest are matched to `heading(name)`.
 GENE_ID_HEADING = _any_of(
-    r"""(ensembl|entrez|hugo|hgnc|ncbi|external)?genes?(ids?|names?|symbols?|accession(number)?)? symbols? idref
+    r"""(ensembl|entrez|hugo|hgnc|ncbi|external)?genes?((stable)?ids?(version)?|names?|symbols?|accession(number)?)?
+    symbols? idref hugo hybridizationref
     (hugo|hgnc|mgi)symbol (ensembl|entrez|refseq)(ids?)? (probe|probeset|transcript|feature)(id|name)? unigene.*"""
 )
 GENE_FACT_HEADING = _any_of(
-    r"""(gene)?(description|title|(bio)?type) (gene|effective|eff|exon|transcript)?length(bp)? chr(om(osome(name)?)?)?
-    seqnames? (gene)?(start|end|stop)(position)? strand width gc(content)? basemean aveexpr log2?(fc|foldchange|cpm)
-    lfcse (adj)?p(val(ue)?|adj) qvalue fdr"""
+    r"""(gene)?(description|title|(bio)?type) (gene|effective|eff|exon(ic)?|transcript)?length(bp)?
+    chr(om(osome(name)?)?)? seqnames? (gene)?(start|end|stop)(position)? strand width gc(content)? basemean
+    aveexpr log2?(fc|foldchange|cpm) lfcse (adj)?p(val(ue)?|adj) qvalue fdr"""
 )
-CALL_HEADING = _any_of(r"(abs)?call\d* .*abscall .*detection(p(val(ue)?)?|call)?\d* .*(beadstderr|nbeads|narrays)")
-SUMMARY_HEADING = _any_of(r"(grand|row|column|col)?(totals?|sums?|means?)(counts?|reads)? average median")
+# Beside a fold change, and only there, even these are no samples' names.
+STATISTICS = ("stat", "t", "B", "F", "LR")
+FOLD_CHANGE_HEADING = _any_of("log2?(fc|foldchange)")
+DETECTION_HEADING = _any_of(r".*detection(p(val(ue)?)?)?\d* .+(pval(ue)?|beadstderr|nbeads|narrays)")
+SUMMARY_HEADING = _any_of(
+    r"(grand|row|column|col)?(totals?|sums?|means?)(mapped)?(counts?|reads)? average median lib(rary)?size"
+)
 ID_HEADING = _any_of(
     r"""unnamed\d* x index row(names?)? id names? accession identifier barcodes?
     (sample|cell|patient|subject|case|obs)s?(id|name|barcode|number|no)?"""
 )
 LABEL_HEADING = _any_of(
-    r"""y labels? class(es|label)? target group batch (cell|sub|tumou?r|cancer)?type cluster diagnosis condition status
+    r"""labels? class(es|label)? target group batch (cell|sub|tumou?r|cancer)?type cluster diagnosis condition status
     outcome response (sample|patient|donor|subject)(id)?"""
 )
 CLINICAL_HEADING = _any_of(
-    r"age sex gender stage grade rin bmi (os|survival)(time|months|days|status|event) n(counts?|genes)"
+    r"age(at.+)? sex gender stage grade bmi (os|survival)(time|months|days|status|event) n(counts?|genes)"
 )
 
 COUNTER = re.compile(
-    r"__\w+|no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique|N_(unmapped|multimapping|noFeature|ambiguous)"
+    r"X?__\w+|no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique|N_(unmapped|multimapping|noFeature|ambiguous)"
 )
 
 
@@ -70,6 +76,16 @@ def is_summary(name: str) -> bool:
 
 def are_row_numbers(ids: Sequence[str]) -> bool:
     return len(ids) > 1 and ids[0] in ("0", "1") and all(name == str(n) for n, name in enumerate(ids, int(ids[0])))
+
+
+def is_numbering(name: str, cells: Sequence[str]) -> bool:
+    """Whether a column may hold no more than row numbers, which R and pandas keep through sorting and filtering."""
+    is_unnamed = re.fullmatch(r"|x|index|no?|nr|row(names?)?|unnamed\d*|column1", heading(name))
+    return bool(is_unnamed) and all(cell.isdecimal() and cell == str(int(cell[:5])) for cell in cells)
+
+
+def describes_samples(name: str) -> bool:
+    return bool(LABEL_HEADING.fullmatch(heading(name)) or CLINICAL_HEADING.fullmatch(heading(name)))
 
 
 def share_like(pattern: re.Pattern[str], names: Sequence[str]) -> float:

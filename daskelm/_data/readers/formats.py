@@ -30,6 +30,10 @@ READERS = {
     "cbioportal-meta": "delimited:read_by_meta_file",
     "table": "delimited:read_table",
 }
+GENES_IN = {
+    **dict.fromkeys(("store", "h5ad", "anndata-zarr", "arff"), "columns"),
+    **dict.fromkeys(("10x-h5", "geo-series", "geo-soft", "gct", "counts"), "rows"),
+}
 TEXT_STARTS = {
     "mtx": r"%%MatrixMarket",
     "geo-series": r'"?!S(eries|ample)_',
@@ -38,7 +42,7 @@ TEXT_STARTS = {
     "arff": r"(%[^\r\n]*[\r\n]\s*)*@relation",
     "cbioportal-meta": r"(\w+:[^\r\n]*\s+)*cancer_study_identifier:",
     "counts": r"(#[^\r\n]*\s+)*(N_unmapped\t|gene_id\tgene_name\tgene_type\tunstranded|target_id\tlength\teff_length"
-    r"|Name\tLength\tEffectiveLength\tTPM|gene_id\ttranscript_id\(s\)\tlength)",
+    r"|Name\tLength\tEffectiveLength\tTPM|(gene_id\ttranscript_id\(s\)|transcript_id\tgene_id)\tlength)",
 }
 NOT_READ = {
     rb"\xd0\xcf\x11\xe0": "is an old Excel workbook, or one with a password. Save it as .xlsx or CSV",
@@ -58,6 +62,10 @@ NOT_READ = {
 def read_contents(location: str, options: ReadOptions) -> Contents:
     name = options.format or _format_of(location, options)
     require_choice("format", name, READERS)
+    if options.genes not in (None, GENES_IN.get(name, options.genes)):
+        raise DataError(
+            f"In {location} ({name}) the genes are always in {GENES_IN[name]}. Transpose it, if yours are not."
+        )
     module, function = READERS[name].split(":")
     contents: Contents = getattr(importlib.import_module(f"{__package__}.{module}"), function)(location, options)
     if options.layer is not None and name not in ("h5ad", "anndata-zarr", "loom", "10x-h5"):

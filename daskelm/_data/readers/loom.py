@@ -26,6 +26,8 @@ def read_loom(location: str, options: ReadOptions) -> Contents:
         n_rows, n_columns = root[layers[layer]].shape
         shape = (n_columns, n_rows) if is_transposed else (n_rows, n_columns)
         of_genes, of_cells = ("row_attrs", "col_attrs")[:: 1 if is_transposed else -1]
+        if options.id_column is not None:
+            require_choice("id_column", options.id_column, [*root[of_genes], *root[of_cells]])
         notes = [f"Of {listing(layers)}, the values are those of {layer!r} (--layer)."] * (len(layers) > 1)
         samples = _annotations(root[of_cells], CELL_IDS, shape[0], options, location, notes)
         genes = _annotations(root[of_genes], GENE_IDS, shape[1], options, location, notes)
@@ -43,7 +45,8 @@ def _annotations(
             column = read_vector(values, location)
             # Before version 3, other than ASCII was written as XML escapes.
             columns[name] = [html.unescape(text) for text in column] if values.dtype.kind == "S" else column
-    chosen = next((name for name in (options.id_column, *id_names) if name in columns), None)
+    names = [name for name in id_names if name in columns and len(set(map(str, columns[name]))) > min(length, 2) - 1]
+    chosen = options.id_column if options.id_column in columns else next(iter(names), None)
     what = "genes" if id_names is GENE_IDS else "cells"
     notes.append(f"The {what} are {f'named by {chosen!r}' if chosen else 'numbered'} (--id-column).")
     return table_of(columns.pop(chosen) if chosen else length, columns)

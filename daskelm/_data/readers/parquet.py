@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from daskelm._data import vocabulary as words
+from daskelm._data.annotations import has_ids, table_of
 from daskelm._data.dataset import Contents
 from daskelm._data.limits import require_plausible_shape
 from daskelm._data.read_options import ReadOptions
 from daskelm._data.spool import BATCH_VALUES, DenseSpool
-from daskelm._data.tables.body import Body, assemble
+from daskelm._data.tables.body import Body, assemble, is_label_row
 from daskelm._data.tables.header import PREVIEW_CELLS, PREVIEW_ROWS, Table
-from daskelm._data.tables.layout import infer_layout
+from daskelm._data.tables.layout import TableLayout, infer_layout
 from daskelm._data.tables.rows import Row
 from daskelm._errors import DataError, import_extra, listing
 from daskelm._files import open_binary
@@ -45,7 +46,21 @@ def read_parquet(location: str, options: ReadOptions) -> Contents:
                 body.of_rows[at] += [column[row] for row in kept]
     if summaries:
         table.notes.append(f"Summary rows are left out: {listing(summaries)} (--keep-summaries).")
-    return assemble(table, layout, body, options, "Parquet")
+    contents = assemble(table, layout, body, options, "Parquet")
+    genes = contents.genes.index if layout.genes_in == "rows" and has_ids(contents.genes) else ()
+    return _with_range_index(contents, schema, layout).with_columns([n for n in genes if is_label_row(n, options)])
+
+
+def _with_range_index(contents: Contents, schema: Any, layout: TableLayout) -> Contents:
+    """pandas keeps consecutive ids, such as patients 101 to 160, in the metadata alone."""
+    axis = "genes" if layout.genes_in == "rows" else "samples"
+    table = getattr(contents, axis)
+    for index in (schema.pandas_metadata or {}).get("index_columns", []):
+        if isinstance(index, dict) and (index["name"] or index["start"]) and not has_ids(table):
+            ids = range(index["start"], index["stop"], index["step"])
+            if len(ids) == len(table):
+                return replace(contents, **{axis: table.set_axis(table_of(ids).index)})
+    return contents
 
 
 def _preview(source: Any, location: str) -> tuple[Table, list[int], list[int]]:

@@ -26,7 +26,8 @@ from daskelm._files import filesystem, reading
 COUNT_HEADINGS = ("est_counts", "NumReads", "expected_count")
 KNOWN_NAMES = re.compile(r"ReadsPerGene|star_gene_counts|quant(\.genes)?\.sf|abundance\.tsv|genes\.results")
 OTHER_FILES = re.compile(
-    r"(?i).*(\.(log|md|summary|json|ya?ml|html|pdf|png|xlsx?|bam|bai|sam|sh|py|r|md5)|log\.\w*\.?out|SJ\.out\.tab)|readme.*"
+    r"(?i).*(\.(log|md|summary|json|ya?ml|html|pdf|png|xlsx?|bam|bai|sam|sh|py|r|md5)|log\.\w*\.?out|SJ\.out\.tab)"
+    r"|readme.*|(gene.?)?lengths?\..*"
 )
 ENDINGS = re.compile(
     r"(?i)([._-]?(ReadsPerGene\.out\.tab|(rna_seq\.augmented_)?star_gene_counts|quant(\.genes)?\.sf|abundance\.tsv"
@@ -80,7 +81,8 @@ def _files(location: str) -> list[str]:
         found = [name for pattern in ("*", "*/*") for name in fs.glob(f"{_literal(path)}/{pattern}") if fs.isfile(name)]
     names = sorted(name[len(path.rstrip("/")) + 1 :] for name in found)
     names = [name for name in names if not re.search(r"(^|/)\.", name) and not OTHER_FILES.fullmatch(name)]
-    names = list(filter(KNOWN_NAMES.search, names)) or [name for name in names if "/" not in name] or names
+    names = list(filter(KNOWN_NAMES.search, names)) or names
+    names = [name for name in names if "quant.genes.sf" in name] or names
     if not names:
         raise DataError(f"{location} holds no store, 10x matrix or files of counts. Give the matrix's own file.")
     return [f"{location}/{name}" for name in names]
@@ -111,7 +113,9 @@ def _read_sample(file: str, options: ReadOptions) -> SampleCounts:
         start = list(islice(rows, 8))
         if len(start) < 2:
             raise DataError(f"{file} is empty, or nearly. Count that sample again, or remove the file.")
-        header = [] if is_number(start[0].cells[-1]) else start.pop(0).cells
+        header = (
+            [] if is_number(start[0].cells[-1]) and not words.is_id_heading(start[0].cells[0]) else start.pop(0).cells
+        )
         columns, width = _count_columns(header, start, file), len(start[-1].cells)
         body = list(chain(start, rows))
     kept = [row for row in body if options.keep_summaries or not words.COUNTER.fullmatch(row.cells[0].strip())]

@@ -131,8 +131,10 @@ def _companions(location: str) -> tuple[str, str, str]:
 def _read_ids(location: str, names: list[str]) -> pd.DataFrame:
     with open_rows(location, ReadOptions(separator="," if ".csv" in location[-8:] else "\t"), []) as rows:
         cells = [row.cells for row in rows]
-    if cells and words.is_id_heading(cells[0][0]) and len(cells[0][0]) != 1:
+    if cells and words.is_id_heading(cells[0][0]):
         del cells[0]
+    if cells and len(cells[0]) > 1 and words.are_row_numbers([row[0] for row in cells]):
+        cells = [row[1:] for row in cells]
     width = min(map(len, cells), default=0)
     columns = {name: [cleaned(row[at]) for row in cells] for at, name in enumerate(names, 1) if at < width}
     return table_of([cleaned(row[0]) for row in cells], columns)

@@ -39,15 +39,15 @@ def read_body(table: Table, layout: TableLayout, options: ReadOptions, format: s
     pick, summaries = _picker(layout.values), []
     previewed = (cell for row in table.preview for cell in pick(row.cells))
     decimal = options.decimal or decimal_mark(islice(previewed, 20_000), table.place)
-    naming = next((at for at in layout.annotations if not words.are_row_numbers(table.column(at))), None)
+    naming = [at for at in layout.annotations if not words.are_row_numbers(table.column(at))][:2]
     for row in table.rows:
-        cells, name = pick(row.cells), "" if naming is None else cleaned(row.cells[naming])
+        cells, name = pick(row.cells), next(filter(None, (cleaned(row.cells[at]) for at in naming)), "")
         if not name and all(map(is_missing, row.cells)):
             continue
         if words.is_summary(name) and not options.keep_summaries:
             summaries.append(name)
             continue
-        if _is_label_row(name, layout, options):
+        if layout.genes_in == "rows" and is_label_row(name, options):
             body.of_columns[name] = cells
             continue
         if decimal is None and "," in "".join(cells):
@@ -76,9 +76,9 @@ def _picker(positions: list[int]) -> Callable[[list[str]], list[str]]:
     return lambda cells: [cells[at] for at in positions]
 
 
-def _is_label_row(name: str, layout: TableLayout, options: ReadOptions) -> bool:
+def is_label_row(name: str, options: ReadOptions) -> bool:
     """Labels that are numbers would leak if they were read as a gene."""
-    return layout.genes_in == "rows" and (name in options.hints.columns or name.lower() in ("label", "class", "batch"))
+    return name in options.hints.columns or (options.annotations is None and words.describes_samples(name))
 
 
 def _is_text_row(name: str, cells: list[str], body: Body) -> bool:
@@ -118,7 +118,9 @@ def assemble(table: Table, layout: TableLayout, body: Body, options: ReadOptions
     if "" in samples.index:
         where = f"{table.place}: a column" if of_genes else f"{table.location}: a row"
         raise DataError(f"{where} of values has no sample id. Name it, or remove it.")
-    require_distinct(samples.index, table.location)
+    require_distinct(
+        samples.index, table.location, "; if another line or column has the ids, give --header-line or --id-column"
+    )
     return Contents(body.values.finished(), samples, genes, table.location, format, tuple(table.notes))
 
 
@@ -138,7 +140,7 @@ def _gene_id_column(columns: dict[str, list[str]], options: ReadOptions) -> str 
     names = [
         name
         for name, cells in columns.items()
-        if not words.GENE_FACT_HEADING.fullmatch(words.heading(name)) and not words.are_row_numbers(cells)
+        if not words.GENE_FACT_HEADING.fullmatch(words.heading(name)) and not words.is_numbering(name, cells)
     ]
     accessions = [
         name for name in names if words.is_id_heading(name) or words.share_like(words.ACCESSION, columns[name]) > 0.5
@@ -149,7 +151,7 @@ def _gene_id_column(columns: dict[str, list[str]], options: ReadOptions) -> str 
 
 def _sample_id_column(columns: dict[str, list[str]], options: ReadOptions) -> str | None:
     names = [name for name in columns if name not in options.hints.columns]
-    numbering = [name for name in names if words.are_row_numbers(columns[name])]
+    numbering = [name for name in names if words.is_numbering(name, columns[name])]
     labelled = [name for name in names if not options.hints.sample_ids.isdisjoint(columns[name])]
     for name in [name for name in labelled if name not in numbering and _is_complete(columns[name])]:
         return name

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -48,7 +49,7 @@ def find_table(rows: Iterator[Row], location: str, header_line: int | None, note
         raise DataError(f"{location} holds no table. It needs a header, a column of ids and some values.")
     if header_line == 0:
         start.insert(0, Row(0, [str(number) for number in range(len(start[0].cells))]))
-    at = 0 if header_line is not None else _header_position(start)
+    at = 0 if header_line is not None else _lowest_header(start, _header_position(start))
     if at:
         notes.append(f"The header is line {start[at].line}; what is above it is left out (--header-line).")
     header, body = start[at], start[at + 1 :]
@@ -83,12 +84,24 @@ def _header_position(rows: list[Row]) -> int:
     return next((at for at, row in enumerate(rows) if not _is_comment(row)), 0)
 
 
+def _lowest_header(rows: list[Row], at: int) -> int:
+    """A row of groups, or a title with commas, may stand above the row that begins with "gene" or "sample"."""
+
+    def is_header(row: Row) -> bool:
+        corner, *names = (cell.strip() for cell in row.cells[: _used_width(row)])
+        return len(corner) > 1 and is_id_heading(corner) and 0 < len(names) == len(set(names))
+
+    return next((at + n for n, row in enumerate(rows[at : at + 3]) if is_header(row)), at)
+
+
 def _is_data(row: Row, below: list[Row]) -> bool:
     """Whether its last cell is a number under an id, or recurs below as labels do and headings do not."""
     last = _used_width(row) - 1
     if is_number(row.cells[last]):
         return not is_id_heading(row.cells[0])
-    return any(other.cells[last : last + 1] == [row.cells[last]] for other in below)
+    shapes = {re.sub(r"\d+", "0", other.cells[0]) for other in (row, *below[:2])}
+    is_like_the_next = bool(below) and len(shapes) == 1
+    return is_like_the_next or any(other.cells[last : last + 1] == [row.cells[last]] for other in below)
 
 
 def _names(header: Row, body: list[Row], notes: list[str]) -> list[str]:
@@ -104,10 +117,15 @@ def _names(header: Row, body: list[Row], notes: list[str]) -> list[str]:
     return names[: max(named, *(width for width in [0, *filled] if width <= len(names)))]
 
 
+def _is_sentence(cells: list[str], width: int) -> bool:
+    filled = [cell.strip() for cell in cells if cell.strip()]
+    return len(filled) == 1 and " " in filled[0] and (width > 2 or bool(cells[0].strip()))
+
+
 def _fitted(rows: Iterator[Row], header: Row, width: int, location: str, notes: list[str]) -> Iterator[Row]:
     for row in rows:
         cells = row.cells
-        is_prose = width > 1 and " " in cells[0].strip() and not any(map(str.strip, cells[1:]))
+        is_prose = width > 1 and not any(map(str.strip, cells[2:])) and _is_sentence(cells[:2], width)
         if cells == header.cells or (
             _is_comment(row) and (is_prose or _used_width(row) < width - 1 or len(cells) < width)
         ):
@@ -115,6 +133,11 @@ def _fitted(rows: Iterator[Row], header: Row, width: int, location: str, notes: 
         if is_prose:
             notes.append(f"Line {row.line} holds only text, and is left out.")
             continue
+        if cells[0] == header.cells[0] != "" and len(cells) == len(header.cells) and is_id_heading(cells[0]):
+            raise DataError(
+                f"{location}, line {row.line}: a second header, unlike that of line {header.line}. Save each table as "
+                "a file, and join them with `daskelm convert`."
+            )
         if len(cells) < width or any(map(str.strip, cells[width:])):
             raise DataError(
                 f"{location}, line {row.line}: {len(cells):,} fields, but the header (line {header.line}) calls for "

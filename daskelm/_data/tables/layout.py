@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
+from itertools import pairwise
 
 from daskelm._core.detection import HANDFUL
 from daskelm._data import vocabulary as words
@@ -14,6 +16,7 @@ from daskelm._errors import DataError, listing, suggestion
 
 # A column's type is judged from this many of its cells.
 CELLS_JUDGED = 24
+UNIT = re.compile(r"(?i)(?:^|[\W_])(count|tpm|fpkm|rpkm|cpm|coverage)s?$")
 
 
 @dataclass(frozen=True)
@@ -39,11 +42,14 @@ def infer_layout(table: Table, options: ReadOptions, text: list[int] | None = No
     annotations = {*text, *_numeric_annotations(table, set(text), genes_in, options)}
     if options.id_column is None and _begins_with_ids(table, options, expected=genes_in == "rows" and not text):
         annotations.add(0)
-    calls = {at for at in annotations if genes_in == "rows" and at and _holds_calls(table, at)}
+    calls = {at for at in text if genes_in == "rows" and at and _holds_calls(table.column(at))}
+    calls |= {at for at in annotations if words.DETECTION_HEADING.fullmatch(words.heading(table.names[at]))}
     if calls:
         table.notes.append(f"{len(calls):,} columns of detection calls are left out.")
     values = [at for at in range(len(table.names)) if at not in annotations]
     values = [at for at in values if table.names[at] or not all(map(is_missing, table.column(at)))]
+    if options.annotations is None and (genes_in == "rows" or len(values) < 4):
+        _require_wide(table, values, text)
     if not values:
         raise DataError(f"{table.location} holds no matrix, only annotations. Name the true ones with --annotation.")
     if options.genes is None and genes_in == "columns" and len(values) < HANDFUL and len(set(text) - {0}) >= 3:
@@ -63,7 +69,11 @@ def _text_columns(table: Table) -> list[int]:
         if _all_plain_numbers(cells):
             continue
         known = [cell for row in rows if not is_missing(cell := row[at])]
-        if sum(map(is_number, known)) < len(known) / 2:
+        n_numbers, name = sum(map(is_number, known)), table.names[at]
+        # Values with a word or two for "not detected" are still values.
+        is_censored = at and n_numbers > len(known) / 10 and len({c for c in known if not is_number(c)}) <= 2
+        is_known = words.describes_samples(name) or words.GENE_FACT_HEADING.fullmatch(words.heading(name))
+        if n_numbers < len(known) / 2 and (is_known or words.is_id_heading(name) or not is_censored):
             text.append(at)
     return text
 
@@ -80,7 +90,7 @@ def _require_header(table: Table, text: list[int], options: ReadOptions) -> None
         return
     are_ids = len(set(names)) == len(names) and all(name.isdecimal() for name in names)
     known = options.hints.sample_ids | options.hints.gene_ids
-    are_ids &= len(names) > 2 and (known.issuperset(names) or _ascend(names))
+    are_ids &= len(names) > 2 and (known.issuperset(names) or (_ascend(names) and not _is_gene(table.names[0])))
     is_headed = words.is_id_heading(table.names[0]) or any(
         words.is_id_heading(table.names[at]) for at in text if table.names[at]
     )
@@ -98,16 +108,35 @@ def _numeric_annotations(table: Table, text: set[int], genes_in: str, options: R
             raise DataError(f"{table.place}: there is no column {name!r}.{suggestion(name, table.names)}")
     patterns = [] if options.keep_summaries else [words.SUMMARY_HEADING]
     if options.annotations is None and genes_in == "rows":
-        patterns += [words.GENE_ID_HEADING, words.GENE_FACT_HEADING, words.CALL_HEADING]
+        patterns += [words.GENE_ID_HEADING, words.GENE_FACT_HEADING, words.DETECTION_HEADING]
     elif options.annotations is None:
         patterns += [words.LABEL_HEADING, *([words.CLINICAL_HEADING] if len(table.names) > HANDFUL else [])]
     pattern = words.either(patterns)
-    guessed = [at for at, name in enumerate(table.names) if at not in text and pattern.fullmatch(words.heading(name))]
+    has_statistics = options.annotations is None and any(
+        words.FOLD_CHANGE_HEADING.fullmatch(words.heading(name)) for name in table.names[:20] + table.names[-20:]
+    )
+    guessed = [
+        at
+        for at, name in enumerate(table.names)
+        if at not in text
+        and name not in (options.hints.sample_ids if genes_in == "rows" else options.hints.gene_ids)
+        and (
+            pattern.fullmatch(words.heading(name))
+            or (has_statistics and name in words.STATISTICS)
+            or (words.COUNTER.fullmatch(name) and not options.keep_summaries)
+            or (options.annotations is None and _are_more_ids(table, at))
+        )
+    ]
     if names := dict.fromkeys(table.names[at] for at in guessed if at):
         what = "samples" if genes_in == "rows" else "genes"
         table.notes.append(f"These columns of numbers are not {what}: {listing(names, 8)} (--annotation).")
     wanted = {*named, *(options.hints.columns if genes_in == "columns" else ())}
     return guessed + [at for at, name in enumerate(table.names) if name in wanted]
+
+
+def _are_more_ids(table: Table, position: int) -> bool:
+    name = table.names[position]
+    return 0 < position < 3 and name != "" and words.is_id_heading(name) and "." not in "".join(table.column(position))
 
 
 def _begins_with_ids(table: Table, options: ReadOptions, *, expected: bool) -> bool:
@@ -116,11 +145,15 @@ def _begins_with_ids(table: Table, options: ReadOptions, *, expected: bool) -> b
     if words.is_id_heading(name):
         return True
     is_known = name in options.hints.gene_ids or name in options.hints.sample_ids
-    if is_known or any(pattern.fullmatch(name) for pattern in (words.ACCESSION, words.SYMBOL, words.SAMPLE_ID)):
+    if is_known or _is_gene(name) or words.SAMPLE_ID.fullmatch(name):
         return False
     if not all(cell.isdecimal() and len(cell) < 20 for cell in cells) or len(set(cells)) < len(cells):
         return False
     return expected or _ascend(cells) or name.lower().endswith("id") or options.hints.sample_ids.issuperset(cells)
+
+
+def _is_gene(name: str) -> bool:
+    return bool(words.ACCESSION.fullmatch(name) or words.SYMBOL.fullmatch(name))
 
 
 def _ascend(numbers: list[str]) -> bool:
@@ -128,6 +161,27 @@ def _ascend(numbers: list[str]) -> bool:
     return len(numbers) > 5 and all(map(str.isdecimal, numbers)) and numbers == sorted(numbers, key=float)
 
 
-def _holds_calls(table: Table, position: int) -> bool:
-    is_named_so = bool(words.CALL_HEADING.fullmatch(words.heading(table.names[position])))
-    return is_named_so or set(table.column(position)) <= {"A", "P", "M"}
+def _holds_calls(cells: list[str]) -> bool:
+    return any(cells) and set(cells) <= {"A", "P", "M", "NC", "Absent", "Present", "Marginal", ""}
+
+
+def _require_wide(table: Table, values: list[int], text: list[int]) -> None:
+    """Refuse the shapes of table whose columns of numbers are not one for each sample."""
+    headings = [words.heading(table.names[at]) for at in text]
+    has_both_ids = any(map(words.GENE_ID_HEADING.fullmatch, headings)) and any(
+        re.fullmatch("(sample|cell|barcode)(id|name)?", heading) for heading in headings
+    )
+    if has_both_ids and len(values) < 4:
+        raise DataError(f"{table.place}: a row for each gene and sample. Pivot it to a column for each sample.")
+    units = {match[1].lower() for at in values if (match := UNIT.search(table.names[at]))}
+    if len(units) > 1:
+        raise DataError(
+            f"{table.place}: its columns are in several units ({listing(sorted(units))}), so they are not all samples. "
+            "Keep those of one unit, or name the others with --annotation."
+        )
+    for first, second in pairwise(at for at in text if table.names[at] == table.names[0] != ""):
+        if table.column(first) != table.column(second):
+            raise DataError(
+                f"{table.place}: the columns {first + 1} and {second + 1} are both {table.names[0]!r} but differ, so "
+                "the rows do not line up. Save each table as a file, and join them with `daskelm convert`."
+            )

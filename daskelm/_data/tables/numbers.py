@@ -13,7 +13,7 @@ from daskelm._data.annotations import MISSING_WORDS
 from daskelm._errors import DataError
 
 NO_VALUE = frozenset(word.lower() for word in MISSING_WORDS) | frozenset(
-    "none ? . - -- <null> #value! #div/0! #num! #ref! #nv".split()
+    "none ? . - -- <null> #value! #div/0! #num! #ref! #nv undetermined".split()
 )
 NUMBER = re.compile(r"[-+\u2212]?((\d[\d.,' \xa0\u202f\u2019]*|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)", re.I)
 GROUPED = {
@@ -42,7 +42,7 @@ def decimal_mark(cells: Iterable[str], place: str) -> str | None:
     mark = "," if "," in marked[0] else "."
     whole = [cell for cell in distinct if cell.lstrip("-").isdecimal() and cell != "0"]
     # Thousands would be marked in every number that has them, and would be found among smaller whole numbers.
-    if any(len(cell.lstrip("-")) > 3 for cell in whole) or (mark == "." and len(whole) <= len(marked) / 4 + 2):
+    if any(len(cell.lstrip("-")) > 3 for cell in whole) or (mark == "." and (not whole or len(marked) < 3)):
         return mark
     raise DataError(
         f"{place}: in numbers such as {marked[0]!r} the mark may be for decimals or for thousands. "

@@ -43,6 +43,9 @@ def _evidence(table: Table, text_columns: list[int], hints: Hints) -> Iterator[t
         yield "the model's genes", *both_ways(lambda ids: share_of_genes(ids, hints.gene_ids))
     yield "the look of the gene ids", *both_ways(lambda ids: _mostly(words.share_like(words.ACCESSION, ids)))
     yield "the look of the sample ids", *both_ways(lambda ids: _mostly(words.share_like(words.SAMPLE_ID, ids)))[::-1]
+    # Samples are named after genes too, such as those that were knocked out.
+    has_symbols = any(words.share_like(words.SYMBOL, ids) for ids in down)
+    yield "its first heading", has_symbols and bool(words.GENE_ID_HEADING.fullmatch(headings[0])), 0
     yield "well-known gene symbols", *both_ways(_known_symbols)
     yield "the label's name", len({*hints.columns} & {*down[0]}), len({*hints.columns} & {*table.names})
     yield "its headings", any(map(words.GENE_ID_HEADING.fullmatch, headings)), 0

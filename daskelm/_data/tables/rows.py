@@ -86,8 +86,11 @@ def _separator_of(lines: list[str]) -> str:
             agreement[mark] = sum(usual - 1 <= count <= usual + 1 for count in counts)
     if "\t" in agreement:
         return "\t"
-    if agreement:
-        return max(agreement, key=agreement.__getitem__)
+    best = max(agreement, key=agreement.__getitem__, default=None)
     # A single column of names may hold spaces, but not in the same number on most lines.
     width, n_lines = Counter(len(line.split()) for line in lines or [""]).most_common(1)[0]
-    return " " if width > 1 and n_lines >= len(lines) / 2 else "\t"
+    is_spaced = width > 1 and n_lines >= len(lines) / 2
+    # Ids such as TP53|7157 hold one pipe.
+    if is_spaced and (best is None or (best == "|" and lines[-1].count("|") < min(width - 1, 2))):
+        return " "
+    return best or "\t"
