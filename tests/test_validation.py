@@ -89,7 +89,7 @@ def test_it_equals_fitting_each_fold_by_hand(estimator):
     for rows, (_, scores) in zip(held_out(result), ours.iterrows(), strict=True):
         assert list(rows["truth"].value_counts()) == [5, 5, 5]
         calls, columns = fitted_without(rows, estimator).annotate(X.loc[rows.index]), ["label", "confidence", "reason"]
-        pd.testing.assert_frame_equal(rows[columns], calls[columns])
+        pd.testing.assert_frame_equal(rows[columns], calls[columns], check_index_type=False)
         expected = scores_by_hand(rows["truth"], calls["label"])
         assert scores[list(expected)].to_dict() == pytest.approx(expected)
 

@@ -2,18 +2,24 @@
 
 import os
 import signal
+import socket
+import ssl
+import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import dask.config
 import pytest
 from dask.utils import key_split
-from distributed import WorkerPlugin, get_task_stream
-from helpers import active, assert_same_model, cells, wait_until, write_store
+from distributed import Client, LocalCluster, Security, WorkerPlugin, get_task_stream
+from helpers import active, assert_same_model, cells, started, wait_until, write_store
 
 from daskelm import ELMEnsembleClassifier
 from daskelm._engine.cluster import local_cluster
+from daskelm._engine.openssl import isolate_tls_errors
 from daskelm._errors import ClusterError
 
 DATA = cells(400, 200, density=0.2)
@@ -45,17 +51,40 @@ class Slow(WorkerPlugin):
         time.sleep(0.05 * (finish == "executing"))
 
 
+@pytest.fixture(scope="module")
+def with_two_workers():
+    """A function that tops a cluster up to two workers. Dask's nanny now and then fails to restart a killed one."""
+    with ExitStack() as stack:
+        cluster = stack.enter_context(LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0"))
+        client, workers = stack.enter_context(Client(cluster, set_as_default=False)), {}
+        command = [sys.executable, "-m", "dask", "worker", cluster.scheduler_address, "--no-nanny", "--nthreads", 1]
+        command += ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+
+        def alive():
+            return {name for name, process in workers.items() if process.poll() is None}
+
+        def top_up():
+            while len(alive()) < 2:
+                name = f"worker{len(workers)}"
+                workers[name] = stack.enter_context(started(*command, "--name", name, env=environment))
+            wait_until(lambda: {worker.name for worker in list(cluster.scheduler.workers.values())} == alive())
+            return client
+
+        yield top_up
+
+
 STAGES = ["class-sums", "merge-sums", "embedding", "embed-block", "member", "merge-matrices", "prune", "merge-votes"]
 
 
 @pytest.mark.parametrize(
     ("stage", "source"), [(stage, "store") for stage in STAGES] + [("embed-block", "memory"), ("predict", "memory")]
 )
-def test_a_worker_killed_in_any_stage_changes_nothing(stage, source, two_workers, tmp_path, small_blocks):
+def test_a_worker_killed_in_any_stage_changes_nothing(stage, source, with_two_workers, tmp_path, small_blocks):
     expected = estimator().fit(DATA, "label")
     labels = list(expected.predict(DATA))
     data = write_store(DATA, tmp_path / "cells.zarr") if source == "store" else DATA
-    two_workers.wait_for_workers(2, timeout=60)
+    two_workers = with_two_workers()
     two_workers.register_plugin(KillOnce(stage, tmp_path / "killed"))
     with active(two_workers):
         model = estimator().fit(data, "label")
@@ -73,7 +102,7 @@ def test_workers_join_and_leave(small_blocks):
         def swap_workers():
             wait_until(lambda: client.processing()[first])
             client.cluster.scale(2)
-            client.wait_for_workers(2)
+            client.wait_for_workers(2, timeout=60)
             client.retire_workers([first], close_workers=True)
 
         with get_task_stream(client) as stream:
@@ -99,3 +128,23 @@ def test_a_cluster_with_no_workers_is_an_error():
     with local_cluster(0, memory=10**9), dask.config.set({"daskelm.wait": 0.5}):  # noqa: SIM117
         with pytest.raises(ClusterError, match=r"no workers for 0\.5 s"):
             estimator().fit(DATA, "label")
+
+
+def test_a_broken_tls_connection_leaves_the_others_whole():
+    security = Security.temporary()
+
+    def connected():
+        ours, theirs = socket.socketpair()
+        with ThreadPoolExecutor() as pool:
+            server = pool.submit(security.get_listen_args("scheduler")["ssl_context"].wrap_socket, ours, True)
+            return security.get_connection_args("client")["ssl_context"].wrap_socket(theirs), server.result()
+
+    isolate_tls_errors()
+    (dead, doomed), (healthy, peer) = connected(), connected()
+    dead.close()
+    with doomed, healthy, peer:
+        with pytest.raises((BrokenPipeError, ssl.SSLError)):
+            doomed.send(b"lost")
+        healthy.setblocking(False)
+        with pytest.raises(ssl.SSLWantReadError):
+            healthy.recv(1)

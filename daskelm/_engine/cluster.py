@@ -16,6 +16,7 @@ from distributed.utils import format_dashboard_link
 
 from daskelm._engine.cluster_runner import patience
 from daskelm._engine.host import worker_memory
+from daskelm._engine.openssl import isolate_tls_errors
 from daskelm._errors import ClusterError, DataError, redact
 
 logger = logging.getLogger(__name__)
@@ -25,6 +26,7 @@ LOOPBACK = "127.0.0.1"
 MALLOC = {"MALLOC_TRIM_THRESHOLD_": 2**27, "MALLOC_MMAP_THRESHOLD_": 2**25}
 # A terminal sends Ctrl-C to the workers too. Only the client should act on it, by closing them in good order.
 IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
+ISOLATE_TLS_ERRORS = "from daskelm._engine.openssl import isolate_tls_errors\nisolate_tls_errors()"
 
 
 @contextmanager
@@ -35,6 +37,7 @@ def local_cluster(
 
     Other users of the machine reach loopback too, so connections need a key that is made for this cluster.
     """
+    isolate_tls_errors()
     environment = dask.config.get("distributed.nanny.pre-spawn-environ") | MALLOC
     with (
         dask.config.set({"distributed.nanny.pre-spawn-environ": environment}),
@@ -48,7 +51,7 @@ def local_cluster(
             dashboard_address=dashboard_address(dashboard),
             local_directory=scratch,
             silence_logs=logging.ERROR,
-            preload=[IGNORE_CTRL_C],
+            preload=[IGNORE_CTRL_C, ISOLATE_TLS_ERRORS],
         ) as cluster,
         Client(cluster) as client,
     ):

@@ -18,6 +18,7 @@ from distributed import Client, Future, KilledWorker
 
 from daskelm._engine.execution import version_mismatch
 from daskelm._engine.graph import Call, Graph, Parcel, Ref, batches
+from daskelm._engine.openssl import isolate_tls_errors
 from daskelm._engine.runner import Capacity, Receiver, Runner
 from daskelm._errors import ClusterError, redact
 from daskelm._version import __version__
@@ -159,6 +160,10 @@ class ClusterRunner(Runner):
             if isinstance(answer, ImportError) or (isinstance(answer, str) and answer != __version__):
                 raise version_mismatch(who, answer if isinstance(answer, str) else None, __version__)
         self._versions_checked = True
+        if self._address.startswith("tls"):
+            isolate_tls_errors()
+            self.client.run_on_scheduler(isolate_tls_errors)
+            self.client.run(isolate_tls_errors, on_error="ignore")
 
     @contextmanager
     def _contact(self) -> Iterator[None]:

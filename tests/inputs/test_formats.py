@@ -246,6 +246,8 @@ def test_h5ad_of_0_7_and_with_a_nullable_index(tmp_path):
         obs.move("subtype/categories", "__categories/subtype"), obs.move("subtype/codes", "codes")
         del obs["subtype"], file["var"][index]
         obs.move("codes", "subtype")
+        del obs[obs.attrs["_index"]]
+        obs[obs.attrs["_index"]] = np.array(COUNTS.index, "S")
         obs["subtype"].attrs["categories"], obs.attrs["encoding-version"] = obs["__categories/subtype"].ref, "0.1.0"
         obs["__categories/subtype"].attrs["ordered"] = False
         with anndata.settings.override(allow_write_nullable_strings=True):

@@ -86,14 +86,20 @@ def _read_frame(root: Any, path: str, location: str) -> pd.DataFrame:
             [element[name]] if hasattr(element[name], "dtype") else (element[name][key] for key in element[name])
         ):
             require_plausible_shape(int(np.prod(getattr(part, "shape", None) or 0, dtype=float)), 0, location)
+    if _text(element.attrs.get("encoding-version", "0.1.0")) == "0.1.0":
+        return _from_columns(element, location)
     with warnings.catch_warnings(action="ignore"):
-        frame = read_elem(element)
-    if isinstance(frame, pd.DataFrame):
-        return annotations_of(frame)
-    # Converters from R leave the columns as a plain group.
-    columns = {name: decoded(values) for name, values in frame.items() if np.ndim(values) == 1}
-    index = _text(element.attrs.get("_index", "_index"))
-    return table_of(columns.pop(index), columns)
+        return annotations_of(read_elem(element))
+
+
+def _from_columns(group: Any, location: str) -> pd.DataFrame:
+    """As anndata 0.7 and converters from R write it, with the categories in a group of their own."""
+    arrays = {name: group[name] for name in group if getattr(group[name], "ndim", 0) == 1}
+    columns: dict[str, Any] = {name: read_vector(array, location) for name, array in arrays.items()}
+    for name in columns:
+        if (path := f"__categories/{name}") in group:
+            columns[name] = pd.Categorical.from_codes(columns[name], read_vector(group[path], location))
+    return table_of(columns.pop(_text(group.attrs.get("_index", "_index"))), columns)
 
 
 def _from_records(records: Any, root: Any, location: str) -> pd.DataFrame:
