@@ -40,10 +40,11 @@ $(VENV)/.installed-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@
 
-# About half an hour. Run nothing else meanwhile.
+# About an hour, and CellTypist fills the memory. Run nothing else meanwhile.
 bench: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/peers.py
+	$(BIN)/python benchmarks/reading.py
 	$(BIN)/python benchmarks/projection.py
 	if [ -d ../shared/check ]; then $(BIN)/python ../shared/check/speed.py; fi

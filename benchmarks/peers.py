@@ -113,5 +113,11 @@ if __name__ == "__main__":
     else:
         grow_cells()
         for peer in sys.argv[1:] or PEERS:
-            measured = measure(sys.executable, __file__, "--one", peer)
+            try:
+                measured = measure(sys.executable, __file__, "--one", peer)
+            except RuntimeError as error:
+                if "exited with -9" not in str(error):
+                    raise
+                print(f"{peer:<12}killed, as happens when memory runs out", flush=True)
+                continue
             print(f"{peer:<12}{measured.output.splitlines()[-1]}, {measured.total / 1e9:.1f} GB", flush=True)
