@@ -77,7 +77,10 @@ def test_a_stopped_run_leaves_nothing_and_resumes(folder, stop, send, code):
         wait_for_members(folder)
         workers = psutil.Process(client.pid).children(recursive=True)
         send(client.pid, stop)
-        assert "Traceback" not in client.communicate(timeout=60)[1]
+        errors = client.communicate(timeout=60)[1]
+        # Dask may log tracebacks of its own as its connections drop, but the command must not end in one.
+        assert "_cli/main.py" not in errors
+        assert stop == signal.SIGKILL or "Stopped." in errors
         assert client.returncode == code
         wait_until(lambda: not any(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in workers), 20)
     assert len(workers) >= 2
