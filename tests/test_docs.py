@@ -44,7 +44,7 @@ def folder(tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize("page", filter(is_runnable, PAGES), ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", list(filter(is_runnable, PAGES)), ids=lambda page: page.stem)
 def test_what_a_page_shows_runs(page, folder):
     for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
         program, *arguments = shlex.split(line, comments=True) or [""]

@@ -83,6 +83,8 @@ def open_dataset(
     DataError
         If the file cannot be read without guessing.
     """
+    if isinstance(annotations, str):
+        annotations = [annotations]
     options = ReadOptions(
         genes=genes,
         layer=layer,
@@ -95,11 +97,7 @@ def open_dataset(
         decimal=decimal,
         header_line=header_line,
         id_column=id_column,
-        annotations=(annotations,)
-        if isinstance(annotations, str)
-        else annotations
-        if annotations is None
-        else tuple(annotations),
+        annotations=None if annotations is None else tuple(annotations),
         keep_summaries=keep_summaries,
         labels_id=labels_id,
         labels_sheet=labels_sheet,

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from daskelm._api.explaining import explanation
-from daskelm._api.summary import describe_counts
+from daskelm._api.summary import describe_counts, describe_members
 from daskelm._files import Location, check_output, replacing
 from daskelm._model.ensemble import Model
 from daskelm._report.findings import Findings, require_matplotlib
@@ -41,10 +41,7 @@ def data_facts(model: Model) -> dict[str, str]:
 
 
 def model_facts(model: Model) -> dict[str, str]:
-    selection, rule = model.ensemble.selection, model.parameters["pruning"]
-    how = "unpruned" if rule == "none" else f"by {rule}"
-    members = f"kept {selection.pruning.n_kept} of {len(selection.hits)}, {how}"
-    return data_facts(model) | {"members": members, "score": selection.describe()}
+    return data_facts(model) | {"members": describe_members(model), "score": model.ensemble.selection.describe()}
 
 
 def write_report(path: Location, findings: Findings, facts: Mapping[str, str]) -> None:

@@ -22,7 +22,7 @@ def query_scale(model: Model, probe: Block, matched: Array, stated: str | None, 
     trained = model.ensemble.scale
     if stated is not None and stated != "auto":
         require_choice("scale", stated, SCALES)
-        if stated != trained.given and not (trained.method != "none" and stated != "none"):
+        if stated != trained.given and "none" in (trained.method, stated):
             raise DataError(
                 f"The model was trained on the scale {trained.given!r}, to which {stated!r} cannot be brought. "
                 "Process the query as the training data was, or train again with --scale."
@@ -31,19 +31,19 @@ def query_scale(model: Model, probe: Block, matched: Array, stated: str | None, 
     whole = Profile.of(probe)
     if whole.largest == 0:
         return trained.given
-    shared = Profile.of(probe[:, matched])
+    on_model_genes = probe[:, matched]
+    shared = Profile.of(on_model_genes)
     is_alike = _is_alike(model.profile, shared) or _is_alike(model.profile, whole)
     if is_alike and model.parameters["scale"] != "auto":
         return trained.given
     if shared.largest <= LARGEST_LOG < whole.largest and not shared.whole:
         # What the model does not use may be no gene at all, but ages or totals.
-        probe, whole = probe[:, matched], shared
+        probe, whole = on_model_genes, shared
     elif model.n_genes >= HANDFUL and not sp.issparse(probe):
-        _require_one_scale(probe[:, matched], source)
-    detected = detect_scale(probe, whole)
+        _require_one_scale(on_model_genes, source)
     is_covered = len(matched) > max(model.n_genes / 2, HANDFUL)
     if trained.of_counts:
-        given = _scale_of_counts(detected, whole, trained.given if is_alike else None)
+        given = _scale_of_counts(detect_scale(probe, whole), whole, trained.given if is_alike else None)
     elif trained.method == "asinh":
         is_small = shared.largest <= LARGEST_LOG < model.profile.high
         is_rescaled = is_covered and _ratio(model.profile.median, shared.median) > 4

@@ -28,6 +28,11 @@ def describe_counts(counts: Mapping[Any, int]) -> str:
     return shown + (f" and {len(counts) - MOST_CLASSES_SHOWN:,} more" if len(counts) > MOST_CLASSES_SHOWN else "")
 
 
+def describe_members(model: Model) -> str:
+    selection, rule = model.ensemble.selection, model.parameters["pruning"]
+    return f"kept {selection.pruning.n_kept} of {len(selection.hits)}, {'unpruned' if rule == 'none' else f'by {rule}'}"
+
+
 def summarise_data(contents: Contents) -> dict[str, Any]:
     scale, profile = probe_scale(contents)
     return {
@@ -82,15 +87,13 @@ def summarise_model(model: Model) -> dict[str, Any]:
 
 
 def summarise_training(contents: Contents, model: Model) -> dict[str, str]:
-    selection, rule = model.ensemble.selection, model.parameters["pruning"]
-    how = "unpruned" if rule == "none" else f"by {rule}"
     return {
         "read": describe_contents(contents),
         "classes": describe_counts(_class_sizes(model)),
         "scale": model.ensemble.scale.describe(),
         "recipe": model.recipe,
-        "members": f"kept {selection.pruning.n_kept} of {len(selection.hits)}, {how}",
-        "score": selection.describe(),
+        "members": describe_members(model),
+        "score": model.ensemble.selection.describe(),
     }
 
 

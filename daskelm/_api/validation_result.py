@@ -15,7 +15,7 @@ from daskelm._api.reporting import data_facts, write_report
 from daskelm._api.summary import MOST_CLASSES_SHOWN, as_text
 from daskelm._core.calibration import calibration_error, reliability
 from daskelm._core.metrics import confusion_matrix
-from daskelm._data.targets import Targets
+from daskelm._data.targets import Targets, confined_classes
 from daskelm._files import Location
 from daskelm._html import card
 from daskelm._model.ensemble import Model
@@ -60,7 +60,7 @@ class CrossValidation:
         classes, counts = _targets.classes, tables.Counts.of(_trials, _design)
         truths = [_targets.labels[trial.rows] for trial in _trials]
         sizes = np.array([np.bincount(truth, minlength=len(classes)) for truth in truths])
-        self._confined = tables.confined_classes(_targets)
+        self._confined = [] if _targets.groups is None else list(map(str, confined_classes(_targets, _targets.groups)))
         self._truth = np.concatenate(truths)
         self._answers = answers = join_answers([trial.outcome.tested.answers for trial in _trials])
         self._reliability = reliability(answers.confidence, answers.labels == self._truth)

@@ -10,7 +10,6 @@ from scipy.stats import wilcoxon
 
 from daskelm._core.arrays import Array
 from daskelm._core.metrics import scores_of
-from daskelm._data.targets import Targets
 from daskelm._engine.validation import COMPARED, Outcome
 
 MODEL, BASELINE = "daskelm", "logistic regression"
@@ -56,15 +55,6 @@ class Counts:
         """Scores by vote. A repeat's folds are pooled first, because a fold may lack some of the classes."""
         scores = scores_of(self.hits.sum(axis=1), self.called.sum(axis=1), class_sizes)
         return pd.DataFrame({name: by_repeat.mean(axis=0) for name, by_repeat in scores.items()})
-
-
-def confined_classes(targets: Targets) -> list[str]:
-    """Those of a single group, which no fold can both train on and test."""
-    if targets.groups is None:
-        return []
-    used = targets.labels >= 0
-    n_groups = pd.Series(targets.groups[used]).groupby(targets.labels[used]).nunique()
-    return list(map(str, targets.classes[n_groups.index[n_groups == 1]]))
 
 
 def fold_table(trials: list[Trial], sizes: Array, design: Design) -> pd.DataFrame:

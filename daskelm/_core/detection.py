@@ -101,7 +101,8 @@ def _totals(probe: Block) -> Array:
 
 def _is_per_million(probe: Block) -> bool:
     """Dropping the weak genes afterwards takes a little off each total."""
-    return bool(np.all((_totals(probe) > 0.9e6) & (_totals(probe) < 1.001e6)))
+    totals = _totals(probe)
+    return bool(np.all((totals > 0.9e6) & (totals < 1.001e6)))
 
 
 def _differ_in_depth(probe: Block) -> bool:

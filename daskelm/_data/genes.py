@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -141,6 +141,7 @@ def _positions(model_keys: list[str | None], query_keys: list[str | None]) -> Ar
     return np.array([position.get(key or "", -1) for key in query_keys], np.int64)
 
 
-def share_of_genes(names: Sequence[str], known: frozenset[str]) -> float:
+def share_among(known: frozenset[str]) -> Callable[[Sequence[str]], float]:
+    """A function that gives the share of some names that are among the known ones."""
     keys = {_loose(unversioned(name)) for name in known}
-    return sum(_loose(unversioned(name)) in keys for name in names) / max(len(names), 1)
+    return lambda names: sum(_loose(unversioned(name)) in keys for name in names) / max(len(names), 1)

@@ -17,7 +17,7 @@ from daskelm._data.label_files import LabelFile
 from daskelm._data.sample_ids import match_samples
 from daskelm._errors import DataError, listing, suggestion
 
-# A column is first tried on this many ids, since a file may have dozens of columns and millions of rows.
+# Above this many ids, trying respellings on every column is slow, so exact matches settle it where they can.
 IDS_TRIED = 2000
 
 

@@ -85,13 +85,16 @@ def _encode_groups(groups: Any, labels: Array) -> Array:
     return codes.astype(np.int32)
 
 
-def warn_of_batches(targets: Targets, batches: Any, kind: str) -> None:
-    """Warn of each class whose samples all share one of the ``batches``, a value for each sample."""
+def confined_classes(targets: Targets, batches: Any) -> Array:
+    """Those whose samples all share one of the ``batches``, a value for each sample. A lone batch confines none."""
     used = targets.labels >= 0
     codes = pd.Series(pd.factorize(batches)[0][used])
     n_batches = codes.groupby(targets.labels[used]).nunique()
-    confined = targets.classes[n_batches.index[n_batches == 1]]
-    if len(confined) and codes.nunique() > 1:
+    return targets.classes[n_batches.index[(n_batches == 1) & (codes.nunique() > 1)]]
+
+
+def warn_of_batches(targets: Targets, batches: Any, kind: str) -> None:
+    if len(confined := confined_classes(targets, batches)):
         warnings.warn(
             f"Each of these classes comes from a single {kind}: {listing(confined, 8)}. The model may be learning the "
             f"batch and not the class, and no score can tell the two apart. Add samples from another {kind}.",

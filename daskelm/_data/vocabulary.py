@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 
 
-def _any_of(patterns: str, flags: int = re.I) -> re.Pattern[str]:
-    return re.compile("|".join(patterns.split()), flags)
+def _any_of(patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns.split()), re.I)
 
 
 ACCESSION = _any_of(
@@ -70,6 +70,14 @@ def is_id_heading(name: str) -> bool:
     return not name or bool(ID_HEADING.fullmatch(name) or GENE_ID_HEADING.fullmatch(name))
 
 
+def is_label_heading(name: str) -> bool:
+    return bool(LABEL_HEADING.fullmatch(heading(name)))
+
+
+def is_gene(name: str) -> bool:
+    return bool(ACCESSION.fullmatch(name) or SYMBOL.fullmatch(name))
+
+
 def is_summary(name: str) -> bool:
     return bool(COUNTER.fullmatch(name) or SUMMARY_HEADING.fullmatch(heading(name)))
 
@@ -85,7 +93,7 @@ def is_numbering(name: str, cells: Sequence[str]) -> bool:
 
 
 def describes_samples(name: str) -> bool:
-    return bool(LABEL_HEADING.fullmatch(heading(name)) or CLINICAL_HEADING.fullmatch(heading(name)))
+    return is_label_heading(name) or bool(CLINICAL_HEADING.fullmatch(heading(name)))
 
 
 def share_like(pattern: re.Pattern[str], names: Sequence[str]) -> float:

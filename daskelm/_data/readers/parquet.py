@@ -19,7 +19,7 @@ from daskelm._data.tables.body import Body, assemble, is_label_row
 from daskelm._data.tables.header import PREVIEW_CELLS, PREVIEW_ROWS, Table
 from daskelm._data.tables.layout import TableLayout, infer_layout
 from daskelm._data.tables.rows import Row
-from daskelm._errors import DataError, import_extra, listing
+from daskelm._errors import DataError, import_extra
 from daskelm._files import open_binary
 
 
@@ -33,19 +33,16 @@ def read_parquet(location: str, options: ReadOptions) -> Contents:
         options = replace(options, header_line=1)
         layout = infer_layout(table, options, texts)
         body = Body(DenseSpool(len(layout.values), layout.genes_in == "rows"), {at: [] for at in layout.annotations})
-        summaries: list[str] = []
         for batch in source.iter_batches(max(BATCH_VALUES // len(schema), 256), use_threads=False):
             cells = {at: _as_text(batch.column(order[at])) for at in layout.annotations}
             names = [] if options.keep_summaries else cells.get(0, [])
             left_out = {row: name for row, name in enumerate(names) if words.is_summary(name)}
-            summaries += left_out.values()
+            body.summaries += left_out.values()
             kept = [row for row in range(len(batch)) if row not in left_out]
             columns = [batch.column(order[at]).cast("float64", safe=False) for at in layout.values]
             body.values.add(np.stack([column.to_numpy(zero_copy_only=False) for column in columns], axis=1)[kept])
             for at, column in cells.items():
                 body.of_rows[at] += [column[row] for row in kept]
-    if summaries:
-        table.notes.append(f"Summary rows are left out: {listing(summaries)} (--keep-summaries).")
     contents = assemble(table, layout, body, options, "Parquet")
     genes = contents.genes.index if layout.genes_in == "rows" and has_ids(contents.genes) else ()
     return _with_range_index(contents, schema, layout).with_columns([n for n in genes if is_label_row(n, options)])

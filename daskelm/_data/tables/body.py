@@ -32,11 +32,12 @@ class Body:
     values: DenseSpool
     of_rows: dict[int, list[str]]  # annotations, by the position of their column
     of_columns: dict[str, list[str]] = field(default_factory=dict)
+    summaries: list[str] = field(default_factory=list)  # the names of rows that were left out
 
 
 def read_body(table: Table, layout: TableLayout, options: ReadOptions, format: str) -> Contents:
     body = Body(DenseSpool(len(layout.values), layout.genes_in == "rows"), {at: [] for at in layout.annotations})
-    pick, summaries = _picker(layout.values), []
+    pick = _picker(layout.values)
     previewed = (cell for row in table.preview for cell in pick(row.cells))
     decimal = options.decimal or decimal_mark(islice(previewed, 20_000), table.place)
     naming = [at for at in layout.annotations if not words.are_row_numbers(table.column(at))][:2]
@@ -45,7 +46,7 @@ def read_body(table: Table, layout: TableLayout, options: ReadOptions, format: s
         if not name and all(map(is_missing, row.cells)):
             continue
         if words.is_summary(name) and not options.keep_summaries:
-            summaries.append(name)
+            body.summaries.append(name)
             continue
         if layout.genes_in == "rows" and is_label_row(name, options):
             body.of_columns[name] = cells
@@ -65,8 +66,6 @@ def read_body(table: Table, layout: TableLayout, options: ReadOptions, format: s
             column.append(row.cells[at])
     if decimal == "," and options.decimal is None:
         table.notes.append("The decimal mark is the comma (--decimal).")
-    if summaries:
-        table.notes.append(f"Summary rows are left out: {listing(summaries)} (--keep-summaries).")
     return assemble(table, layout, body, options, format)
 
 
@@ -84,8 +83,8 @@ def is_label_row(name: str, options: ReadOptions) -> bool:
 def _is_text_row(name: str, cells: list[str], body: Body) -> bool:
     known = [cell for cell in cells if not is_missing(cell)]
     is_words = all(re.search(r"[^\W\d]", cell) for cell in known) and not any(map(is_number, known))
-    is_gene = words.ACCESSION.fullmatch(name) or words.SYMBOL.fullmatch(name)
-    return is_words and len(known) > max(len(cells) / 2, 1) and not is_gene and len(body.of_columns) < MOST_TEXT_ROWS
+    is_full = len(known) > max(len(cells) / 2, 1)
+    return is_words and is_full and not words.is_gene(name) and len(body.of_columns) < MOST_TEXT_ROWS
 
 
 def _refusal(table: Table, row: Row, position: int) -> DataError:
@@ -97,12 +96,14 @@ def _refusal(table: Table, row: Row, position: int) -> DataError:
 
 
 def assemble(table: Table, layout: TableLayout, body: Body, options: ReadOptions, format: str) -> Contents:
+    if body.summaries:
+        table.notes.append(f"Summary rows are left out: {listing(body.summaries)} (--keep-summaries).")
     n_rows, of_genes = body.values.n_added, layout.genes_in == "rows"
     if not n_rows:
         raise DataError(f"{table.location} holds no matrix: no row holds numbers. Check --decimal and --separator.")
     names = distinct_names([table.names[at] or f"column {at + 1}" for at in body.of_rows])
     of_rows = {name: list(map(cleaned, cells)) for name, cells in zip(names, body.of_rows.values(), strict=True)}
-    chosen = options.id_column or (_gene_id_column if of_genes else _sample_id_column)(of_rows, options)
+    chosen = options.id_column or (_gene_id_column(of_rows) if of_genes else _sample_id_column(of_rows, options))
     ids = of_rows.pop(chosen or "", None)
     which = "are numbered" if ids is None else f"are named by the column {chosen!r}"
     if of_rows or ids is None:
@@ -135,7 +136,7 @@ def _is_complete(cells: list[str]) -> bool:
     return len(set(cells)) == len(cells) and all(cells)
 
 
-def _gene_id_column(columns: dict[str, list[str]], options: ReadOptions) -> str | None:
+def _gene_id_column(columns: dict[str, list[str]]) -> str | None:
     """The first column of names, unless it has repeats or gaps and a column of accessions has none."""
     names = [
         name
@@ -153,12 +154,13 @@ def _sample_id_column(columns: dict[str, list[str]], options: ReadOptions) -> st
     names = [name for name in columns if name not in options.hints.columns]
     numbering = [name for name in names if words.is_numbering(name, columns[name])]
     labelled = [name for name in names if not options.hints.sample_ids.isdisjoint(columns[name])]
-    for name in [name for name in labelled if name not in numbering and _is_complete(columns[name])]:
-        return name
+    for name in labelled:
+        if name not in numbering and _is_complete(columns[name]):
+            return name
     # A few repeats among ids are a mistake, which must be reported and not passed over.
     for name in names:
         cells, is_headed = columns[name], words.is_id_heading(name) or name == "column 1"
-        is_other = words.LABEL_HEADING.fullmatch(words.heading(name)) or all(map(is_number, cells))
+        is_other = words.is_label_heading(name) or all(map(is_number, cells))
         is_varied = len(set(cells)) > len(cells) / 2 + (not is_headed)
         if name not in numbering and is_varied and (is_headed or not is_other):
             return name

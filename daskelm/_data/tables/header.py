@@ -125,7 +125,7 @@ def _is_sentence(cells: list[str], width: int) -> bool:
 def _fitted(rows: Iterator[Row], header: Row, width: int, location: str, notes: list[str]) -> Iterator[Row]:
     for row in rows:
         cells = row.cells
-        is_prose = width > 1 and not any(map(str.strip, cells[2:])) and _is_sentence(cells[:2], width)
+        is_prose = width > 1 and _is_sentence(cells[:2], width) and not any(map(str.strip, cells[2:]))
         if cells == header.cells or (
             _is_comment(row) and (is_prose or _used_width(row) < width - 1 or len(cells) < width)
         ):

@@ -90,7 +90,7 @@ def _require_header(table: Table, text: list[int], options: ReadOptions) -> None
         return
     are_ids = len(set(names)) == len(names) and all(name.isdecimal() for name in names)
     known = options.hints.sample_ids | options.hints.gene_ids
-    are_ids &= len(names) > 2 and (known.issuperset(names) or (_ascend(names) and not _is_gene(table.names[0])))
+    are_ids &= len(names) > 2 and (known.issuperset(names) or (_ascend(names) and not words.is_gene(table.names[0])))
     is_headed = words.is_id_heading(table.names[0]) or any(
         words.is_id_heading(table.names[at]) for at in text if table.names[at]
     )
@@ -145,15 +145,11 @@ def _begins_with_ids(table: Table, options: ReadOptions, *, expected: bool) -> b
     if words.is_id_heading(name):
         return True
     is_known = name in options.hints.gene_ids or name in options.hints.sample_ids
-    if is_known or _is_gene(name) or words.SAMPLE_ID.fullmatch(name):
+    if is_known or words.is_gene(name) or words.SAMPLE_ID.fullmatch(name):
         return False
     if not all(cell.isdecimal() and len(cell) < 20 for cell in cells) or len(set(cells)) < len(cells):
         return False
     return expected or _ascend(cells) or name.lower().endswith("id") or options.hints.sample_ids.issuperset(cells)
-
-
-def _is_gene(name: str) -> bool:
-    return bool(words.ACCESSION.fullmatch(name) or words.SYMBOL.fullmatch(name))
 
 
 def _ascend(numbers: list[str]) -> bool:

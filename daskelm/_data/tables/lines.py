@@ -21,8 +21,8 @@ Lines = Iterator[tuple[int, str]]
 
 UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ\x00": lzma.open}
 ZIP = b"PK\x03\x04"
-# zipfile raises the last three for passwords, unknown methods and bad offsets.
-DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError, NotImplementedError)
+# zipfile raises the last two for passwords, unknown methods and bad offsets.
+DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError, ValueError)
 
 
 def _as_western(error: Any) -> tuple[str, int]:
@@ -55,7 +55,7 @@ def reporting_damage(location: str) -> Iterator[None]:
         yield
     except DataError:
         raise
-    except (*DAMAGE, ValueError) as error:
+    except DAMAGE as error:
         raise DataError(f"{location} is cut short or damaged ({error}). Download or copy it again.") from None
 
 

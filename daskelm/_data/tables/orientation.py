@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from daskelm._data import vocabulary as words
 from daskelm._data.dataset import UnclearOrientation
-from daskelm._data.genes import share_of_genes
+from daskelm._data.genes import share_among
 from daskelm._data.read_options import Hints
 from daskelm._data.sample_ids import share_of_samples
 from daskelm._data.tables.header import Table
@@ -40,7 +40,7 @@ def _evidence(table: Table, text_columns: list[int], hints: Hints) -> Iterator[t
     if hints.sample_ids:
         yield "the labels' sample ids", *both_ways(lambda ids: share_of_samples(ids, hints.sample_ids))[::-1]
     if hints.gene_ids:
-        yield "the model's genes", *both_ways(lambda ids: share_of_genes(ids, hints.gene_ids))
+        yield "the model's genes", *both_ways(share_among(hints.gene_ids))
     yield "the look of the gene ids", *both_ways(lambda ids: _mostly(words.share_like(words.ACCESSION, ids)))
     yield "the look of the sample ids", *both_ways(lambda ids: _mostly(words.share_like(words.SAMPLE_ID, ids)))[::-1]
     # Samples are named after genes too, such as those that were knocked out.
@@ -53,8 +53,8 @@ def _evidence(table: Table, text_columns: list[int], hints: Hints) -> Iterator[t
     yield "its headings", any(map(words.GENE_FACT_HEADING.fullmatch, texts)) and "type" not in texts, 0
     yield (
         "a heading for labels",
-        any(map(_is_label, down[0][:5])),
-        any(map(_is_label, table.names[1:20] + table.names[-5:])),
+        any(map(words.is_label_heading, down[0][:5])),
+        any(map(words.is_label_heading, table.names[1:20] + table.names[-5:])),
     )
     yield (
         "a column of labels",
@@ -77,10 +77,6 @@ def _mostly(share: float) -> float:
 def _known_symbols(ids: Sequence[str]) -> float:
     share = words.share_like(words.SYMBOL, ids)
     return share if share * len(ids) > 1.5 else 0
-
-
-def _is_label(name: str) -> bool:
-    return bool(words.LABEL_HEADING.fullmatch(words.heading(name)))
 
 
 def _repeats(cells: list[str]) -> bool:
