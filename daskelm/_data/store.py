@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import hashlib
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from daskelm._core.arrays import Array, Block
+from daskelm._data.chunk_files import chunk_files
 from daskelm._data.chunks import CheckedArray, open_group
 from daskelm._data.matrix import Matrix, read_compressed
 from daskelm._errors import DataError
@@ -40,22 +42,30 @@ class StoreMatrix(Matrix):
         description = description_of(group, location)
         self.location, self.store_id = location, description["id"]
         self.shape, self.is_sparse = tuple(description["shape"]), description["layout"] == "csr"
-        self.dtype = CheckedArray(group, self._names[0], location).dtype
+        arrays = [CheckedArray(group, name, location).array for name in self._names]
+        self.dtype = arrays[0].dtype
+        self._files = [chunk_files(array, location) for array in arrays]
 
     @property
     def _names(self) -> tuple[str, ...]:
         return SPARSE if self.is_sparse else (DENSE,)
 
     def read(self, start: int, stop: int) -> Block:
+        if all(self._files):
+            # After any fault zarr reads the rows again, and finds what to say.
+            with suppress(OSError, ValueError):
+                return self._read(self._files, start, stop)
         group = self._open()
-        arrays = [CheckedArray(group, name, self.location) for name in self._names]
+        return self._read([CheckedArray(group, name, self.location) for name in self._names], start, stop)
+
+    def _read(self, arrays: list[Any], start: int, stop: int) -> Block:
         if self.is_sparse:
             data, indices, indptr = arrays
             block = read_compressed(data, indices, indptr, start, stop, self.shape[1], self.location)
             block.has_canonical_format = True
         else:
             block = arrays[0][start:stop]
-        # Once more, in case the store was replaced while its chunks were being read.
+        # The store may have been replaced before its chunks were read, or meanwhile.
         self._open()
         return block
 
