@@ -9,6 +9,7 @@ import pytest
 from helpers import cells, write_store
 
 from daskelm import DataError, ELMEnsembleClassifier
+from daskelm._core.detection import Profile, detect_scale
 from daskelm._engine.graph import Graph, Parcel
 from daskelm._engine.memory import plan_memory
 from daskelm._engine.runner import Capacity, ThreadRunner
@@ -57,6 +58,16 @@ def test_no_task_allocates_more_than_planned(make, model, tmp_path):
         if ref.name in plan.task_bytes:
             shares[ref.name] = max(shares.get(ref.name, 0), peak / plan.task_bytes[ref.name])
     assert 0.25 < max(shares.values()) <= 1, shares
+
+
+def test_a_wide_matrix_s_scale_is_detected_in_a_few_copies_of_its_probe():
+    probe = np.random.default_rng(0).random((16, 100_000), np.float32)
+    profile = Profile.of(probe)
+    tracemalloc.start()
+    detect_scale(probe, profile)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3 * probe.nbytes
 
 
 def test_what_cannot_fit_is_refused_with_the_setting_to_change():

@@ -77,22 +77,28 @@ def detect_scale(probe: Block, profile: Profile) -> str:
 
 def _counts_behind(probe: Block, profile: Profile) -> str:
     """The scale on which small fractional values turn out to be normalised counts, or "none"."""
-    given = stored(probe).astype(np.float64)
-    candidates = {"counts": given}
-    if profile.largest <= LARGEST_LOG:
-        candidates |= {name: np.expm1(given * log) for name, log in LOGS.items()}
-    linear = {name: with_values(probe, np.nan_to_num(values)) for name, values in candidates.items()}
-    spreads = sorted((_spread_of_totals(block), name) for name, block in linear.items())
+    candidates = ("counts", *LOGS) if profile.largest <= LARGEST_LOG else ("counts",)
+    spreads = sorted((_spread_of_totals(_unlogged(probe, name)), name) for name in candidates)
     # Quantile normalisation makes the totals agree on every scale, which shows none to be the right one.
     if spreads[0][0] < 2e-3 and all(spread > 5 * spreads[0][0] + 1e-5 for spread, _ in spreads[1:]):
         return spreads[0][1]
     if profile.zero > 0 and not _is_rounded(probe):
-        distance, name = min((_distance_from_multiples(block), name) for name, block in linear.items())
+        distance, name = min((_distance_from_multiples(_unlogged(probe, name)), name) for name in candidates)
         if distance < 0.05:
             return name
     # A few large values among dense logs are more likely a stray column, such as ages, than counts.
     is_unlogged = profile.largest > LARGEST_LOG and (profile.high > LARGEST_LOG / 2 or profile.zero > 0.6)
     return "counts" if is_unlogged and profile.zero >= 0.01 else "none"
+
+
+def _unlogged(probe: Block, scale: str) -> Block:
+    """In float64, with zeros for missing values. It works in place, for a wide matrix's probe is large."""
+    values = stored(probe).astype(np.float64)
+    values[np.isnan(values)] = 0
+    if scale in LOGS:
+        values *= LOGS[scale]
+        np.expm1(values, out=values)
+    return with_values(probe, values)
 
 
 def _totals(probe: Block) -> Array:
