@@ -39,15 +39,27 @@ class LabelFile:
 
 
 def read_label_file(location: str, options: ReadOptions) -> LabelFile:
-    if not is_workbook(location):
-        with open_lines(location) as lines:
-            start = "\n".join(islice((line.strip() for _, line in lines if line.strip()), 2))
-        if CLS_START.match(start):
-            return LabelFile(location, ["label"], [_read_cls(location, options.cls_order)])
-        if geo.SERIES_START.match(start):
-            series = geo.read_series_samples(location)
-            return LabelFile(location, list(series), list(series.values()))
-    with open_rows(location, ReadOptions(sheet=options.labels_sheet), []) as rows:
+    if is_workbook(location):
+        return _read_table(location, ReadOptions(sheet=options.labels_sheet))
+    with open_lines(location) as lines:
+        start = "\n".join(islice((line.strip() for _, line in lines if line.strip()), 2))
+    if CLS_START.match(start):
+        return LabelFile(location, ["label"], [_read_cls(location, options.cls_order)])
+    if geo.SERIES_START.match(start):
+        series = geo.read_series_samples(location)
+        return LabelFile(location, list(series), list(series.values()))
+    return _read_table(location, ReadOptions(separator="tab" if _is_one_column(location) else None))
+
+
+def _is_one_column(location: str) -> bool:
+    """Labels such as "B cell" hold spaces, but unlike the rows of a table with ids they recur."""
+    with open_lines(location) as numbered:
+        lines = [line.strip() for _, line in islice(numbered, 200) if line.strip()]
+    return len(set(lines)) < len(lines) * 2 / 3 and not re.search(r"[\t;,|]", "".join(lines))
+
+
+def _read_table(location: str, options: ReadOptions) -> LabelFile:
+    with open_rows(location, options, []) as rows:
         table = find_table(rows, location, None, [])
         columns = [list(map(cleaned, cells)) for cells in zip(*(row.cells for row in table.rows), strict=True)]
     if not columns:

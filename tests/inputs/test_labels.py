@@ -118,3 +118,10 @@ def test_files_that_share_ids_or_differ_in_scale(tmp_path):
         open_dataset([first, saved(second, np.log1p(COUNTS).to_csv())])
     with pytest.raises(DataError, match="given twice"):
         open_dataset([first, first])
+
+
+@pytest.mark.parametrize("heading", ["kind", "cell type"])
+def test_a_single_column_of_labels_keeps_its_spaces(read, heading):
+    kinds = ["CD4 T", "CD8 T", "naive B"] * 4
+    with pytest.warns(UserWarning, match="by order alone"):
+        assert read("\n".join([heading, *kinds])).samples[heading].tolist() == kinds

@@ -99,9 +99,13 @@ def _is_data(row: Row, below: list[Row]) -> bool:
     last = _used_width(row) - 1
     if is_number(row.cells[last]):
         return not is_id_heading(row.cells[0])
-    shapes = {re.sub(r"\d+", "0", other.cells[0]) for other in (row, *below[:2])}
+    shapes = {_id_shape(other) for other in (row, *below[:2])}
     is_like_the_next = bool(below) and len(shapes) == 1
     return is_like_the_next or any(other.cells[last : last + 1] == [row.cells[last]] for other in below)
+
+
+def _id_shape(row: Row) -> str:
+    return re.sub(r"\d+", "0", row.cells[0].strip())
 
 
 def _names(header: Row, body: list[Row], notes: list[str]) -> list[str]:
@@ -123,6 +127,7 @@ def _is_sentence(cells: list[str], width: int) -> bool:
 
 
 def _fitted(rows: Iterator[Row], header: Row, width: int, location: str, notes: list[str]) -> Iterator[Row]:
+    above = header
     for row in rows:
         cells = row.cells
         is_prose = width > 1 and _is_sentence(cells[:2], width) and not any(map(str.strip, cells[2:]))
@@ -130,7 +135,8 @@ def _fitted(rows: Iterator[Row], header: Row, width: int, location: str, notes: 
             _is_comment(row) and (is_prose or _used_width(row) < width - 1 or len(cells) < width)
         ):
             continue
-        if is_prose:
+        # An id may hold spaces too, and its row have lost its values.
+        if is_prose and (above is header or _id_shape(row) != _id_shape(above)):
             notes.append(f"Line {row.line} holds only text, and is left out.")
             continue
         if cells[0] == header.cells[0] != "" and len(cells) == len(header.cells) and is_id_heading(cells[0]):
@@ -143,4 +149,5 @@ def _fitted(rows: Iterator[Row], header: Row, width: int, location: str, notes: 
                 f"{location}, line {row.line}: {len(cells):,} fields, but the header (line {header.line}) calls for "
                 f"{width:,}. Mend the line, or the file if it was cut short; or give --header-line or --separator."
             )
+        above = row
         yield row if len(cells) == width else Row(row.line, cells[:width])

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from daskelm._data.dataset import Routine
 from daskelm._data.read_options import SEPARATORS, ReadOptions
 from daskelm._data.tables.lines import Lines, open_lines
+from daskelm._data.tables.workbook import is_workbook, open_sheet
 from daskelm._errors import DataError
 
 
@@ -24,11 +25,9 @@ class Row(NamedTuple):
 @contextmanager
 def open_rows(location: str, options: ReadOptions, notes: list[str]) -> Iterator[Iterator[Row]]:
     """The rows of a text table or a sheet, but for the empty ones."""
-    from daskelm._data.tables.workbook import is_workbook, open_sheet
-
     if is_workbook(location):
         with open_sheet(location, options.sheet, notes) as rows:
-            yield rows
+            yield map(Row._make, rows)
         return
     with open_lines(location, options.encoding) as lines:
         start = _start_of(lines)

@@ -9,13 +9,14 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from itertools import islice
-from typing import Any
+from typing import Any, TypeAlias
 
 from daskelm._data.limits import require_plausible_packing
 from daskelm._data.tables.lines import ZIP, reporting_damage
-from daskelm._data.tables.rows import Row
 from daskelm._errors import DataError, import_extra, listing, require_choice
 from daskelm._files import open_binary
+
+NumberedCells: TypeAlias = Iterator[tuple[int, list[str]]]
 
 
 def is_workbook(location: str) -> bool:
@@ -28,7 +29,7 @@ def is_workbook(location: str) -> bool:
 
 
 @contextmanager
-def open_sheet(location: str, name: str | None, notes: list[str]) -> Iterator[Iterator[Row]]:
+def open_sheet(location: str, name: str | None, notes: list[str]) -> Iterator[NumberedCells]:
     openpyxl = import_extra("openpyxl", "excel", f"Reading {location}")
     with open_binary(location) as file:
         with _reporting_damage(location), warnings.catch_warnings(action="ignore"):
@@ -46,7 +47,7 @@ def _only_table(sheets: dict[str, Any], location: str) -> str:
     tables = [
         name
         for name, sheet in sheets.items()
-        if sum(sum(map(bool, row.cells)) > 1 for row in islice(_rows(sheet, location), 50)) > 1
+        if sum(sum(map(bool, cells)) > 1 for _, cells in islice(_rows(sheet, location), 50)) > 1
     ]
     if len(tables) > 1:
         raise DataError(f"{location} has tables on the sheets {listing(tables)}. Choose one (--sheet, --labels-sheet).")
@@ -55,7 +56,7 @@ def _only_table(sheets: dict[str, Any], location: str) -> str:
     return (tables or list(sheets))[0]
 
 
-def _rows(sheet: Any, location: str) -> Iterator[Row]:
+def _rows(sheet: Any, location: str) -> NumberedCells:
     # Some programs declare too small a range, and openpyxl would stop at it.
     sheet.reset_dimensions()
     width = 0
@@ -64,7 +65,7 @@ def _rows(sheet: Any, location: str) -> Iterator[Row]:
             cells = list(map(_as_text, values))
             if any(map(str.strip, cells)):
                 width = max(width, len(cells))
-                yield Row(number, cells + [""] * (width - len(cells)))
+                yield number, cells + [""] * (width - len(cells))
 
 
 def _as_text(value: Any) -> str:
