@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any, TypeAlias
 
-from daskelm._errors import DataError
+from daskelm._errors import DataError, import_extra
 
 Location: TypeAlias = str | os.PathLike[str]
 
@@ -35,12 +35,13 @@ def filesystem(location: str) -> tuple[Any, str]:
     # The driver would take them for part of the bucket's name, and quote them in its error.
     if re.match(r"s3a?://[^/]*(@|:.*@)", location):
         raise DataError(f"Cannot open {location}: its URL holds credentials. Give them in the AWS_* variables.")
+    if location.startswith(("s3://", "s3a://")):
+        import_extra("s3fs", "s3", f"Opening {location}")
     try:
         # A cached listing would hide what another process has written since.
         return fsspec.core.url_to_fs(location, use_listings_cache=False)
     except (ImportError, ValueError) as error:
-        remedy = "Install daskelm's 's3' extra." if location.startswith("s3") else "Check the URL."
-        raise DataError(f"Cannot open {location}: {error}. {remedy}") from None
+        raise DataError(f"Cannot open {location}: {error}. Check the URL.") from None
 
 
 @contextmanager

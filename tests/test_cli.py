@@ -59,6 +59,7 @@ TRAIN = "train counts.tsv.gz --labels clinical.csv --label"
         (f"{TRAIN} subtype -o clinical.csv", "would overwrite the input"),
         (f"{TRAIN} subtype -o model.delm --workers 1 --memory-limit lots", "such as 2GB"),
         (f"{TRAIN} subtype -o model.delm --hidden 2000000 --workers 1 --memory-limit 1GB", "Raise --memory-limit"),
+        ("inspect query.csv --scale counts", "Add --model"),
         ("predict model.delm absent.csv -o model.txt", "absent.csv: it does not exist"),
         ("predict query.csv query.csv -o model.txt", "not a daskelm model"),
     ],

@@ -312,7 +312,7 @@ def test_a_report_never_replaces_its_model(folder, model):
 
 def test_without_matplotlib_the_extra_is_named_before_any_work(model, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    message = r"need matplotlib\. Install daskelm's 'report' extra\.$"
+    message = r"needs matplotlib\. Install it, or daskelm's 'report' extra\.$"
     with pytest.raises(DataError, match=message):
         model.report(tmp_path / "report.html")
     with pytest.raises(DataError, match=message):

@@ -30,6 +30,8 @@ def inspect(path: str, model_path: str | None, as_json: bool, **options: Any) ->
     from daskelm._api.summary import as_text, summarise_data, summarise_model, summarise_suitability
     from daskelm._model.file import is_model_file, read_model
 
+    if options["scale"] not in (None, "auto") and not model_path:
+        raise click.UsageError("--scale says how to bring DATA to a model's scale. Add --model, or leave it out.")
     # The summary lists what was inferred, so it need not be logged as well.
     logging.getLogger("daskelm").setLevel(logging.WARNING)
     if is_model_file(path):

@@ -12,7 +12,7 @@ import dask.config
 import psutil
 import yaml
 
-from daskelm._errors import DataError, listing, suggestion
+from daskelm._errors import DataError, import_extra, listing, suggestion
 from daskelm._files import open_binary, resolve
 
 Site: TypeAlias = dict[str, Any]
@@ -26,10 +26,8 @@ COUNTS = ("cores", "processes")
 
 def read_site(system: str, path: str | None) -> Site:
     """The checked settings of ``jobqueue.<system>``."""
-    try:
-        defaults = yaml.safe_load(files("dask_jobqueue").joinpath("jobqueue.yaml").read_text())["jobqueue"][system]
-    except ImportError:
-        raise DataError("Batch systems need dask-jobqueue. Install daskelm's 'hpc' extra.") from None
+    package = import_extra("dask_jobqueue", "hpc", "A batch system")
+    defaults = yaml.safe_load(files(package).joinpath("jobqueue.yaml").read_text())["jobqueue"][system]
     where = f"jobqueue.{system} in {path or 'the Dask configuration'}"
     own = _read_section(path, system) if path else {}
     for name in own.keys() - defaults.keys():

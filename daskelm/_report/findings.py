@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import importlib.util
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from daskelm._core.arrays import Array
-from daskelm._errors import DataError
+from daskelm._errors import import_extra
 from daskelm._model.ensemble import Model
 
 
@@ -51,5 +50,4 @@ class Findings:
 
 
 def require_matplotlib() -> None:
-    if importlib.util.find_spec("matplotlib") is None:
-        raise DataError("Reports and plots need matplotlib. Install daskelm's 'report' extra.")
+    import_extra("matplotlib", "report", "A report or plot")
