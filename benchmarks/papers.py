@@ -33,12 +33,12 @@ class PaperPool:
         model = ELMEnsembleClassifier.from_paper("v-elm", n_hidden=n_hidden, drop_rare=True, random_state=seed)
         fitting, graph = model._prepare(X, y, None), Graph()
         refs = add_training(graph, fitting.contents.matrix, fitting.training)
-        ensemble, self.panel = ThreadRunner().compute(graph, [refs.ensemble, refs.panel])
+        ensemble, self.ballots = ThreadRunner().compute(graph, [refs.ensemble, refs.ballots])
         self.predictor, self.classes, self.seed = predictor_for(ensemble), fitting.targets.classes, seed
 
     def pruned(self, rule):
         """Its order, and the size that n_keep="auto" takes. Both come from the training predictions."""
-        return prune(self.panel, rule, "auto", np.zeros(N_MEMBERS, int), self.seed)
+        return prune(self.ballots, rule, "auto", np.zeros(N_MEMBERS, int), self.seed)
 
     def random_orders(self):
         rng = np.random.default_rng(self.seed)
@@ -160,7 +160,7 @@ def cohort_scores(path):
             voted = iter(pool.labels(X[test], orders, [np.array([len(order)]) for order in orders]))
             for method, of_method in votes.items():
                 labels.setdefault(f"{method} {n_hidden}", []).append([next(voted) for _ in of_method])
-            perfect[n_hidden] += not pool.panel.double_fault.any()
+            perfect[n_hidden] += not pool.ballots.double_fault.any()
         tested.append(y[test])
     by_method = {method: scores(np.hstack(by_fold), np.concatenate(tested)) for method, by_fold in labels.items()}
     return pd.DataFrame(by_method).map(np.mean), pd.Series(perfect)

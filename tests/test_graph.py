@@ -46,7 +46,7 @@ def test_a_task_for_each_member_and_trees_of_bounded_fan_in():
     tasks = graph.dask_tasks([ref for ref in graph.nodes if ref.name == "member"], "0" * 32, {})
     assert Counter(map(key_split, tasks)) == {"member": 201}
     (votes,) = [ref for ref in graph.nodes[refs.ensemble].inputs if ref.name == "merge-votes"]
-    for root, names in ((refs.panel, ("merge-matrices", "count-matrices")), (votes, ("merge-votes", "vote"))):
+    for root, names in ((refs.ballots, ("merge-matrices", "count-matrices")), (votes, ("merge-votes", "vote"))):
         fan_ins, members = tree_below(graph, root, names)
         assert members == list(range(201))
         assert max(fan_ins) <= FAN_IN

@@ -24,8 +24,9 @@ from daskelm._data.targets import Targets
 from daskelm._engine import baseline as linear
 from daskelm._engine.graph import Graph
 from daskelm._engine.job import Training
-from daskelm._engine.memory import MemoryPlan, Stage, plan_memory
+from daskelm._engine.memory import MemoryPlan, plan_memory
 from daskelm._engine.runner import Capacity
+from daskelm._engine.stages import Stage
 from daskelm._engine.training import add_training
 from daskelm._engine.validation import Fold, add_fold
 from daskelm._errors import DataError, listing

@@ -12,7 +12,7 @@ from daskelm._core.metrics import hits_by_class
 
 
 @dataclass(frozen=True)
-class Panel(Record):
+class Ballots(Record):
     """Some members' prediction vectors, and the counts that compare them."""
 
     labels: Array  # (members, samples)
@@ -26,28 +26,28 @@ class Panel(Record):
         return np.bincount(self.truth, minlength=self.hits.shape[1])
 
 
-def panel_of_one(labels: Array, truth: Array, n_classes: int) -> Panel:
+def ballots_of_one(labels: Array, truth: Array, n_classes: int) -> Ballots:
     hits = hits_by_class(labels, truth, n_classes)
-    return Panel(labels[None], truth, np.zeros((1, 1), np.int64), np.array([[len(truth) - hits.sum()]]), hits[None])
+    return Ballots(labels[None], truth, np.zeros((1, 1), np.int64), np.array([[len(truth) - hits.sum()]]), hits[None])
 
 
-def merge_panels(panels: Sequence[Panel]) -> Panel:
-    """Join panels in order, counting only the pairs that no panel has counted yet."""
-    labels, truth = np.vstack([panel.labels for panel in panels]), panels[0].truth
+def merge_ballots(partials: Sequence[Ballots]) -> Ballots:
+    """Join partial results in order, counting only the pairs that none has counted yet."""
+    labels, truth = np.vstack([ballots.labels for ballots in partials]), partials[0].truth
     disagreement = np.zeros((len(labels), len(labels)), np.int64)
     double_fault = np.zeros_like(disagreement)
     start = 0
-    for panel in panels:
-        stop = start + len(panel.labels)
-        disagreement[start:stop, start:stop] = panel.disagreement
-        double_fault[start:stop, start:stop] = panel.double_fault
+    for ballots in partials:
+        stop = start + len(ballots.labels)
+        disagreement[start:stop, start:stop] = ballots.disagreement
+        double_fault[start:stop, start:stop] = ballots.double_fault
         if start:
-            across = _count_pairs(labels[:start], panel.labels, truth)
+            across = _count_pairs(labels[:start], ballots.labels, truth)
             for matrix, counts in zip((disagreement, double_fault), across, strict=True):
                 matrix[:start, start:stop] = counts
                 matrix[start:stop, :start] = counts.T
         start = stop
-    return Panel(labels, truth, disagreement, double_fault, np.vstack([panel.hits for panel in panels]))
+    return Ballots(labels, truth, disagreement, double_fault, np.vstack([ballots.hits for ballots in partials]))
 
 
 def _count_pairs(first: Array, second: Array, truth: Array) -> tuple[Array, Array]:
@@ -62,12 +62,12 @@ def _count_pairs(first: Array, second: Array, truth: Array) -> tuple[Array, Arra
     return differ, both_wrong
 
 
-def kappa(panel: Panel) -> Array:
+def kappa(ballots: Ballots) -> Array:
     """Cohen's kappa of each pair's labels; 1 where both give one and the same label throughout."""
-    n_samples = len(panel.truth)
-    shares = np.array([np.bincount(labels, minlength=panel.hits.shape[1]) for labels in panel.labels]) / n_samples
+    n_samples = len(ballots.truth)
+    shares = np.array([np.bincount(labels, minlength=ballots.hits.shape[1]) for labels in ballots.labels]) / n_samples
     by_chance = 1 - shares @ shares.T
-    return 1 - _ratio(panel.disagreement / n_samples, by_chance, 0.0)
+    return 1 - _ratio(ballots.disagreement / n_samples, by_chance, 0.0)
 
 
 def q_and_correlation(double_fault: Array, n_samples: int) -> tuple[Array, Array]:
@@ -79,17 +79,17 @@ def q_and_correlation(double_fault: Array, n_samples: int) -> tuple[Array, Array
     return _ratio(a * d - b * c, a * d + b * c, np.nan), _ratio(a * d - b * c, margins, np.nan)
 
 
-def pool_diversity(panel: Panel) -> dict[str, float]:
+def pool_diversity(ballots: Ballots) -> dict[str, float]:
     """Each measure for the whole pool; the pairwise ones as means over the pairs for which they are defined."""
-    n_members, n_samples = panel.labels.shape
+    n_members, n_samples = ballots.labels.shape
     n_right = np.zeros(n_samples)
-    for labels in panel.labels:
-        n_right += labels == panel.truth
-    q, correlation = q_and_correlation(panel.double_fault, n_samples)
+    for labels in ballots.labels:
+        n_right += labels == ballots.truth
+    q, correlation = q_and_correlation(ballots.double_fault, n_samples)
     pairwise = {
-        "disagreement": panel.disagreement / n_samples,
-        "double_fault": panel.double_fault / n_samples,
-        "kappa": kappa(panel),
+        "disagreement": ballots.disagreement / n_samples,
+        "double_fault": ballots.double_fault / n_samples,
+        "kappa": kappa(ballots),
         "q": q,
         "correlation": correlation,
     }

@@ -17,6 +17,8 @@ from daskelm._engine.execution import Terms, execute
 from daskelm._version import __version__
 
 FAN_IN = 8
+# Sums are the largest partial results, and a merge holds all its inputs at once.
+SUMS_FAN_IN = 4
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from daskelm._core.arrays import Array, Record
 from daskelm._core.calibration import Calibration, fit_calibration
-from daskelm._core.diversity import Panel, merge_panels, panel_of_one, pool_diversity
+from daskelm._core.diversity import Ballots, ballots_of_one, merge_ballots, pool_diversity
 from daskelm._core.elm import Member
 from daskelm._core.metrics import balanced_accuracy, confusion_matrix
 from daskelm._core.pruning import Pruning, prune
@@ -48,22 +48,22 @@ class Vote(Record):
 
 def add_matrices(graph: Graph, members: list[Ref], roles: Ref, job: Job) -> Ref:
     leaves = [graph.call("count-matrices", count_members, few, roles, job) for few in batches(members)]
-    return graph.tree("merge-matrices", merge_panels, leaves)
+    return graph.tree("merge-matrices", merge_ballots, leaves)
 
 
 def add_vote(graph: Graph, members: list[Ref], pruning: Ref) -> Ref:
     return graph.tree("merge-votes", merge_votes, [graph.call("vote", vote, few, pruning) for few in batches(members)])
 
 
-def count_members(trained: Sequence[TrainedMember], roles: Roles, job: Job) -> Panel:
+def count_members(trained: Sequence[TrainedMember], roles: Roles, job: Job) -> Ballots:
     truth = roles.labels[roles.selection].astype(trained[0].labels.dtype)
-    return merge_panels([panel_of_one(one.labels, truth, job.n_classes) for one in trained])
+    return merge_ballots([ballots_of_one(one.labels, truth, job.n_classes) for one in trained])
 
 
-def prune_pool(panel: Panel, job: Job) -> Pruning:
+def prune_pool(ballots: Ballots, job: Job) -> Pruning:
     settings = job.settings
     embeddings = np.arange(settings.n_members) % job.recipe.n_embeddings
-    return prune(panel, settings.pruning, settings.n_keep, embeddings, settings.seed)
+    return prune(ballots, settings.pruning, settings.n_keep, embeddings, settings.seed)
 
 
 def vote(trained: Sequence[TrainedMember], pruning: Pruning) -> Vote:
@@ -86,15 +86,15 @@ def merge_votes(votes: Sequence[Vote]) -> Vote:
     )
 
 
-def summarise(panel: Panel, pruning: Pruning, votes: Vote, roles: Roles, job: Job) -> Selection:
+def summarise(ballots: Ballots, pruning: Pruning, votes: Vote, roles: Roles, job: Job) -> Selection:
     return Selection(
         method=job.selection,
-        score=balanced_accuracy(votes.pool.winners(roles.with_scores), panel.truth),
-        disagreement=panel.disagreement,
-        double_fault=panel.double_fault,
-        hits=panel.hits,
-        confusion=confusion_matrix(votes.kept.winners(roles.with_scores), panel.truth, job.n_classes),
-        diversity=pool_diversity(panel),
+        score=balanced_accuracy(votes.pool.winners(roles.with_scores), ballots.truth),
+        disagreement=ballots.disagreement,
+        double_fault=ballots.double_fault,
+        hits=ballots.hits,
+        confusion=confusion_matrix(votes.kept.winners(roles.with_scores), ballots.truth, job.n_classes),
+        diversity=pool_diversity(ballots),
         pruning=pruning,
     )
 

@@ -18,8 +18,9 @@ from daskelm._core.moments import Ranges, gene_ranges, merge_ranges
 from daskelm._core.scale import Scale
 from daskelm._data.matrix import Matrix
 from daskelm._engine.blocks import BlockSpan
-from daskelm._engine.embedded import SUMS_FAN_IN, Inputs, draw_layer
-from daskelm._engine.graph import Graph, Ref
+from daskelm._engine.embedded import draw_layer
+from daskelm._engine.graph import SUMS_FAN_IN, Graph, Ref
+from daskelm._engine.inputs import Inputs
 from daskelm._engine.job import Job, Roles
 from daskelm._engine.selection import TrainedMember
 

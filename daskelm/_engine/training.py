@@ -9,8 +9,10 @@ from daskelm._core.embedding import Embedding
 from daskelm._core.scale import Scale
 from daskelm._data.matrix import Matrix
 from daskelm._engine.blocks import add_blocks
-from daskelm._engine.embedded import Inputs, add_coordinates, add_embeddings, add_members, held_out_similarities
+from daskelm._engine.embedded import add_coordinates, add_members, held_out_similarities
+from daskelm._engine.embedding import add_embeddings
 from daskelm._engine.graph import Graph, Ref
+from daskelm._engine.inputs import Inputs
 from daskelm._engine.job import Training
 from daskelm._engine.memory import MemoryPlan
 from daskelm._engine.selection import Vote, add_matrices, add_vote, calibrate, prune_pool, summarise
@@ -21,7 +23,7 @@ from daskelm._model.ensemble import Ensemble, Selection
 @dataclass(frozen=True)
 class TrainingRefs:
     ensemble: Ref
-    panel: Ref
+    ballots: Ref
     members: list[Ref]
     inputs: Inputs
 
@@ -41,17 +43,17 @@ def add_training(graph: Graph, matrix: Matrix, training: Training, *, keep_nodes
         members = add_streamed_members(graph, inputs, final_embeddings[0], keep_nodes=keep_nodes)
     else:
         members = add_members(graph, job, coordinates)
-    panel = add_matrices(graph, members, roles, job)
-    pruning = graph.call("prune", prune_pool, panel, job)
+    ballots = add_matrices(graph, members, roles, job)
+    pruning = graph.call("prune", prune_pool, ballots, job)
     votes = add_vote(graph, members, pruning)
-    selection = graph.call("selection-score", summarise, panel, pruning, votes, roles, job)
+    selection = graph.call("selection-score", summarise, ballots, pruning, votes, roles, job)
     can_judge_novelty = job.recipe.name != "paper" and job.selection != "training"
     similarities = (
         graph.call("similarities", held_out_similarities, coordinates, votes, job) if can_judge_novelty else None
     )
     calibration = graph.call("calibrate", calibrate, votes, similarities, roles)
     ensemble = graph.call("ensemble", assemble, scale, final_embeddings, votes, selection, calibration, n_missing)
-    return TrainingRefs(ensemble, panel, members, inputs)
+    return TrainingRefs(ensemble, ballots, members, inputs)
 
 
 def training_graph(matrix: Matrix, training: Training, memory: MemoryPlan) -> tuple[Graph, Ref]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from daskelm._core.arrays import Array, Block, Record
 from daskelm._core.calibration import Calibration
-from daskelm._core.diversity import Panel
+from daskelm._core.diversity import Ballots
 from daskelm._core.metrics import hits_by_class
 from daskelm._core.pruning import RULES, Pruning
 from daskelm._core.voting import cast_vote, empty_tally
@@ -90,20 +90,20 @@ def add_fold(graph: Graph, matrix: Matrix, fold: Fold, *, baseline: bool, compar
 
 
 def _add_pool(graph: Graph, refs: TrainingRefs, make: Callable[..., Pool]) -> Ref:
-    return graph.call("pool", make, refs.ensemble, refs.members, refs.panel, refs.inputs.job)
+    return graph.call("pool", make, refs.ensemble, refs.members, refs.ballots, refs.inputs.job)
 
 
-def compared_pool(ensemble: Ensemble, trained: list[TrainedMember], panel: Panel, job: Job) -> Pool:
+def compared_pool(ensemble: Ensemble, trained: list[TrainedMember], ballots: Ballots, job: Job) -> Pool:
     def pruned(rule: str) -> Pruning:
         n_keep = job.settings.n_keep
         n_keep = min(n_keep, len(trained)) if isinstance(n_keep, int) else n_keep
-        return prune_pool(panel, replace(job, settings=replace(job.settings, pruning=rule, n_keep=n_keep)))
+        return prune_pool(ballots, replace(job, settings=replace(job.settings, pruning=rule, n_keep=n_keep)))
 
     prunings = [replace(pruned("none"), n_kept=1), pruned("none"), *map(pruned, COMPARED[2:])]
     return _pool(ensemble, trained, prunings, [np.array([pruning.n_kept]) for pruning in prunings])
 
 
-def swept_pool(ensemble: Ensemble, trained: list[TrainedMember], panel: Panel, job: Job) -> Pool:
+def swept_pool(ensemble: Ensemble, trained: list[TrainedMember], ballots: Ballots, job: Job) -> Pool:
     return _pool(ensemble, trained, [ensemble.selection.pruning], [swept_sizes(len(trained))])
 
 

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import cohen_kappa_score
 
-from daskelm._core.diversity import kappa, merge_panels, panel_of_one, pool_diversity, q_and_correlation
+from daskelm._core.diversity import ballots_of_one, kappa, merge_ballots, pool_diversity, q_and_correlation
 
 
 def predictions(n_members, n_samples, n_classes=4, seed=0):
@@ -15,8 +15,8 @@ def predictions(n_members, n_samples, n_classes=4, seed=0):
     return np.where(rng.random(guesses.shape) < 0.6 * rng.random(n_samples), guesses, truth), truth
 
 
-def panel_of(labels, truth, n_classes=4):
-    return merge_panels([panel_of_one(np.asarray(one), np.asarray(truth), n_classes) for one in labels])
+def ballots_of(labels, truth, n_classes=4):
+    return merge_ballots([ballots_of_one(np.asarray(one), np.asarray(truth), n_classes) for one in labels])
 
 
 def yules_q(right, other):
@@ -26,45 +26,45 @@ def yules_q(right, other):
 
 @pytest.mark.parametrize(("n_samples", "n_classes"), [(1, 2), (13, 4), (64, 2), (500, 300), (8200, 4)])
 @pytest.mark.parametrize("seed", range(3))
-def test_any_grouping_of_panels_gives_the_brute_force_counts(n_samples, n_classes, seed):
+def test_any_grouping_of_ballots_gives_the_brute_force_counts(n_samples, n_classes, seed):
     labels, truth = predictions(9, n_samples, n_classes, seed)
-    panels, rng = [panel_of_one(one, truth, n_classes) for one in labels], np.random.default_rng(seed)
-    while len(panels) > 1:
-        start = rng.integers(len(panels))
+    partials, rng = [ballots_of_one(one, truth, n_classes) for one in labels], np.random.default_rng(seed)
+    while len(partials) > 1:
+        start = rng.integers(len(partials))
         group = slice(start, start + rng.integers(1, 5))
-        panels[group] = [merge_panels(panels[group])]
-    (panel,) = panels
-    assert_array_equal(panel.labels, labels)
-    assert_array_equal(panel.disagreement, [[np.sum(x != y) for y in labels] for x in labels])
-    assert_array_equal(panel.double_fault, [[np.sum((x != truth) & (y != truth)) for y in labels] for x in labels])
-    assert_array_equal(panel.hits, [[np.sum(x[truth == c] == c) for c in range(n_classes)] for x in labels])
-    assert_array_equal(panel.class_sizes, [np.sum(truth == c) for c in range(n_classes)])
+        partials[group] = [merge_ballots(partials[group])]
+    (ballots,) = partials
+    assert_array_equal(ballots.labels, labels)
+    assert_array_equal(ballots.disagreement, [[np.sum(x != y) for y in labels] for x in labels])
+    assert_array_equal(ballots.double_fault, [[np.sum((x != truth) & (y != truth)) for y in labels] for x in labels])
+    assert_array_equal(ballots.hits, [[np.sum(x[truth == c] == c) for c in range(n_classes)] for x in labels])
+    assert_array_equal(ballots.class_sizes, [np.sum(truth == c) for c in range(n_classes)])
 
 
 def test_two_different_wrong_labels_are_a_disagreement_and_a_double_fault():
-    panel = panel_of([[1], [2]], [0])
-    assert (panel.disagreement[0, 1], panel.double_fault[0, 1]) == (1, 1)
+    ballots = ballots_of([[1], [2]], [0])
+    assert (ballots.disagreement[0, 1], ballots.double_fault[0, 1]) == (1, 1)
 
 
 def test_pairwise_measures_follow_their_definitions():
     labels, truth = predictions(4, 120)
-    panel, right = panel_of(labels, truth), labels == truth
-    q, correlation = q_and_correlation(panel.double_fault, 120)
+    ballots, right = ballots_of(labels, truth), labels == truth
+    q, correlation = q_and_correlation(ballots.double_fault, 120)
     assert_allclose(correlation, np.corrcoef(right), atol=1e-12)
     for i, j in product(range(4), repeat=2):
         assert q[i, j] == pytest.approx(yules_q(right[i], right[j]))
-        assert kappa(panel)[i, j] == pytest.approx(cohen_kappa_score(labels[i], labels[j]))
+        assert kappa(ballots)[i, j] == pytest.approx(cohen_kappa_score(labels[i], labels[j]))
 
 
 def test_constant_members_have_a_kappa():
-    assert_allclose(kappa(panel_of([[1, 1, 1], [1, 1, 1], [2, 2, 2]], [0, 1, 2])), [[1, 1, 0], [1, 1, 0], [0, 0, 1]])
+    assert_allclose(kappa(ballots_of([[1, 1, 1], [1, 1, 1], [2, 2, 2]], [0, 1, 2])), [[1, 1, 0], [1, 1, 0], [0, 0, 1]])
 
 
 @pytest.mark.parametrize("n_samples", [7, 49, 103])
 def test_q_and_correlation_are_undefined_for_members_always_right_or_always_wrong(n_samples):
     labels, truth = predictions(3, n_samples)
-    panel = panel_of([truth, (truth + 1) % 4, *labels], truth)
-    for matrix in q_and_correlation(panel.double_fault, n_samples):
+    ballots = ballots_of([truth, (truth + 1) % 4, *labels], truth)
+    for matrix in q_and_correlation(ballots.double_fault, n_samples):
         assert np.isnan(matrix[:2]).all()
         assert np.isnan(matrix[:, :2]).all()
 
@@ -84,10 +84,10 @@ def test_pool_measures_follow_their_definitions(n):
         "kohavi_wolpert": np.mean([k * (n - k) / n**2 for k in counts]),
         "difficulty": np.var(counts / n),
     }
-    assert pool_diversity(panel_of(labels, truth)) == pytest.approx(expected)
+    assert pool_diversity(ballots_of(labels, truth)) == pytest.approx(expected)
 
 
 def test_a_pool_of_one_has_no_pairs():
-    measures = pool_diversity(panel_of(*predictions(1, 30)))
+    measures = pool_diversity(ballots_of(*predictions(1, 30)))
     assert np.isnan([measures["disagreement"], measures["kappa"], measures["q"]]).all()
     assert measures["entropy"] == measures["kohavi_wolpert"] == 0

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from daskelm._core import pruning
-from daskelm._core.diversity import merge_panels, panel_of_one
+from daskelm._core.diversity import ballots_of_one, merge_ballots
 from daskelm._core.pruning import RULES, kept_size, prune
 from daskelm._core.voting import score_by_size
 
@@ -22,8 +22,8 @@ def predictions(seed, noise=0.5, n_members=9):
 
 
 def pruned(labels, truth, rule, n_keep=1, embeddings=None, seed=0):
-    panel = merge_panels([panel_of_one(one, truth, 3) for one in labels])
-    return prune(panel, rule, n_keep, np.zeros(len(labels), int) if embeddings is None else embeddings, seed)
+    ballots = merge_ballots([ballots_of_one(one, truth, 3) for one in labels])
+    return prune(ballots, rule, n_keep, np.zeros(len(labels), int) if embeddings is None else embeddings, seed)
 
 
 # The references use exact fractions, and the lower number goes first among equals.
