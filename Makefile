@@ -40,7 +40,7 @@ $(VENV)/.installed-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@
 
-# About an hour, and CellTypist fills the memory. Run nothing else meanwhile.
+# About an hour. Run nothing else meanwhile.
 bench: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/speed.py

@@ -22,6 +22,7 @@ SHARED = Path(os.environ.get("BENCH_DATA") or Path(__file__).resolve().parents[2
 class Measured:
     seconds: float = 0
     largest: int = 0  # bytes: the highest resident size that any one process reached
+    largest_worker: int = 0  # bytes: the same, among Dask's workers
     total: int = 0  # bytes: the highest sum over all the processes
     n_workers: int = 0  # ever started; more than were asked for means that one was restarted
     output: str = ""
@@ -52,10 +53,11 @@ def _watch(root, measured, done):
             processes = [root, *root.children(recursive=True)]
             for process in processes:
                 # The kernel's own high-water mark misses no peak between two looks.
-                peak = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]
-                measured.largest = max(measured.largest, 1024 * int(peak))
+                peak = 1024 * int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1])
+                measured.largest = max(measured.largest, peak)
                 if "spawn_main" in " ".join(process.cmdline()):
                     workers.add(process.pid)
+                    measured.largest_worker = max(measured.largest_worker, peak)
             measured.total = max(measured.total, sum(process.memory_info().rss for process in processes))
     measured.n_workers = len(workers)
 

@@ -76,7 +76,8 @@ def fit_celltypist(counts, labels):
     import celltypist
 
     genes = [f"g{number}" for number in range(counts.shape[1])]
-    model = celltypist.train(log_normalised(counts), labels, genes, use_SGD=True, n_jobs=2)
+    # Centring the genes makes the matrix dense, and then needs more than 24 GiB.
+    model = celltypist.train(log_normalised(counts), labels, genes, use_SGD=True, with_mean=False, n_jobs=2)
 
     def predict(query):
         data = anndata.AnnData(log_normalised(query))

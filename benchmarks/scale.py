@@ -23,7 +23,7 @@ CAP = ["--workers", 2, "--memory-limit", "2GB"]
 
 def capped(what, *arguments):
     measured = measure(*DASKELM, *arguments, *CAP)
-    note = f", {measured.n_workers - 2} workers restarted"
+    note = f", largest worker {measured.largest_worker / 1e9:.2f} GB, {measured.n_workers - 2} workers restarted"
     if arguments[0] == "train":
         plan = measure(*DASKELM, *arguments, *CAP, "--dry-run").output
         note += f", planned {parse_bytes(re.search(r'at most about (.*) in', plan)[1]) / 1e9:.2f} GB"

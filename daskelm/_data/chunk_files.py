@@ -1,6 +1,6 @@
 """A store's local chunks, decoded in the caller's thread and straight into the result.
 
-zarr takes twice the processor time, and spends it on threads of its own, which compete with the other workers.
+zarr takes more processor time, and spends it on threads of its own, which compete with the other workers.
 """
 
 from __future__ import annotations
