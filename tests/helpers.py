@@ -100,7 +100,10 @@ def free_port():
 @contextmanager
 def started(*command, **options):
     """A process in a session of its own, all of which is ended afterwards."""
+    # A shell's background jobs ignore Ctrl-C, and their children would inherit that. A handler is not inherited.
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
     process = subprocess.Popen(list(map(str, command)), start_new_session=True, text=True, **options)
+    signal.signal(signal.SIGINT, earlier)
     try:
         yield process
     finally:

@@ -136,7 +136,7 @@ def _fitted(rows: Iterator[Row], header: Row, width: int, location: str, notes: 
         ):
             continue
         # An id may hold spaces too, and its row have lost its values.
-        if is_prose and (above is header or _id_shape(row) != _id_shape(above)):
+        if is_prose and not (above is not header and _id_shape(row) == _id_shape(above) != ""):
             notes.append(f"Line {row.line} holds only text, and is left out.")
             continue
         if cells[0] == header.cells[0] != "" and len(cells) == len(header.cells) and is_id_heading(cells[0]):
