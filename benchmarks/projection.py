@@ -3,6 +3,7 @@
 import pickle
 import resource
 import time
+from collections import Counter
 
 import numpy as np
 
@@ -29,13 +30,14 @@ if __name__ == "__main__":
     graph, _ = training_graph(matrix, training, memory)
     calls = [ref for ref, node in graph.nodes.items() if isinstance(node, Call)]
     pickled = pickle.dumps(graph.dask_tasks(calls, "0" * 32, {}))
-    layout, n_reads = training.job.layout, sum(r.name in ("class-sums", "basis-samples", "embed-block") for r in calls)
+    layout, n_tasks = training.job.layout, Counter(ref.name for ref in calls)
+    n_reads = len(layout.blocks) + n_tasks["basis-samples"] + n_tasks["embed-block"]
     print(f"built in {time.perf_counter() - start:.0f} s; client peak {resource.getrusage(0).ru_maxrss / 1e6:.1f} GB")
     print(f"{len(layout.blocks):,} blocks, {len(calls):,} tasks, {len(pickled) / 1e6:.0f} MB pickled")
     print(f"{sum(len(list(graph.nodes[ref].inputs)) for ref in calls):,} edges")
     print(f"Each of {N_WORKERS} workers, at most:")
     print(f"  reads {n_reads * layout.block_rows * layout.row_values * 8 / N_WORKERS / 1e9:.0f} GB, before compression")
     print(f"  is sent {nbytes(training.roles) / 1e6:.0f} MB of labels")
-    partial_sums = 8 * N_GENES * 2 * (N_CLASSES + 1) * len(layout.blocks)
+    partial_sums = 8 * N_GENES * 2 * (N_CLASSES + 1) * n_tasks["class-sums"]
     print(f"  fetches {partial_sums / N_WORKERS / 1e9:.1f} GB of partial sums, if none is merged where it was made")
     print(f"  peaks at {max(map(memory.peak, memory.stages)) / 1e9:.2f} GB")

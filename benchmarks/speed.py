@@ -68,12 +68,16 @@ def million():
 
 
 def workers():
-    """Training on 1,000,000 cells with one single-threaded worker and with two"""
-    data, seconds = daskelm.open_dataset(simulated(1_000_000)), []
-    for n_workers in (1, 2):
+    """Training on 1,000,000 cells with one single-threaded worker and with two, in turn"""
+    data = daskelm.open_dataset(simulated(1_000_000))
+
+    def seconds(n_workers):
         with local_cluster(n_workers, memory=2 * 10**9):
-            seconds.append(timed(lambda: daskelm.ELMEnsembleClassifier(random_state=0).fit(data, "label"))[0])
-    print(f"{seconds[0]:.1f} s and {seconds[1]:.1f} s: {seconds[0] / seconds[1]:.2f}x")
+            return timed(lambda: daskelm.ELMEnsembleClassifier(random_state=0).fit(data, "label"))[0]
+
+    rounds = np.array([[seconds(1), seconds(2)] for _ in range(3)])
+    for name, (one, two) in [*zip("123", rounds, strict=True), ("median", np.median(rounds, axis=0))]:
+        print(f"{name:<8}{one:.1f} s and {two:.1f} s: {one / two:.2f}x")
 
 
 def pruned():

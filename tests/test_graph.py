@@ -92,6 +92,20 @@ def test_one_seed_gives_one_model(parameters, one_worker, two_workers, tmp_path,
             check(source)
 
 
+def test_grouping_a_stores_blocks_changes_no_sum(tmp_path, monkeypatch):
+    monkeypatch.setattr("daskelm._engine.blocks.MOST_BLOCK_ROWS", 5)
+    data = cells(403, 60)
+    n_tasks, sums = [], []
+    for source in (data, write_store(data, tmp_path / "cells.zarr")):
+        fitting, graph = estimator()._prepare(source, "label", None), Graph()
+        add_training(graph, fitting.contents.matrix, fitting.training)
+        n_tasks.append(sum(ref.name == "class-sums" for ref in graph.nodes))
+        sums += ThreadRunner().compute(graph, [ref for ref in graph.milestones if ref.name == "merge-sums"])
+    assert n_tasks == [81, 21]
+    np.testing.assert_array_equal(sums[0].values.totals, sums[1].values.totals)
+    np.testing.assert_array_equal(sums[0].squares.totals, sums[1].squares.totals)
+
+
 def test_dask_arrays_on_a_cluster(two_workers):
     X, y = cohort()
     expected = estimator().fit(X.to_numpy(), y)

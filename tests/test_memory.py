@@ -30,13 +30,16 @@ def sparse(n_samples, n_genes, n_classes):
     ("make", "model"),
     [
         (lambda: sparse(22_000, 4000, 40), ELMEnsembleClassifier(9)),
+        (lambda: sparse(3300, 4000, 40), ELMEnsembleClassifier(3)),
         (lambda: dense(150, 40_000), ELMEnsembleClassifier(4)),
         (lambda: dense(9000, 700), ELMEnsembleClassifier.from_paper("velm-ap", n_members=9)),
         (lambda: dense(3000, 50), ELMEnsembleClassifier.from_paper("elm", n_hidden=600)),
     ],
-    ids=["cells", "wide cohort", "streamed paper", "small paper"],
+    ids=["cells", "many blocks", "wide cohort", "streamed paper", "small paper"],
 )
-def test_no_task_allocates_more_than_planned(make, model, tmp_path):
+def test_no_task_allocates_more_than_planned(make, model, tmp_path, request):
+    if request.node.callspec.id == "many blocks":
+        request.getfixturevalue("small_blocks")
     X, y = make()
     fitting = model._prepare(write_store(X, tmp_path / "store"), y, None)
     plan = plan_memory(fitting.training, Capacity(1, 1, None, is_cluster=True))

@@ -15,19 +15,20 @@ from daskelm._core.relevance import GeneScores, score_genes
 from daskelm._core.scale import Scale
 from daskelm._data.matrix import Matrix
 from daskelm._engine.blocks import BlockSpan
-from daskelm._engine.graph import SUMS_FAN_IN, Graph, Ref
+from daskelm._engine.graph import SUMS_FAN_IN, Graph, Ref, batches
 from daskelm._engine.inputs import Inputs
 from daskelm._engine.job import Job, Roles
 
 # This many samples give a class's mean to within 1% of its spread, and summing more would be most of a large run.
 MOST_SUMMED_OF_A_CLASS = 2**14
+# With fewer, grouping the blocks would leave workers without a task.
+LEAST_BLOCKS_TO_GROUP = 64
 
 
 def add_embeddings(graph: Graph, inputs: Inputs) -> tuple[list[list[Ref]], Ref]:
     """The embeddings by power and fit, and the number of missing values."""
     job, roles, scale = inputs.job, inputs.sent_roles, inputs.scale
-    leaves = [graph.call("class-sums", sum_block, *block, roles, scale, job) for block in inputs.labelled_blocks]
-    sums = graph.milestone(graph.tree("merge-sums", merge_class_sums, leaves, SUMS_FAN_IN))
+    sums = graph.milestone(add_sums(graph, inputs))
     scores = [graph.call("rank-genes", rank_genes, sums, fit, job) for fit in range(job.n_fits)]
     genes = graph.call("choose-genes", chosen_genes, scores)
     blocks = inputs.blocks_with(inputs.roles.basis)
@@ -42,6 +43,24 @@ def add_embeddings(graph: Graph, inputs: Inputs) -> tuple[list[list[Ref]], Ref]:
         for power in job.recipe.powers
     ]
     return embeddings, graph.call("count-missing", attrgetter("missing"), sums)
+
+
+def add_sums(graph: Graph, inputs: Inputs) -> Ref:
+    """Where workers read many blocks themselves, a task also does the tree's first merge, so that fewer sums travel."""
+    blocks = inputs.labelled_blocks
+    is_grouped = len(blocks) >= LEAST_BLOCKS_TO_GROUP and len({source for source, _ in blocks}) == 1
+    leaves = []
+    for group in batches(blocks, SUMS_FAN_IN if is_grouped else 1):
+        sources, spans = zip(*group, strict=True)
+        leaves.append(
+            graph.call("class-sums", sum_blocks, sources[0], spans, inputs.sent_roles, inputs.scale, inputs.job)
+        )
+    return graph.tree("merge-sums", merge_class_sums, leaves, SUMS_FAN_IN)
+
+
+def sum_blocks(source: Matrix, blocks: Sequence[BlockSpan], roles: Roles, scale: Scale, job: Job) -> ClassSums:
+    partials = [sum_block(source, block, roles, scale, job) for block in blocks]
+    return merge_class_sums(partials) if len(partials) > 1 else partials[0]
 
 
 def sum_block(source: Matrix, block: BlockSpan, roles: Roles, scale: Scale, job: Job) -> ClassSums:

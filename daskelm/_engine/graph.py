@@ -9,12 +9,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from dask.task_spec import List, Task, TaskRef
 
 from daskelm._engine.execution import Terms, execute
 from daskelm._version import __version__
+
+_Item = TypeVar("_Item")
 
 FAN_IN = 8
 # Sums are the largest partial results, and a merge holds all its inputs at once.
@@ -117,5 +119,5 @@ class Graph:
         return tasks
 
 
-def batches(refs: Sequence[Ref], size: int = FAN_IN) -> list[list[Ref]]:
-    return [list(refs[start : start + size]) for start in range(0, len(refs), size)]
+def batches(items: Sequence[_Item], size: int = FAN_IN) -> list[list[_Item]]:
+    return [list(items[start : start + size]) for start in range(0, len(items), size)]

@@ -11,6 +11,7 @@ from daskelm._core.arrays import nbytes
 from daskelm._core.pruning import MOST_SAMPLES_FOR_SEARCH, MOST_SAMPLES_FOR_SIZE, most_kept
 from daskelm._data.matrix import READ_VALUES
 from daskelm._engine.blocks import SLAB_VALUES
+from daskelm._engine.embedding import LEAST_BLOCKS_TO_GROUP
 from daskelm._engine.graph import FAN_IN, SUMS_FAN_IN
 from daskelm._engine.job import Training
 from daskelm._engine.streamed import batch_size
@@ -58,6 +59,7 @@ class StageSizes:
         n_parts = job.n_held_parts + (job.selection != "folds")
         sums = n_parts * (self.n_classes + 1) * row
         of_block = min(sums, (self.n_rows + n_parts) * row)
+        summing = of_block if self.n_blocks < LEAST_BLOCKS_TO_GROUP else SUMS_FAN_IN * of_block + sums
         scores = job.n_fits * 8 * self.n_kept_genes * (self.n_classes + 5)
         n_basis = len(self.roles.basis)
         basis = 4 * n_basis * min(job.n_fits * self.n_kept_genes, self.n_genes)
@@ -66,7 +68,7 @@ class StageSizes:
         waiting, embeddings = _in_tree(sums, self.n_blocks, SUMS_FAN_IN), self.n_embeddings * self.embedding
         fewer = "train on fewer genes or classes"
         return [
-            Stage(("class-sums",), self.read + of_block, self.sent, waiting, fewer),
+            Stage(("class-sums",), self.read + summing, self.sent, waiting, fewer),
             Stage(("merge-sums", "rank-genes"), (SUMS_FAN_IN + 1) * sums + 16 * row, self.sent, waiting, fewer),
             Stage(
                 ("basis-samples", "gather-basis-samples"),
