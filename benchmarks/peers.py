@@ -80,7 +80,8 @@ def fit_celltypist(counts, labels):
     model = celltypist.train(log_normalised(counts), labels, genes, use_SGD=True, with_mean=False, n_jobs=2)
 
     def predict(query):
-        data = anndata.AnnData(log_normalised(query))
+        # A model that does not centre the genes fails on a sparse query.
+        data = anndata.AnnData(log_normalised(query).toarray())
         data.var_names = genes
         return celltypist.annotate(data, model).predicted_labels["predicted_labels"].to_numpy(str)
 
