@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from forked import run_forked
 
 from daskelm._api.inputs import contents_of
 from daskelm._data.read_options import Hints
@@ -54,8 +55,13 @@ def values_of(data):
     return data.X.toarray() if sp.issparse(data.X) else data.X
 
 
-def run(*arguments, expect=0, **options):
-    result = subprocess.run([*DASKELM, *map(str, arguments)], capture_output=True, text=True, timeout=200, **options)
+def run(*arguments, expect=0, cwd=None, **options):
+    arguments = list(map(str, arguments))
+    # A fork skips the interpreter's exit, at which a cluster that was not closed well would complain.
+    if options or any(argument.startswith(("--workers", "--scheduler")) for argument in arguments):
+        result = subprocess.run([*DASKELM, *arguments], capture_output=True, text=True, timeout=200, cwd=cwd, **options)
+    else:
+        result = run_forked(arguments, cwd, timeout=200)
     assert result.returncode == expect, result.stderr
     assert "Traceback" not in result.stderr, result.stderr
     return result

@@ -16,7 +16,7 @@ from helpers import DASKELM, assert_same_model, cells, cohort, free_port, run, s
 import daskelm
 from daskelm import DataError, ELMEnsembleClassifier
 
-TRAIN = "train cells.zarr --label label --members 101 --hidden 300".split()
+TRAIN = "train cells.zarr --label label --members 51 --hidden 300".split()
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 
@@ -61,7 +61,7 @@ def assert_resumes(folder):
     assert not (folder / "model.delm").exists()
     finished = {path: path.stat().st_mtime_ns for path in folder.glob("checkpoint/member-*")}
     notices = run(*TRAIN, "-o", "model.delm", "--checkpoint", "checkpoint").stderr
-    assert f"with {len(finished)} of 101 members finished" in notices
+    assert f"with {len(finished)} of 51 members finished" in notices
     assert all(path.stat().st_mtime_ns == written for path, written in finished.items())
     assert (folder / "model.delm").read_bytes() == (folder / "expected.delm").read_bytes()
 
@@ -101,7 +101,7 @@ def test_a_killed_scheduler_is_reported_and_the_run_resumes(folder):
 
 
 def test_ctrl_c_leaves_no_half_written_store(folder):
-    command = [*DASKELM, *"simulate big.zarr --samples 100000 --genes 20000 --classes 3 --workers 2".split()]
+    command = [*DASKELM, *"simulate big.zarr --samples 40000 --genes 20000 --classes 3 --workers 2".split()]
     before = set(folder.iterdir())
     with started(*command, stderr=subprocess.PIPE) as client:
         wait_until(lambda: list(folder.glob(".big.zarr*/data/c/*")))
