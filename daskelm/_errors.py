@@ -4,9 +4,80 @@ from __future__ import annotations
 
 import difflib
 import importlib
+import inspect
+import os
 import re
+import traceback
+import warnings
 from collections.abc import Iterable
+from itertools import takewhile
 from typing import Any
+
+# Messages are written with the command line's flags. These are the same things in Python.
+_SAME_NAME = (
+    "activation class-weight cls-order decimal encoding feature-type format gene-map header-line id-column labels "
+    "labels-id labels-sheet layer min-confidence min-coverage novelty-quantile recipe ridge scale selection separator "
+    "sheet strand sweep top unassigned checkpoint"
+)
+_ARGUMENTS = {flag: f"{flag.replace('-', '_')}=" for flag in _SAME_NAME.split()} | {
+    "annotation": "annotations=",
+    "drop-rare": "drop_rare=True",
+    "folds": "n_folds=",
+    "genes": "panel=",
+    "genes-in": "genes=",
+    "group": "groups=",
+    "hidden": "n_hidden=",
+    "keep": "n_keep=",
+    "keep-summaries": "keep_summaries=True",
+    "label": "y=",
+    "members": "n_members=",
+    "memory-limit": "memory_limit=",
+    "no-baseline": "baseline=False",
+    "prune": "pruning=",
+    "repeats": "n_repeats=",
+    "seed": "random_state=",
+    "wait": "the Dask setting daskelm.wait",
+}
+_FLAGS = {argument.rstrip("="): f"--{flag}" for flag, argument in _ARGUMENTS.items()} | {"genes": "--genes-in"}
+# What is in quotes is the user's text, and stays as it is.
+_FLAG = re.compile(r"(?<!\w)'[^']*'(?!\w)|(?<![^\s(])--([a-z]+(?:-[a-z]+)*)(?:=([\w|]+|[.,]))?( is\b)?")
+_on_command_line = False
+
+
+def speak_of_flags() -> None:
+    """From now on, messages name flags and not Python's arguments."""
+    global _on_command_line
+    _on_command_line = True
+
+
+def flag_of(argument: str) -> str:
+    """How a message refers to one of Python's arguments."""
+    return _FLAGS.get(argument, argument)
+
+
+def worded(message: str) -> str:
+    """The message in the caller's terms: ``--scale=none`` becomes ``--scale none`` or ``scale='none'``."""
+
+    def reword(match: re.Match[str]) -> str:
+        flag, values, verb = match.groups("")
+        if flag not in _ARGUMENTS:
+            return match[0]
+        if _on_command_line:
+            return f"--{flag} {values}".rstrip() + verb
+        if verb and not values:
+            return _ARGUMENTS[flag].rstrip("=") + verb
+        literals = (value if value.isdecimal() else repr(value) for value in values.split("|") if value)
+        return _ARGUMENTS[flag] + "|".join(literals) + verb
+
+    return _FLAG.sub(reword, message)
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn in the caller's terms, at the line that called into the package."""
+    package = os.path.dirname(__file__) + os.sep
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    ours = takewhile(lambda file: file.startswith(package), files)
+    warnings.warn(worded(redact(message)), category, stacklevel=1 + sum(1 for _ in ours))
 
 
 def redact(text: str) -> str:
@@ -14,7 +85,13 @@ def redact(text: str) -> str:
     return re.sub(r"(://[^\s?'\"]*)\?[^\s'\"]*", r"\1", re.sub(r"://[^\s/@:]*:[^\s@]*@|://[^\s/@]*@", "://", text))
 
 
-class DataError(ValueError):
+class _Worded(Exception):
+    # Reworded when it is shown, since a worker does not know who called.
+    def __str__(self) -> str:
+        return worded(super().__str__())
+
+
+class DataError(_Worded, ValueError):
     """Input that daskelm cannot use. The message says what was found, where, and the remedy."""
 
     __module__ = "daskelm"
@@ -23,7 +100,7 @@ class DataError(ValueError):
         super().__init__(redact(message))
 
 
-class ClusterError(RuntimeError):
+class ClusterError(_Worded, RuntimeError):
     """A cluster that cannot run the work."""
 
 
@@ -44,7 +121,11 @@ def suggestion(word: object, choices: Iterable[object]) -> str:
 def require_choice(name: str, value: object, choices: Iterable[str]) -> None:
     choices = list(choices)
     if not isinstance(value, str) or value not in choices:
-        raise DataError(f"{name} is {value!r}; it must be one of {listing(choices, 20)}.{suggestion(value, choices)}")
+        raise wrong_argument(name, value, f"one of {listing(choices, 20)}", suggestion(value, choices))
+
+
+def wrong_argument(name: str, value: object, wanted: str, advice: str = "") -> DataError:
+    return DataError(f"{flag_of(name)} is {value!r}; it must be {wanted}.{advice}")
 
 
 def import_extra(module: str, extra: str, purpose: str) -> Any:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from daskelm._core.arrays import Array
 from daskelm._core.calibration import Calibration
-from daskelm._errors import DataError
+from daskelm._errors import DataError, wrong_argument
 from daskelm._model.predictor import Answers
 
 REASONS = np.array(["", "empty sample", "unlike training", "low confidence"], object)
@@ -32,7 +32,7 @@ class Thresholds:
         if self.unassigned.casefold() in {str(label).casefold() for label in classes}:
             raise DataError(
                 f"One of the model's classes is called {self.unassigned!r}, so that word cannot also mean no call. "
-                "Choose another with --unassigned WORD (unassigned= in Python)."
+                "Choose another with --unassigned."
             )
 
     def reasons(self, answers: Answers, calibration: Calibration) -> Array:
@@ -43,7 +43,7 @@ class Thresholds:
 
 def require_share(name: str, value: object) -> None:
     if not isinstance(value, Real) or not 0 <= float(value) <= 1:
-        raise DataError(f"{name} is {value!r}; it must be a number from 0 to 1.")
+        raise wrong_argument(name, value, "a number from 0 to 1")
 
 
 def calls_table(

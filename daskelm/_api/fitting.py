@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import os
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -26,7 +25,7 @@ from daskelm._engine.job import Training, plan_training
 from daskelm._engine.memory import plan_memory
 from daskelm._engine.runner import Runner
 from daskelm._engine.training import training_graph
-from daskelm._errors import DataError, listing, redact
+from daskelm._errors import DataError, listing, redact, warn
 from daskelm._model.ensemble import Ensemble, Model
 from daskelm._version import __version__
 
@@ -114,10 +113,9 @@ def _multipliers(class_weight: Any, classes: Array) -> Array | None:
 def _warn_about(ensemble: Ensemble, settings: Settings) -> None:
     selection = ensemble.selection
     if ensemble.n_missing:
-        warnings.warn(f"{ensemble.n_missing:,} missing values were filled with their gene's mean.", stacklevel=5)
+        warn(f"{ensemble.n_missing:,} missing values were filled with their gene's mean.")
     if selection.method == "training" and settings.pruning != "none" and not selection.double_fault.any():
-        warnings.warn(
+        warn(
             "Every member's training predictions are perfect, so pruning had nothing to tell them apart by. "
-            "Use fewer hidden nodes than samples, or selection='folds'.",
-            stacklevel=5,
+            "Use fewer hidden nodes than samples, or selection='folds'."
         )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +19,7 @@ from daskelm._data.feature_types import of_one_type
 from daskelm._data.matrix import Matrix, MemoryMatrix, SlicedMatrix
 from daskelm._data.read_options import Hints, ReadOptions
 from daskelm._data.targets import Targets, encode_targets, warn_of_batches
-from daskelm._errors import DataError, listing, suggestion
+from daskelm._errors import DataError, listing, suggestion, warn
 
 
 def contents_of(X: Any, hints: Hints) -> Contents:
@@ -145,7 +144,7 @@ def _per_sample(contents: Contents, values: Any, name: str) -> Any:
     values = values if isinstance(values, pd.Series) else np.asarray(values)
     if values.ndim == 2 and values.shape[1] == 1:
         message = f"A column-vector {name} was passed when a 1d array was expected. It is read as one."
-        warnings.warn(message, DataConversionWarning, stacklevel=4)
+        warn(message, DataConversionWarning)
         values = values.ravel()
     if values.shape != contents.matrix.shape[:1]:
         raise DataError(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -16,7 +15,7 @@ from daskelm._data.labels import join_labels
 from daskelm._data.read_options import Hints, ReadOptions
 from daskelm._data.readers.formats import read_contents
 from daskelm._data.repeated_genes import describe_dates, describe_repeats, has_repeats, merge_repeats
-from daskelm._errors import DataError
+from daskelm._errors import DataError, warn
 from daskelm._files import Location, resolve
 
 
@@ -139,7 +138,7 @@ def _locations(given: Location | Sequence[Location]) -> list[str]:
 
 def _remarked(contents: Contents) -> Contents:
     if dates := describe_dates(contents.genes):
-        warnings.warn(f"{os.path.basename(contents.source)}: {dates}", stacklevel=2)
+        warn(f"{os.path.basename(contents.source)}: {dates}")
     return contents.noting(*describe_repeats(contents.genes))
 
 

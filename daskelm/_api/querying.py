@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -23,7 +22,7 @@ from daskelm._engine.blocks import Layout, layout_of, read_probe
 from daskelm._engine.execution import one_blas_thread
 from daskelm._engine.prediction import predict_blocks
 from daskelm._engine.runner import Runner
-from daskelm._errors import DataError, listing, redact
+from daskelm._errors import DataError, listing, redact, warn, worded
 from daskelm._model.ensemble import Model
 from daskelm._model.explanation import gene_importance
 from daskelm._model.predictor import Answers, Predictor, predictor_for
@@ -64,7 +63,7 @@ class Query:
                 n_missing += int(answers.n_missing.sum())
                 yield answers
         if n_missing:
-            warnings.warn(f"{n_missing:,} missing values were filled with their gene's training mean.", stacklevel=2)
+            warn(f"{n_missing:,} missing values were filled with their gene's training mean.")
 
 
 def prepare_query(model: Model, X: Any, scale: str, *, min_coverage: float, with_probabilities: bool = False) -> Query:
@@ -89,7 +88,7 @@ def prepare_query(model: Model, X: Any, scale: str, *, min_coverage: float, with
     if given != model.ensemble.scale.given:
         notes.append(f"The values are taken for {given}, and brought to the model's scale (--scale).")
     for note in notes:
-        logger.info("%s", note)
+        logger.info("%s", worded(note))
     of_counts = model.ensemble.scale.of_counts
     layout = replace(layout_of(contents.matrix.shape, probe), dtype=np.float64, nonnegative=of_counts)
     with one_blas_thread():
@@ -117,13 +116,13 @@ def _coverage(model: Model, matches: Array) -> Coverage:
 def _require_coverage(coverage: Coverage, least: float, model: Model, contents: Contents) -> None:
     has = f"{redact(contents.source)} has {coverage}"
     if not coverage.n_present or coverage.importance < least:
-        override = ", or accept less with --min-coverage (min_coverage in Python)" if coverage.n_present else ""
+        override = ", or accept less with --min-coverage" if coverage.n_present else ""
         raise DataError(
             f"{has}, and at least {least:.0%} by importance is needed. Its genes begin "
             f"{listing(contents.genes.index, 3)}, and the model's {listing(model.gene_ids or (), 3)}. Name them alike "
             f"(--gene-map), or train on the genes that the query has (--genes){override}."
         )
     if coverage.importance < WELL_COVERED:
-        warnings.warn(f"{has}. The others are estimated from these, so expect lower accuracy.", stacklevel=5)
+        warn(f"{has}. The others are estimated from these, so expect lower accuracy.")
     elif coverage.n_present < coverage.n_genes:
         logger.info("%s. The others are estimated from these.", has)

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
-
 import numpy as np
 import scipy.sparse as sp
 
 from daskelm._core.arrays import Array, Block
 from daskelm._core.detection import HANDFUL, LARGEST_LOG, LOGS, SCALES, Profile, detect_scale
-from daskelm._errors import DataError, require_choice
+from daskelm._errors import DataError, require_choice, warn
 from daskelm._model.ensemble import Model
 
 # Logs to the bases 2 and e differ by 1.44.
@@ -55,10 +53,9 @@ def query_scale(model: Model, probe: Block, matched: Array, stated: str | None, 
     if is_covered and not trained.of_counts:
         _warn_of_drift(model.profile, shared, source)
     if model.profile.zero < 0.3 and shared.zero > model.profile.zero + 0.3 and model.n_genes >= HANDFUL:
-        warnings.warn(
+        warn(
             f"{shared.zero:.0%} of the values are zero in {source}, and {model.profile.zero:.0%} in the training data. "
-            "If zeros stand for genes that were not measured, remove those genes.",
-            stacklevel=5,
+            "If zeros stand for genes that were not measured, remove those genes."
         )
     return given
 
@@ -110,10 +107,9 @@ def _clashes(trained: Profile, query: Profile) -> bool:
 def _warn_of_drift(trained: Profile, query: Profile, source: str) -> None:
     is_logged = trained.largest <= LARGEST_LOG and not trained.negative and not query.negative
     if _ratio(trained.median, query.median) > (ALIKE if is_logged else 2):
-        warnings.warn(
+        warn(
             f"A typical value is {query.median:.3g} in {source} and {trained.median:.3g} in the training data. If they "
-            "were logged or normalised differently, the calls cannot be trusted.",
-            stacklevel=6,
+            "were logged or normalised differently, the calls cannot be trusted."
         )
 
 
@@ -127,12 +123,12 @@ def _refusal(model: Model, query: Profile, source: str) -> str:
     if trained.method == "none":
         remedy = (
             "Process it as the training data was; or train again on counts, or with --scale naming their log; or, if "
-            "you know that the scales agree, give --scale none"
+            "you know that the scales agree, give --scale=none"
         )
     elif trained.method == "asinh":
         remedy = (
             "Give it as the training data was; or name its scale with --scale; or, if the training data was counts, "
-            "train again with --scale counts"
+            "train again with --scale=counts"
         )
     elif query.negative:
         remedy = (
@@ -140,7 +136,7 @@ def _refusal(model: Model, query: Profile, source: str) -> str:
             "keeps in raw or a layer (--layer)"
         )
     else:
-        remedy = f"Give the unlogged values, or name their scale with --scale {'|'.join(('counts', *LOGS))}"
+        remedy = f"Give the unlogged values, or name their scale with --scale={'|'.join(('counts', *LOGS))}"
     return (
         f"{source} is on a scale that cannot be matched to the model's. It holds {_describe(query)}; the model was "
         f"trained on {_describe(model.profile)} ({trained.describe()}). {remedy}."

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -15,7 +14,7 @@ from daskelm._data.annotations import has_ids, table_of
 from daskelm._data.dataset import Contents
 from daskelm._data.genes import match_genes, unversioned
 from daskelm._data.repeated_genes import describe_dates, describe_repeats, has_repeats, merge_repeats
-from daskelm._errors import DataError, listing
+from daskelm._errors import DataError, listing, warn
 
 
 def on_training_genes(
@@ -24,7 +23,7 @@ def on_training_genes(
     # A file's reader has said these things already.
     if contents.format == "in memory":
         for remark in filter(None, [describe_dates(contents.genes), *describe_repeats(contents.genes)]):
-            warnings.warn(remark, stacklevel=5)
+            warn(remark)
     chosen = None if panel is None else _in_panel(contents, panel)
     if chosen is None and not has_repeats(contents.genes):
         return contents, settings
@@ -49,5 +48,5 @@ def _in_panel(contents: Contents, panel: Iterable[str]) -> Array:
             f"({listing(contents.genes.index, 3)}). Name them as the data does."
         )
     if len(absent):
-        warnings.warn(f"{len(absent):,} of the panel's genes are not in the data: {listing(absent)}.", stacklevel=5)
+        warn(f"{len(absent):,} of the panel's genes are not in the data: {listing(absent)}.")
     return np.flatnonzero(matches >= 0)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
@@ -29,7 +28,7 @@ from daskelm._engine.runner import Capacity
 from daskelm._engine.stages import Stage
 from daskelm._engine.training import add_training
 from daskelm._engine.validation import Fold, add_fold
-from daskelm._errors import DataError, listing
+from daskelm._errors import DataError, listing, warn
 
 logger = logging.getLogger(__name__)
 
@@ -126,12 +125,11 @@ def _feasible_folds(n_folds: int, targets: Targets) -> int:
     n_units = int(used.sum()) if targets.groups is None else len(np.unique(targets.groups[used]))
     if n_units < n_folds:
         units = "samples" if targets.groups is None else "groups"
-        warnings.warn(f"There are only {n_units} {units}, so there are {n_units} folds.", stacklevel=3)
+        warn(f"There are only {n_units} {units}, so there are {n_units} folds.")
     if (targets.sizes < 5).any():
-        warnings.warn(
+        warn(
             f"These classes have fewer than 5 samples, so their scores say little: "
-            f"{listing(targets.classes[targets.sizes < 5], 8)}.",
-            stacklevel=3,
+            f"{listing(targets.classes[targets.sizes < 5], 8)}."
         )
     return min(n_folds, n_units)
 

@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from daskelm._cli import data, demo, evaluation, models
-from daskelm._errors import ClusterError, DataError, redact
+from daskelm._errors import ClusterError, DataError, redact, speak_of_flags
 from daskelm._version import __version__
 
 
@@ -40,6 +40,7 @@ class _Terminated(KeyboardInterrupt):
 
 
 def main() -> None:
+    speak_of_flags()
     _send_notices_to_stderr()
     signal.signal(signal.SIGTERM, _terminate)
     try:

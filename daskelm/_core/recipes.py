@@ -9,7 +9,7 @@ from typing import Any
 from daskelm._core.detection import HANDFUL, SCALES, Profile
 from daskelm._core.elm import ACTIVATIONS
 from daskelm._core.pruning import RULES
-from daskelm._errors import DataError, require_choice
+from daskelm._errors import require_choice, wrong_argument
 
 SELECTIONS = ("folds", "holdout", "training")
 # Votes are tallied in 16 bits.
@@ -84,7 +84,7 @@ class Settings:
         value = getattr(self, name)
         is_number = isinstance(value, Integral if kind is int else Real) and not isinstance(value, bool)
         if not is_number or not low <= value <= high:
-            raise DataError(f"{name} is {value!r}; it must be {wanted}.")
+            raise wrong_argument(name, value, wanted)
         # A NumPy scalar becomes a plain one, which JSON can hold.
         object.__setattr__(self, name, kind(value))
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,7 +14,7 @@ from daskelm._data.annotations import has_ids
 from daskelm._data.dataset import ORIGIN, Contents
 from daskelm._data.genes import match_genes
 from daskelm._data.matrix import Matrix
-from daskelm._errors import DataError, listing, redact
+from daskelm._errors import DataError, listing, redact, warn
 
 
 class StackedMatrix(Matrix):
@@ -46,7 +45,7 @@ def combine(parts: list[Contents]) -> Contents:
         f"{o} loses {len(p.genes) - n_shared:,}" for o, p in zip(origins, parts, strict=True) if len(p.genes) > n_shared
     ]
     if losses:
-        warnings.warn(f"The files share {n_shared:,} genes: {', '.join(losses)}.", stacklevel=2)
+        warn(f"The files share {n_shared:,} genes: {', '.join(losses)}.")
     parts = [
         part if np.array_equal(at[is_shared], np.arange(len(part.genes))) else part.with_genes(at[is_shared])
         for part, at in zip(parts, positions, strict=True)
@@ -92,10 +91,9 @@ def _samples(parts: list[Contents], origins: list[str]) -> pd.DataFrame:
     samples = pd.concat(tables)
     if all(map(has_ids, tables)) and samples.index.is_unique:
         return samples
-    warnings.warn(
+    warn(
         "Sample ids repeat between the files, or are absent, so each is now FILE:ID. If one sample is in two files, "
-        "remove a copy, or it will inflate every score.",
-        stacklevel=3,
+        "remove a copy, or it will inflate every score."
     )
     ids = [f"{origin}:{name}" for origin, table in zip(origins, tables, strict=True) for name in table.index]
     return samples.set_axis(pd.Index(ids, dtype=object))

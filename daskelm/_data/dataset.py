@@ -17,7 +17,7 @@ from daskelm._core.arrays import Array, dense, spans, stack
 from daskelm._data.annotations import has_ids
 from daskelm._data.matrix import GeneSubset, Matrix
 from daskelm._data.read_options import Hints
-from daskelm._errors import DataError, listing, redact, suggestion
+from daskelm._errors import DataError, listing, redact, suggestion, worded
 from daskelm._html import card
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ class Dataset:
             self._loaded = self._load(hints or Hints())
             for note in self._loaded.notes:
                 level = logging.DEBUG if isinstance(note, Routine) else logging.INFO
-                logger.log(level, "%s: %s", os.path.basename(redact(self._loaded.source)), note)
+                logger.log(level, "%s: %s", os.path.basename(redact(self._loaded.source)), worded(note))
         return self._loaded
 
     @property
@@ -137,7 +137,7 @@ class Dataset:
         for name, table in (("sample", contents.samples), ("gene", contents.genes)):
             facts[f"{name} ids"] = listing(table.index, 3) if has_ids(table) else "none"
             facts[f"{name} columns"] = listing(table.columns, 12)
-        facts["inferred"] = " ".join(contents.notes) or "nothing"
+        facts["inferred"] = worded(" ".join(contents.notes)) or "nothing"
         return card(f"Dataset of {n_samples:,} samples x {n_genes:,} genes", facts)
 
     def __repr__(self) -> str:

@@ -95,7 +95,7 @@ def _read_cls(location: str, order: str | None) -> list[str]:
     if order is None and any(by_number[label] != by_appearance[label] for label in seen):
         raise DataError(
             f"{location}, line 3: the labels first appear as {listing(seen)}, so GenePattern reads {seen[0]} as "
-            f"{by_number[seen[0]]!r} and GSEA reads it as {by_appearance[seen[0]]!r}. Choose with --cls-order number "
-            "(GenePattern) or appearance (GSEA)."
+            f"{by_number[seen[0]]!r} and GSEA reads it as {by_appearance[seen[0]]!r}. Choose with --cls-order=number "
+            "(GenePattern) or --cls-order=appearance (GSEA)."
         )
     return [(by_number if order == "number" else by_appearance)[label] for label in labels]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +14,7 @@ from daskelm._data.annotations import distinct_names, has_ids, require_distinct,
 from daskelm._data.dataset import Contents
 from daskelm._data.label_files import LabelFile
 from daskelm._data.sample_ids import match_samples
-from daskelm._errors import DataError, listing, suggestion
+from daskelm._errors import DataError, listing, suggestion, warn
 
 # Above this many ids, trying respellings on every column is slow, so exact matches settle it where they can.
 IDS_TRIED = 2000
@@ -169,10 +168,7 @@ def _by_position(contents: Contents, labels: LabelFile) -> Contents:
             f"{labels.location} has {n_rows:,} labels and {contents.source} has {n_samples:,} samples, and they share "
             "no ids. Give both the same ids, or one label for each sample in order."
         )
-    warnings.warn(
-        f"{labels.location} is joined by order alone, since it or the matrix has no sample ids. Check the order.",
-        stacklevel=2,
-    )
+    warn(f"{labels.location} is joined by order alone, since it or the matrix has no sample ids. Check the order.")
     return _joined(contents, labels, np.arange(n_samples), None)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import csv
 import gzip
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any
@@ -13,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from daskelm._data.formulas import guarded
+from daskelm._errors import warn
 
 
 @contextmanager
@@ -37,10 +37,9 @@ def table_writer(file: IO[bytes], name: str, *, guard: bool = True) -> Iterator[
 
         yield write
     if n_guarded:
-        warnings.warn(
+        warn(
             f"{n_guarded:,} cells that a spreadsheet would run as formulas were given a leading apostrophe. daskelm "
-            "reads them back without it; --no-formula-guard leaves it off.",
-            stacklevel=3,
+            "reads them back without it; --no-formula-guard leaves it off."
         )
 
 

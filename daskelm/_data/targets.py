@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +10,7 @@ import pandas as pd
 
 from daskelm._core.arrays import Array
 from daskelm._data.annotations import MISSING_WORDS
-from daskelm._errors import DataError, listing
+from daskelm._errors import DataError, listing, warn
 
 
 @dataclass(frozen=True)
@@ -38,14 +37,14 @@ def encode_targets(labels: Any, groups: Any, *, drop_rare: bool, name: str) -> T
     if len(classes) >= 2 and (sizes < 2).any():
         rare = f"{name} has classes with only 1 sample: {listing(classes[sizes < 2])}."
         if not drop_rare:
-            raise DataError(f"{rare} Merge them into others, or leave them out with --drop-rare (drop_rare=True).")
-        warnings.warn(f"{rare} They are left out of training.", stacklevel=2)
+            raise DataError(f"{rare} Merge them into others, or leave them out with --drop-rare.")
+        warn(f"{rare} They are left out of training.")
         codes, classes = np.append(np.where(sizes < 2, -1, np.cumsum(sizes >= 2) - 1), -1)[codes], classes[sizes >= 2]
     if len(classes) < 2:
         found = f"only one class, {listing(classes)}" if len(classes) else "no class to train on"
         raise DataError(f"{name} has {found}. Give labels with at least two classes.")
     if n_unlabelled:
-        warnings.warn(f"{n_unlabelled:,} of {len(codes):,} samples have no label and are left out.", stacklevel=2)
+        warn(f"{n_unlabelled:,} of {len(codes):,} samples have no label and are left out.")
     _warn_of_case(classes, name)
     codes = codes.astype(np.int16 if len(classes) < 2**15 else np.int32)
     return Targets(classes, codes, None if groups is None else _encode_groups(groups, codes))
@@ -95,18 +94,16 @@ def confined_classes(targets: Targets, batches: Any) -> Array:
 
 def warn_of_batches(targets: Targets, batches: Any, kind: str) -> None:
     if len(confined := confined_classes(targets, batches)):
-        warnings.warn(
+        warn(
             f"Each of these classes comes from a single {kind}: {listing(confined, 8)}. The model may be learning the "
-            f"batch and not the class, and no score can tell the two apart. Add samples from another {kind}.",
-            stacklevel=5,
+            f"batch and not the class, and no score can tell the two apart. Add samples from another {kind}."
         )
 
 
 def _warn_of_case(classes: Array, name: str) -> None:
     folded = pd.Index([str(label).casefold() for label in classes])
     if not folded.is_unique:
-        warnings.warn(
+        warn(
             f"{name} has classes that differ only by case: {listing(classes[folded.duplicated(keep=False)], 8)}. "
-            "They are kept apart; spell them alike if they are one.",
-            stacklevel=2,
+            "They are kept apart; spell them alike if they are one."
         )

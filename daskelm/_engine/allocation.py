@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import shlex
 import subprocess
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -18,7 +17,7 @@ from daskelm._engine.cluster_runner import patience
 from daskelm._engine.host import LEAST_WORKER_MEMORY, host_memory, slurm_counts, slurm_memory, worker_memory
 from daskelm._engine.runner import Capacity
 from daskelm._engine.site import Site
-from daskelm._errors import ClusterError, DataError
+from daskelm._errors import ClusterError, DataError, warn
 
 # The client and the scheduler take a worker's share of the first node, up to this much.
 MOST_CLIENT_MEMORY = 4 * 2**30
@@ -34,10 +33,9 @@ def allocation_capacity(memory_limit: str | None) -> Capacity:
     n_threads = sum(slurm_counts("SLURM_CPUS_PER_TASK")) or 1
     # Twice as many is what a site that allocates whole cores of two hardware threads gives for the asking.
     if sum(cpus) > 2 * sum(tasks) * n_threads:
-        warnings.warn(
+        warn(
             f"The allocation has {sum(cpus)} CPUs, of which its tasks use {sum(tasks) * n_threads}. "
-            "Each task is a worker: raise sbatch's --ntasks-per-node or --cpus-per-task.",
-            stacklevel=2,
+            "Each task is a worker: raise sbatch's --ntasks-per-node or --cpus-per-task."
         )
     nodes = [slurm_memory(n_cpus) or host_memory() for n_cpus in cpus]
     nodes[0] -= min(nodes[0] // (tasks[0] + 1), MOST_CLIENT_MEMORY)
@@ -72,7 +70,7 @@ def allocation_cluster(site: Site, size: Capacity, dashboard: str | None) -> Ite
                 f"and that every node sees {batch.key_folder(site)}, or raise --wait."
             )
         if n_workers < size.n_workers:
-            warnings.warn(f"Only {n_workers} of {size.n_workers} workers have joined; going on.", stacklevel=3)
+            warn(f"Only {n_workers} of {size.n_workers} workers have joined; going on.")
         announce(f"Started {n_workers} worker{'s' * (n_workers > 1)} in the allocation", client)
         yield client
 

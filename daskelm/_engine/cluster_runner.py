@@ -139,7 +139,7 @@ class ClusterRunner(Runner):
             if time.monotonic() > deadline:
                 raise ClusterError(
                     f"The cluster at {self._address} has had no workers for {self._wait:g} s. Start some, or wait "
-                    "longer with --wait (the Dask setting daskelm.wait)."
+                    "longer with --wait."
                 )
             if not announced:
                 logger.info("Waiting up to %g s for a worker.", self._wait)

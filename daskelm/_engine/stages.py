@@ -85,7 +85,7 @@ class StageSizes:
                 + 12 * 128 * self.n_kept_genes,
                 self.sent + embeddings,
                 self.coordinates,
-                "use --selection holdout",
+                "use --selection=holdout",
             ),
         ]
 
@@ -111,7 +111,7 @@ class StageSizes:
                 3 * self.coordinates + 2**20,
                 shared,
                 0,
-                "use --selection holdout",
+                "use --selection=holdout",
             ),
             Stage(("member",), working, shared + self.coordinates, self.trained, "use fewer hidden nodes (--hidden)"),
         ]
@@ -157,7 +157,7 @@ class StageSizes:
                 counting + searching + 2 * tallies + 2**20,
                 self.sent,
                 self.trained,
-                "use fewer members (--members), or --selection holdout",
+                "use fewer members (--members), or --selection=holdout",
             ),
             Stage(
                 ("vote", "merge-votes", "ensemble"),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import warnings
 from dataclasses import dataclass
 
 from daskelm._data import vocabulary as words
@@ -13,7 +12,7 @@ from daskelm._data.read_options import ReadOptions
 from daskelm._data.spool import DenseSpool
 from daskelm._data.tables.lines import Lines, open_lines
 from daskelm._data.tables.numbers import NotANumber, is_number, parse_numbers
-from daskelm._errors import DataError, listing
+from daskelm._errors import DataError, listing, warn
 
 QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 ATTRIBUTE = re.compile(rf"@attribute\s+({QUOTED}|[^\s{{]+)\s*(\{{.*\}}|[a-z]+)", re.I)
@@ -96,7 +95,7 @@ def _sample_columns(
         if not outputs and (attributes[-1].levels or not any(attributes[at].levels for at in chosen)):
             chosen.add(len(attributes) - 1)
     if unused := [attributes[at].name for at in words_at if attributes[at].name in inputs]:
-        warnings.warn(f"These inputs are not numbers, so training does not use them: {listing(unused)}.", stacklevel=2)
+        warn(f"These inputs are not numbers, so training does not use them: {listing(unused)}.")
     return chosen
 
 
@@ -118,7 +117,7 @@ def _unquoted(text: str) -> str:
 
 def _cells(line: str, attributes: list[Attribute], place: str) -> list[str]:
     if line.endswith("}") and (weighted := re.search(r"\{[\d.eE+ -]+\}$", line)) and weighted.start():
-        warnings.warn("The file gives its rows weights, which training does not use.", stacklevel=2)
+        warn("The file gives its rows weights, which training does not use.")
         line = line[: weighted.start()].rstrip(", \t")
     if line.startswith("{") and line.endswith("}"):
         cells = [attribute.omitted for attribute in attributes]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import posixpath
 import re
-import warnings
 from dataclasses import dataclass
 from itertools import chain, islice
 
@@ -19,7 +18,7 @@ from daskelm._data.read_options import STRANDS, ReadOptions
 from daskelm._data.spool import DenseSpool
 from daskelm._data.tables.numbers import NotANumber, is_number, parse_numbers
 from daskelm._data.tables.rows import Row, open_rows
-from daskelm._errors import DataError, listing
+from daskelm._errors import DataError, listing, warn
 from daskelm._files import filesystem, reading
 
 # kallisto's, Salmon's and RSEM's.
@@ -62,7 +61,7 @@ def read_counts(location: str, options: ReadOptions) -> Contents:
         values.add(counts[None, :, strand])
         used.append(file)
     if skipped:
-        warnings.warn(f"These files of {location} hold no counts and are left out: {listing(skipped)}.", stacklevel=2)
+        warn(f"These files of {location} hold no counts and are left out: {listing(skipped)}.")
     samples = table_of(_sample_names(used, location))
     require_distinct(samples.index, location)
     notes.append(f"Each of {len(used):,} files is one sample, and names it.")
@@ -180,7 +179,7 @@ def _strand(files: list[str], first: SampleCounts, options: ReadOptions, locatio
     for strand, (low, high) in enumerate([(0.35, 0.65), (0.8, 1), (0, 0.2)]):
         if low <= forward.min() and forward.max() <= high:
             return strand, [f"The {STRANDS[strand]} counts are used, as {share} (--strand)."]
-    raise DataError(f"{location}: {share}, which shows no one library type. Give --strand {'|'.join(STRANDS)}.")
+    raise DataError(f"{location}: {share}, which shows no one library type. Give --strand={'|'.join(STRANDS)}.")
 
 
 def _sample_names(files: list[str], location: str) -> list[str]:

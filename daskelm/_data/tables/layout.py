@@ -55,7 +55,7 @@ def infer_layout(table: Table, options: ReadOptions, text: list[int] | None = No
     if options.genes is None and genes_in == "columns" and len(values) < HANDFUL and len(set(text) - {0}) >= 3:
         raise DataError(
             f"{table.location} looks like a table about samples ({listing(table.names[1:], 4)}), not a matrix. "
-            "Give it as --labels, or confirm it with --genes-in columns."
+            "Give it as --labels, or confirm it with --genes-in=columns."
         )
     return TableLayout(genes_in, values, sorted(annotations - calls))
 
@@ -97,7 +97,7 @@ def _require_header(table: Table, text: list[int], options: ReadOptions) -> None
     if not (is_headed or are_ids):
         raise DataError(
             f"{table.place} holds numbers ({listing(table.names, 4)}) where a header is expected. Add a header; or "
-            f"give --header-line {table.line} if these are ids, or --header-line 0 to number the columns."
+            f"give --header-line={table.line} if these are ids, or --header-line=0 to number the columns."
         )
 
 

@@ -46,7 +46,7 @@ def decimal_mark(cells: Iterable[str], place: str) -> str | None:
         return mark
     raise DataError(
         f"{place}: in numbers such as {marked[0]!r} the mark may be for decimals or for thousands. "
-        "Give the decimal mark (--decimal . or --decimal ,)."
+        "Give the decimal mark (--decimal=. or --decimal=,)."
     )
 
 

@@ -22,7 +22,7 @@ def orientation(table: Table, text_columns: list[int], hints: Hints) -> str:
             return genes_in
     raise UnclearOrientation(
         f"{table.place}: cannot tell whether the genes are the rows ({listing(table.column(0), 3)}) or the columns "
-        f"({listing(table.names[1:], 3)}). Say so with --genes-in rows|columns (genes= in Python)."
+        f"({listing(table.names[1:], 3)}). Say so with --genes-in=rows|columns."
     )
 
 
