@@ -110,7 +110,7 @@ def test_a_threshold_that_is_no_share_is_named(bulk, name, value):
 def test_a_class_called_unassigned_needs_another_word():
     X, y = cohort(30)
     model = ELMEnsembleClassifier(**SMALL).fit(X, y.replace("type0", "Unassigned"))
-    with pytest.raises(DataError, match="--unassigned WORD"):
+    with pytest.raises(DataError, match="another with unassigned="):
         model.annotate(X)
     assert set(model.annotate(X, unassigned="no call", min_confidence=1)["call"]) == {"no call"}
 
@@ -179,7 +179,7 @@ def test_coverage_is_reported_by_count_and_by_importance(bulk):
 
 def test_too_few_genes_are_refused_unless_the_user_accepts_them(bulk):
     model, few = copy.copy(bulk[0]), bulk[1][importance_of(bulk[0]).index[:8]]
-    with pytest.raises(DataError, match=r"8 of the model's 300 genes.*at least 10% by importance.*--min-coverage"):
+    with pytest.raises(DataError, match=r"8 of the model's 300 genes.*at least 10% by importance.*min_coverage="):
         model.predict(few)
     assert len(model.set_params(min_coverage=0).predict(few)) == len(few)
     with pytest.raises(DataError, match="0 of the model's 300 genes"):

@@ -76,7 +76,7 @@ def test_a_wide_matrix_s_scale_is_detected_in_a_few_copies_of_its_probe():
 def test_what_cannot_fit_is_refused_with_the_setting_to_change():
     training = ELMEnsembleClassifier(n_hidden=20_000)._prepare(*dense(6000, 50), None).training
     plan_memory(training, Capacity(2, 1, 64 * 10**9, is_cluster=True)).require_fit()
-    with pytest.raises(DataError, match=r"member stage needs.*--memory-limit.*--hidden"):
+    with pytest.raises(DataError, match=r"member stage needs.*memory_limit=.*n_hidden="):
         plan_memory(training, Capacity(2, 1, 2 * 10**9, is_cluster=True)).require_fit()
 
 

@@ -70,7 +70,7 @@ def test_numeric_ids_do_not_join_on_row_numbers_or_ages(read):
 
 def test_two_columns_of_ids_that_disagree_are_asked_about(read):
     text = LABELS.to_frame().assign(paired_with=SHUFFLED.index).to_csv()
-    with pytest.raises(DataError, match=r"'sample' and 'paired_with'.*--labels-id"):
+    with pytest.raises(DataError, match=r"'sample' and 'paired_with'.*labels_id="):
         read(text)
     assert list(read(text, labels_id="sample").samples["subtype"]) == list(LABELS)
 

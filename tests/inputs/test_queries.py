@@ -71,7 +71,7 @@ def test_a_gene_map_renames(model, tmp_path):
     probes = [f"{n}_at" for n in range(200)]
     mapping = saved(tmp_path / "map.tsv", pd.DataFrame({"Symbol": SYMBOLS, "ID": probes}).to_csv(sep="\t", index=False))
     path = saved(tmp_path / "query.tsv", by_gene(QUERY.set_axis(probes, axis=1)))
-    with pytest.raises(DataError, match=r"0 of the model's 200 .*'0_at'.*'ENSG00000000000'.*--gene-map"):
+    with pytest.raises(DataError, match=r"0 of the model's 200 .*'0_at'.*'ENSG00000000000'.*gene_map="):
         model.predict(path)
     assert_same_calls(model, open_dataset(path, gene_map=mapping))
 
@@ -138,7 +138,7 @@ def test_logged_cells_are_known_even_on_some_of_their_genes():
 
 def test_a_log_of_unknown_base_must_be_named(model):
     noisy = QUERY + np.random.default_rng(0).random(QUERY.shape)
-    with pytest.raises(DataError, match=r"cannot be matched.*--scale counts\|log1p"):
+    with pytest.raises(DataError, match=r"cannot be matched.*scale='counts'\|'log1p'"):
         model.predict(np.log2(noisy + 1))
     assert_same_calls(model, np.log2(noisy + 1), noisy, scale="log2p1")
 
@@ -146,10 +146,10 @@ def test_a_log_of_unknown_base_must_be_named(model):
 def test_scales_that_cannot_be_matched_are_refused(model):
     logged = np.log2(COUNTS + 1 + np.random.default_rng(0).random(COUNTS.shape))
     z_scores = (logged - logged.mean()) / logged.std()
-    with pytest.raises(DataError, match=r"Z-scores.*--layer"):
+    with pytest.raises(DataError, match=r"Z-scores.*layer="):
         model.predict(z_scores)
     for trained, query in ((logged, COUNTS), (logged, z_scores), (z_scores, logged), (z_scores, COUNTS)):
-        with pytest.raises(DataError, match=r"cannot be matched.*--scale none"):
+        with pytest.raises(DataError, match=r"cannot be matched.*scale='none'"):
             fit(trained).predict(query)
     with pytest.raises(DataError, match="cannot be matched"):
         fit(COUNTS * 7.3 + 50).predict(logged)

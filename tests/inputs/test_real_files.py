@@ -56,5 +56,5 @@ def test_labels(name, labels, column, label, count):
     ],
 )
 def test_files_without_a_matrix_are_refused(name):
-    with pytest.raises(DataError, match="--labels"):
+    with pytest.raises(DataError, match="labels="):
         open_dataset(FORMATS / name)

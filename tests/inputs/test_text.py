@@ -125,7 +125,7 @@ def test_missing_values(read):
 def test_thousands_marks_are_read_or_asked_about(read):
     np.testing.assert_array_equal(read("gene\ta\tb\ng1\t1,234.5\t1,000\n").to_anndata().X.T, [[1234.5, 1000]])
     ambiguous = "gene;a;b\ng1;1,234;17\ng2;5;2,000\n"
-    with pytest.raises(DataError, match=r"'1,234'.*--decimal"):
+    with pytest.raises(DataError, match=r"'1,234'.*decimal="):
         read(ambiguous)
     assert [read(ambiguous, decimal=mark).to_anndata().X[0, 0] for mark in ".,"] == [1234, 1.234]
 
@@ -140,7 +140,7 @@ def test_orientation_comes_from_the_labels_or_is_asked_for(read, tmp_path):
     labels = saved(tmp_path / "labels.csv", "id,kind\na,1\nb,1\nc,2\nd,2\n")
     for text in (table.to_csv(), table.T.to_csv()):
         assert_holds(read(text, labels=labels), table)
-        with pytest.raises(DataError, match=r"matrix.txt, line 1: cannot tell.*--genes-in"):
+        with pytest.raises(DataError, match=r"matrix.txt, line 1: cannot tell.*genes="):
             read(text).to_anndata()
 
 

@@ -68,7 +68,7 @@ def test_each_sample_gets_its_own_label(read, matrix, labels):
 
 
 def test_row_numbers_that_may_be_ids_are_asked_about(read, tmp_path):
-    with pytest.raises(DataError, match="--labels-id"):
+    with pytest.raises(DataError, match="labels_id="):
         read("gene,1,2,3/TP53,1,2,3", labels=",mouse,kind/1,3,c/2,1,a/3,2,b")
     data, labels = anndata.AnnData(np.eye(2)), saved(tmp_path / "labels", "sample,kind\n1,a\n2,b\n")
     data.write_h5ad(path := tmp_path / "data.h5ad")

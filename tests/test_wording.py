@@ -1,0 +1,49 @@
+"""Messages speak the caller's language, and warnings point at the caller's line."""
+
+import pickle
+import re
+from pathlib import Path
+
+import pytest
+from helpers import by_gene, cohort, run, saved
+
+import daskelm
+from daskelm import DataError, ELMEnsembleClassifier
+
+SOURCE = Path(daskelm.__file__).parent
+
+
+def test_one_fault_names_an_argument_in_python_and_a_flag_in_a_command(tmp_path):
+    X, y = cohort(12, 50)
+    y.iloc[0] = "alone"
+    with pytest.raises(DataError, match=r"with drop_rare=True\.$") as caught:
+        ELMEnsembleClassifier().fit(X, y)
+    assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
+    with pytest.raises(DataError, match=r"^pruning is 'best'"):
+        ELMEnsembleClassifier(pruning="best").fit(X, y)
+    y.to_csv(tmp_path / "labels.csv")
+    train = ["train", saved(tmp_path / "x.tsv", by_gene(X)), "--labels", tmp_path / "labels.csv", "--label", "subtype"]
+    assert run(*train, "--dry-run", expect=2).stderr.endswith("with --drop-rare.\n")
+    assert "--prune is 'best'" in run(*train, "--dry-run", "--prune", "best", expect=2).stderr
+
+
+def test_a_users_text_that_looks_like_a_flag_stays():
+    assert str(DataError("The model's column 'a --scale b' is odd (--scale=none).")) == (
+        "The model's column 'a --scale b' is odd (scale='none')."
+    )
+
+
+def test_every_flag_that_python_can_meet_has_a_python_name():
+    only_for_commands = {"overwrite", "no-formula-guard"}
+    files = [path for room in ("_api", "_core", "_data", "_model") for path in (SOURCE / room).rglob("*.py")]
+    flags = {flag for path in files for flag in re.findall(r"(?<![^\s(\"])--([a-z][a-z-]+)", path.read_text())}
+    assert len(flags) > 20
+    assert {flag for flag in flags if "--" in str(DataError(f"--{flag}"))} <= only_for_commands
+
+
+def test_a_warning_points_at_the_callers_line():
+    X, y = cohort(12, 50)
+    y.iloc[0] = None
+    with pytest.warns(UserWarning, match="no label") as caught:
+        ELMEnsembleClassifier(1, n_hidden=5).fit(X, y)
+    assert {warning.filename for warning in caught} == {__file__}
