@@ -2,22 +2,34 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
 import shutil
+import stat
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from typing import IO, Any, TypeAlias
 
 from daskelm._errors import DataError, import_extra
+from daskelm._remote_file import Pages, RemoteFile
 
 Location: TypeAlias = str | os.PathLike[str]
+
+# What this process has read, and as what kind of file. No output may replace it, save a model that replaces a model.
+_inputs: dict[tuple[Hashable, str], str] = {}
 
 
 def is_remote(location: str) -> bool:
     return "://" in location
+
+
+def is_web(location: str) -> bool:
+    return location.startswith(("http://", "https://"))
 
 
 def resolve(location: Location) -> str:
@@ -26,8 +38,11 @@ def resolve(location: Location) -> str:
     return text.rstrip("/") if is_remote(text) else os.path.abspath(os.path.expanduser(text))
 
 
-def filesystem(location: str) -> tuple[Any, str]:
-    """The fsspec file system of a location, and the path within it."""
+def filesystem(location: str, **options: Any) -> tuple[Any, str]:
+    """The fsspec file system of a location, and the path within it.
+
+    Its ``rm``, ``copy``, ``cat``, ``get`` and ``put`` take a path as a pattern. Use those that end in ``_file``.
+    """
     import fsspec
 
     if not is_remote(location):
@@ -37,11 +52,26 @@ def filesystem(location: str) -> tuple[Any, str]:
         raise DataError(f"Cannot open {location}: its URL holds credentials. Give them in the AWS_* variables.")
     if location.startswith(("s3://", "s3a://")):
         import_extra("s3fs", "s3", f"Opening {location}")
+        if "?versionId=" in location:
+            raise DataError(f"Cannot open {location}: its versionId would be ignored. Give the name without it.")
+    # A cached listing would hide what another process has written since.
+    options["use_listings_cache"] = False
     try:
-        # A cached listing would hide what another process has written since.
-        return fsspec.core.url_to_fs(location, use_listings_cache=False)
+        if "::" not in location or re.search(r"::\w+://|^(zip|tar)://", location):
+            return fsspec.core.url_to_fs(location, **options)
+        # Here :: is part of a name, and joins no URLs.
+        fs = fsspec.core.url_to_fs(location.replace("::", "__"), **options)[0]
+        return fs, fs._strip_protocol(location)
     except (ImportError, ValueError) as error:
         raise DataError(f"Cannot open {location}: {error}. Check the URL.") from None
+
+
+def is_folder(location: str) -> bool:
+    fs, path = filesystem(location)
+    # fsspec would download a web address whole, to search it for links.
+    if is_web(location) and fs.info(path).get("mimetype") != "text/html":
+        return False
+    return bool(fs.isdir(path))
 
 
 @contextmanager
@@ -65,30 +95,74 @@ def writing(location: str) -> Any:
     return failing_as(f"Cannot write {location}", "Choose a place that exists, is writable and has room.")
 
 
-def open_binary(location: str) -> IO[bytes]:
+def open_binary(location: str, *, kind: str = "data", shared_as: str | None = None) -> IO[bytes]:
+    """Remote files that are opened with the same ``shared_as`` share what they have fetched."""
     with reading(location):
-        if not is_remote(location):
-            return open(location, "rb")
-        fs, path = filesystem(location)
+        file = _open_remote(location, shared_as) if is_remote(location) else open(location, "rb")  # noqa: SIM115
+    note_input(location, kind)
+    return file
+
+
+def _open_remote(location: str, shared_as: str | None) -> IO[bytes]:
+    fs, path = filesystem(location)
+    if not fs.async_impl:
         return fs.open(path, "rb")
+    return io.BufferedReader(RemoteFile(_shared_pages(fs, path, shared_as) if shared_as else Pages(fs, path)))
+
+
+@lru_cache(maxsize=2)
+def _shared_pages(fs: Any, path: str, shared_as: str) -> Pages:
+    return Pages(fs, path)
+
+
+def for_each(action: Callable[[str], Any], paths: Iterable[str]) -> list[Any]:
+    """Several at a time, since a remote call mostly waits."""
+    with ThreadPoolExecutor(16) as pool:
+        return list(pool.map(action, paths))
+
+
+def remove_tree(location: str) -> None:
+    if not is_remote(location):
+        shutil.rmtree(location)
+        return
+    fs, path = filesystem(location)
+    for_each(fs.rm_file, fs.find(path))
+    # Only some file systems have folders that outlast their files.
+    for folder in sorted(fs.find(path, withdirs=True), reverse=True):
+        with suppress(OSError):
+            fs.rmdir(folder)
 
 
 def beside(location: str, purpose: str) -> str:
     """An unused hidden name in the same folder, from which a rename is atomic."""
-    folder, name = os.path.split(location)
+    folder, _, name = location.rpartition("/")
     return f"{folder}/.{name[:100]}.{purpose}-{uuid.uuid4().hex[:8]}"
+
+
+def note_input(location: str, kind: str = "data") -> None:
+    """Keep outputs off this file or store from now on."""
+    _inputs[_identity(location), kind] = _real(location)
+
+
+def require_unread(output: Location, kind: str = "output") -> None:
+    """Refuse an output that is, holds or lies within anything that has been read, under whatever name."""
+    target = resolve(output)
+    identity, real = _identity(target), _real(target)
+    stores = {_identity(folder) for folder in {*_parents(target), *_parents(real)}}
+    for (theirs, their_kind), source in list(_inputs.items()):
+        is_held = _name(source).startswith(f"{_name(real)}/") and _identity(source) == theirs
+        is_same = theirs is not None and theirs == identity and their_kind != kind
+        if is_held or is_same or (their_kind == "store" and theirs is not None and theirs in stores):
+            raise DataError(f"The output {target} would overwrite the input {source}. Choose another output.")
 
 
 def check_output(output: Location, inputs: Iterable[Location | None] = (), *, folder: bool = False) -> None:
     """Fail now, rather than after the long work, if the output cannot be written or would destroy an input."""
+    for source in inputs:
+        if source is not None:
+            note_input(resolve(source))
+    require_unread(output)
     target = _real(resolve(output))
-    for source in (_real(resolve(source)) for source in inputs if source is not None):
-        if (
-            source == target
-            or source.startswith(f"{target}/")
-            or (target.startswith(f"{source}/") and _is_zarr(source))
-        ):
-            raise DataError(f"The output {target} would overwrite the input {source}. Choose another output.")
     with writing(target):
         if is_remote(target):
             fs, path = filesystem(beside(target, "probe"))
@@ -104,9 +178,18 @@ def check_output(output: Location, inputs: Iterable[Location | None] = (), *, fo
             tempfile.TemporaryFile(dir=os.path.dirname(target)).close()
 
 
+def require_room(target: str, n_bytes: int) -> None:
+    if not is_remote(target) and n_bytes > (free := shutil.disk_usage(os.path.dirname(_real(target))).free):
+        raise DataError(
+            f"{target} would take at least {n_bytes // 10**6:,} MB, and its disk has {free // 10**6:,} MB free. "
+            "Ask for less, or choose another place."
+        )
+
+
 @contextmanager
-def replacing(output: Location) -> Iterator[IO[bytes]]:
+def replacing(output: Location, kind: str = "output") -> Iterator[IO[bytes]]:
     """A file that takes the output's place once the block ends without an error, and is otherwise dropped."""
+    require_unread(output, kind)
     target = _real(resolve(output))
     with writing(target):
         if is_remote(target):
@@ -116,7 +199,7 @@ def replacing(output: Location) -> Iterator[IO[bytes]]:
                 fs, path = filesystem(target)
                 fs.put_file(file.name, path)
         elif _is_device(target):
-            with open(target, "wb") as device:
+            with open(target, "ab") as device:
                 yield device
         else:
             yield from _replacing_locally(target)
@@ -148,5 +231,27 @@ def _is_device(path: str) -> bool:
     )
 
 
-def _is_zarr(location: str) -> bool:
-    return any(os.path.exists(f"{location}/{marker}") for marker in ("zarr.json", ".zgroup"))
+def _name(location: str) -> str:
+    """One spelling for all of a location's protocols, such as s3 and s3a."""
+    if not is_remote(location):
+        return location
+    fs, path = filesystem(location)
+    return fs.unstrip_protocol(path)
+
+
+def _identity(location: str) -> Hashable:
+    """The same for all links to a file, until it changes. None for what holds nothing to lose."""
+    if is_remote(location):
+        return _name(location)
+    try:
+        status = os.stat(location)
+    except (OSError, ValueError):
+        return None
+    if stat.S_ISDIR(status.st_mode):
+        return os.path.realpath(location)
+    return (status.st_dev, status.st_ino, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
+
+
+def _parents(location: str) -> list[str]:
+    start = location.rfind("://") + 3 if is_remote(location) else 0
+    return [location[: slash.start()] for slash in re.finditer("/", location) if slash.start() > start]

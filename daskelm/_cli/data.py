@@ -69,13 +69,16 @@ def convert(data: tuple[str, ...], store: str, **options: Any) -> None:
 def simulate(store: str, samples: int, genes: int, classes: int, density: float, seed: int, **options: Any) -> None:
     """Write a STORE of sparse counts with uneven, overlapping classes in the column `label`."""
     from daskelm._data.readers.simulated import simulated_contents
+    from daskelm._files import require_room
 
     target = _checked_target(store, [], options)
+    # No count packs to less than a byte. A density out of range has a message of its own.
+    require_room(target, samples * genes * round(density * 10**6) // 10**6 if 0 < density < 1 else 0)
     _write(simulated_contents(samples, genes, classes, density, seed), target, options)
 
 
 def _checked_target(store: str, inputs: list[str | None], options: Options) -> str:
-    from daskelm._data.store_writer import check_replaceable
+    from daskelm._data.publishing import check_replaceable
     from daskelm._files import check_output, resolve
 
     check_output(store, inputs, folder=True)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import logging
-import signal
 import sys
 import warnings
-from typing import Any
 
 import click
 
 from daskelm._cli import data, demo, evaluation, models
+from daskelm._cli.output import make_writes_whole
+from daskelm._cli.stopping import stoppable
 from daskelm._errors import ClusterError, DataError, redact, speak_of_flags
 from daskelm._version import __version__
 
@@ -35,16 +35,13 @@ for _command in (
     cli.add_command(_command)
 
 
-class _Terminated(KeyboardInterrupt):
-    """SIGTERM, which is cleaned up after like Ctrl-C."""
-
-
 def main() -> None:
     speak_of_flags()
     _send_notices_to_stderr()
-    signal.signal(signal.SIGTERM, _terminate)
+    make_writes_whole()
     try:
-        cli.main(prog_name="daskelm", standalone_mode=False)
+        with stoppable():
+            cli.main(prog_name="daskelm", standalone_mode=False)
     except click.ClickException as error:
         error.show()
         sys.exit(error.exit_code)
@@ -54,13 +51,6 @@ def main() -> None:
     except MemoryError:
         click.echo("Error: Out of memory. Convert the data to a store first, and set --memory-limit.", err=True)
         sys.exit(1)
-    except (click.Abort, KeyboardInterrupt) as stop:
-        click.echo("Stopped.", err=True)
-        sys.exit(128 + (signal.SIGTERM if isinstance(stop.__cause__ or stop, _Terminated) else signal.SIGINT))
-
-
-def _terminate(*_: Any) -> None:
-    raise _Terminated
 
 
 def _send_notices_to_stderr() -> None:

@@ -45,6 +45,7 @@ def train(data: str, output: str, dry_run: bool, **options: Any) -> None:
     if dry_run:
         return
     checkpoint = model._checkpoint(fitting, options["checkpoint"])
+    check_output(output)
     with cluster(options):
         model._fit(fitting, checkpoint)
     model.save(output)

@@ -1,19 +1,25 @@
-"""Where a command's table goes."""
+"""Where a command's results go."""
 
 from __future__ import annotations
 
+import io
+import os
+import select
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from daskelm._cli.help import together
 from daskelm._cli.options import Options
+from daskelm._errors import DataError
 
 if TYPE_CHECKING:
     import pandas as pd
+
+STANDARD_OUTPUT = "/dev/stdout"
 
 output_option = together(
     click.option("-o", "--output", default="-", metavar="FILE", help="A .tsv or .csv (standard output)."),
@@ -21,15 +27,59 @@ output_option = together(
 )
 
 
+class _WholeWrites(io.RawIOBase):
+    """Python's unbuffered stream drops the rest of a short write, and its buffered one may fail only at the exit."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return self._descriptor
+
+    def isatty(self) -> bool:
+        return os.isatty(self._descriptor)
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data)
+        while rest:
+            try:
+                rest = rest[os.write(self._descriptor, rest) :]
+            except BlockingIOError:
+                select.select([], [self._descriptor], [])
+            except BrokenPipeError:
+                raise  # the reader has had enough, and click ends without a message
+            except OSError as error:
+                raise DataError(
+                    f"Cannot write standard output: {error.strerror}. Send it to a place that is writable and has room."
+                ) from None
+        return len(data)
+
+
+def make_writes_whole() -> None:
+    """From now on, each write to standard output is whole or an error."""
+    if sys.stdout is None:
+        sys.stdout = io.TextIOWrapper(_WholeWrites(-1), write_through=True)
+    elif sys.stdout is sys.__stdout__:
+        whole = _WholeWrites(sys.stdout.fileno())
+        sys.stdout = io.TextIOWrapper(whole, sys.stdout.encoding, sys.stdout.errors, write_through=True)
+
+
 @contextmanager
 def table_output(options: Options, inputs: list[str | None]) -> Iterator[Callable[[pd.DataFrame], None]]:
     """A function that appends rows. A file is replaced only once the block ends without an error."""
     from daskelm._data.table_writer import table_writer
-    from daskelm._files import check_output, replacing
+    from daskelm._files import check_output, note_input, replacing, require_unread, resolve
 
     output = options["output"]
     if output != "-":
         check_output(output, inputs)
+    else:
+        for source in filter(None, inputs):
+            note_input(resolve(source))
+        require_unread(STANDARD_OUTPUT)
     with (
         nullcontext(sys.stdout.buffer) if output == "-" else replacing(output) as file,
         table_writer(file, output, guard=not options["no_formula_guard"]) as write,

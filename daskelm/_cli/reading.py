@@ -10,6 +10,7 @@ import click
 
 from daskelm._cli.help import together
 from daskelm._cli.options import Options, given
+from daskelm._cli.output import STANDARD_OUTPUT
 
 if TYPE_CHECKING:
     from daskelm._data.dataset import Dataset
@@ -54,10 +55,18 @@ def files_read(options: Options) -> list[str | None]:
 def open_data(path: str | Sequence[str], options: Options, model: Model | None = None) -> Dataset:
     from daskelm._api.opening import open_with
     from daskelm._data.read_options import Hints, ReadOptions
+    from daskelm._files import require_unread
 
     hints = Hints(
         gene_ids=model.gene_names if model else frozenset(), columns=tuple(given(options, ["label", "group"]).values())
     )
     overrides = given(options, (field.name for field in fields(ReadOptions)))
     overrides |= {"genes": options["genes_in"], "annotations": options["annotation"] or None, "hints": hints}
-    return open_with(path, options["labels"], options["gene_map"], ReadOptions(**overrides))
+    dataset = open_with(path, options["labels"], options["gene_map"], ReadOptions(**overrides))
+    # Only now is it known which files a folder or a meta file has pulled in.
+    arguments = click.get_current_context().params
+    for output in given(arguments, ["output", "report_path", "store"]).values():
+        if output != "-":
+            require_unread(output)
+    require_unread(STANDARD_OUTPUT)
+    return dataset

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import asyncio
 import itertools
 import math
+import re
 import socket
+from collections.abc import AsyncIterator
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import zarr
+from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from daskelm._core.arrays import Array
 from daskelm._errors import DataError
-from daskelm._files import filesystem, is_remote, reading
+from daskelm._files import filesystem, is_remote, is_web, note_input, reading
 
 METADATA_FILES = ("zarr.json", ".zarray", ".zattrs", ".zgroup", ".zmetadata")
 
@@ -38,19 +43,38 @@ class _StrictStore(WrapperStore[Any]):
         return value
 
 
+class _WebStore(FsspecStore):
+    """A web server's listing is a page of links, of which only those to subfolders can be arrays."""
+
+    async def list_dir(self, prefix: str) -> AsyncIterator[str]:
+        fs, folder = filesystem(f"{self.path}/{prefix}".rstrip("/") + "/")
+        for link in await asyncio.to_thread(fs.ls, folder, detail=False):
+            if name := re.fullmatch(r"([^/?#]+)/", link.removeprefix(folder)):
+                yield unquote(name[1])
+
+
 def zarr_store(location: str, *, read_only: bool = True) -> Any:
     if not is_remote(location):
         return LocalStore(location, read_only=read_only)
-    filesystem(location)  # for its message where a driver is not installed
-    return FsspecStore.from_url(location, storage_options={"use_listings_cache": False}, read_only=read_only)
+    fs, path = filesystem(location)
+    # An asynchronous HTTP session would never be closed.
+    if fs.async_impl and not is_web(location):
+        return FsspecStore(filesystem(location, asynchronous=True)[0], read_only, path)
+    return (_WebStore if is_web(location) else FsspecStore)(
+        AsyncFileSystemWrapper(fs, asynchronous=True), read_only, path
+    )
 
 
 def open_group(location: str, *, strict: bool = True) -> Any:
     store = zarr_store(location)
+    # A web server need not list its folders, so there the store's own list of its arrays is used.
+    consolidated = None if is_web(location) and not strict else False
     try:
         with reading(location):
             try:
-                return zarr.open_group(_StrictStore(store) if strict else store, mode="r", use_consolidated=False)
+                group = zarr.open_group(
+                    _StrictStore(store) if strict else store, mode="r", use_consolidated=consolidated
+                )
             except FileNotFoundError:
                 raise DataError(
                     f"There is no zarr store at {location} as seen from host {socket.gethostname()}. "
@@ -60,6 +84,8 @@ def open_group(location: str, *, strict: bool = True) -> Any:
         raise
     except (ValueError, KeyError, TypeError) as error:
         raise DataError(f"{location}: its zarr metadata is damaged ({error}). Write the store again.") from None
+    note_input(location, "store")
+    return group
 
 
 class CheckedArray:
@@ -75,6 +101,14 @@ class CheckedArray:
         except (ValueError, KeyError, TypeError):
             raise DataError(f"{location}: the array {name!r} is missing or damaged. Write the store again.") from None
         self.shape, self.dtype = self.array.shape, self.array.dtype
+
+    def require_last_chunk(self) -> None:
+        """In a strict store, this shows that an array is as long as it declares."""
+        sizes, (fs, root) = self.array.shards or self.array.chunks, filesystem(self.location)
+        last = tuple((length - 1) // size for length, size in zip(self.shape, sizes, strict=True))
+        with reading(self.location):
+            if 0 not in self.shape and not fs.exists(f"{root}/{self._key(last)}"):
+                raise self._damage(last, "is missing")
 
     def __getitem__(self, rows: slice) -> Array:
         with reading(self.location):
@@ -94,7 +128,12 @@ class CheckedArray:
                 self.array[tuple(slice(at * size, (at + 1) * size) for at, size in zip(chunk, sizes, strict=True))]
             except Exception as error:
                 fault = "is missing" if isinstance(error, _MissingChunk) else "is cut short or fails its checksum"
-                raise DataError(
-                    f"{self.location}: the chunk {self.array.path}/{self.array.metadata.encode_chunk_key(chunk)} "
-                    f"{fault}. Restore it from a copy, or write the store again."
-                ) from None
+                raise self._damage(chunk, fault) from None
+
+    def _key(self, chunk: tuple[int, ...]) -> str:
+        return f"{self.array.path}/{self.array.metadata.encode_chunk_key(chunk)}"
+
+    def _damage(self, chunk: tuple[int, ...], fault: str) -> DataError:
+        return DataError(
+            f"{self.location}: the chunk {self._key(chunk)} {fault}. Restore it from a copy, or write the store again."
+        )

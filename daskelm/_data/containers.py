@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,15 +12,17 @@ import pandas as pd
 
 from daskelm._core.arrays import Array, Block
 from daskelm._data.annotations import decoded
+from daskelm._data.declared import require_loadable, require_readable
 from daskelm._data.limits import require_plausible_shape
 from daskelm._data.matrix import READ_VALUES, Matrix, canonical, read_compressed
 from daskelm._data.spool import SparseSpool
+from daskelm._data.store_description import SPARSE
 from daskelm._errors import DataError
 from daskelm._files import filesystem, is_remote, open_binary, reading
 
 
 @contextmanager
-def open_container(location: str, is_zarr: bool) -> Iterator[Any]:
+def open_container(location: str, is_zarr: bool, shared_as: str | None = None) -> Iterator[Any]:
     """The root group. What goes wrong while it is open is reported as damage to the file."""
     try:
         if is_zarr:
@@ -28,7 +31,10 @@ def open_container(location: str, is_zarr: bool) -> Iterator[Any]:
             # Other tools leave out chunks of zeros, so here a missing one is not always damage.
             yield open_group(location, strict=False)
         else:
-            with open_binary(location) as file, _open_hdf5(file if is_remote(location) else location) as root:
+            with (
+                open_binary(location, shared_as=shared_as) as file,
+                _open_hdf5(file if is_remote(location) else location) as root,
+            ):
                 yield root
     except DataError:
         raise
@@ -49,7 +55,7 @@ def _open_hdf5(source: Any) -> Any:
 
 
 def read_vector(array: Any, location: str) -> Array:
-    require_plausible_shape(array.shape[0], 0, location)
+    require_loadable([array], location)
     return decoded(array[:])
 
 
@@ -78,38 +84,55 @@ class ContainedMatrix(Matrix):
     ) -> None:
         self.location, self.is_zarr, self.path, self.shape, self.is_sparse = location, is_zarr, path, shape, is_sparse
         self.is_transposed, self._opened_as = is_transposed, self._stamp()
-        with open_container(location, is_zarr) as root:
+        # Every read opens the file anew, and would fetch a remote one's index again.
+        self._token = uuid.uuid4().hex
+        with self._open() as root:
+            for name in [f"{path}/{part}" for part in SPARSE] if is_sparse else [path]:
+                require_readable(root[name], location)
             self.dtype = np.dtype(root[f"{path}/data" if is_sparse else path].dtype)
+            if is_sparse:
+                self._check_sparse(root)
         if self.dtype.kind not in "biuf":
             raise DataError(f"{location}: {path} holds {self.dtype} values, not numbers. Export a numeric matrix.")
         # Neither zarr's codecs nor SciPy's sparse types take every type that HDF5 holds.
         self.dtype = np.dtype(np.float32) if self.dtype == np.float16 else self.dtype.newbyteorder("=")
 
+    def _check_sparse(self, root: Any) -> None:
+        (self.n_entries,), (n_offsets,) = root[f"{self.path}/data"].shape, root[f"{self.path}/indptr"].shape
+        if n_offsets != self.shape[0] + 1:
+            raise DataError(
+                f"{self.location}: {self.path} has {n_offsets:,} offsets (indptr), and its shape calls for "
+                f"{self.shape[0] + 1:,}. It is corrupt; write it again from its source."
+            )
+        if self.is_zarr:
+            from daskelm._data.omitted_chunks import check_omitted_chunks
+
+            check_omitted_chunks(root, self.path, self.location)
+
+    def _open(self) -> Any:
+        return open_container(self.location, self.is_zarr, self._token)
+
     def read(self, start: int, stop: int) -> Block:
-        with open_container(self.location, self.is_zarr) as root:
+        with self._open() as root:
             if self._stamp() != self._opened_as:
                 raise DataError(f"{self.location} has been rewritten since it was opened. Open it again.")
             if self.is_transposed:
                 return np.ascontiguousarray(root[self.path][:, start:stop].T, self.dtype)
             if not self.is_sparse:
                 return self._array(root, self.path)[start:stop].astype(self.dtype, copy=False)
-            data, indices, indptr = (self._array(root, f"{self.path}/{name}") for name in ("data", "indices", "indptr"))
+            data, indices, indptr = (self._array(root, f"{self.path}/{name}") for name in SPARSE)
             return canonical(read_compressed(data, indices, indptr, start, stop, self.shape[1], self.location))
 
     def offsets(self) -> Array:
-        with open_container(self.location, self.is_zarr) as root:
+        with self._open() as root:
             return np.asarray(root[f"{self.path}/indptr"][:], np.int64)
 
     def _array(self, root: Any, path: str) -> Any:
         if not self.is_zarr:
             return root[path]
-        from daskelm._data.chunks import CheckedArray, open_group
+        from daskelm._data.chunks import CheckedArray
 
-        array = root[path]
-        # A full chunk of a sparse matrix's values or indices is never all zeros, so there a missing one is damage.
-        is_entries = self.is_sparse and not path.endswith("indptr") and self.shape[1] > 1
-        strict = is_entries and array.shape[0] % array.chunks[0] != 1 and array.shape[0] > 1
-        return CheckedArray(open_group(self.location) if strict else root, path, self.location)
+        return CheckedArray(root, path, self.location)
 
     def _stamp(self) -> str:
         fs, path = filesystem(self.location)
@@ -117,7 +140,7 @@ class ContainedMatrix(Matrix):
             if self.is_zarr:
                 path = next(p for p in (f"{path}/zarr.json", f"{path}/.zgroup") if fs.exists(p))
             details = fs.info(path)
-        return repr([details.get(key) for key in ("size", "mtime", "ETag", "LastModified")])
+        return repr([details.get(key) for key in ("size", "mtime", "ETag", "LastModified", "Last-Modified")])
 
 
 def transposed(by_gene: ContainedMatrix) -> Matrix:

@@ -13,12 +13,13 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from daskelm._core.arrays import Array, dense, spans, stack
+from daskelm._core.arrays import Array, Block, dense, spans, stack
 from daskelm._data.annotations import has_ids
 from daskelm._data.matrix import GeneSubset, Matrix
 from daskelm._data.read_options import Hints
 from daskelm._errors import DataError, listing, redact, suggestion, worded
 from daskelm._html import card
+from daskelm._memory import require_memory
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -72,6 +73,28 @@ class Contents:
         return contents
 
 
+def _loaded(matrix: Matrix, source: str) -> Block:
+    """A copy of all the values."""
+    what, remedy = (
+        f"Loading the values of {source}",
+        "Pass the Dataset itself to fit or predict, which read it in parts.",
+    )
+    ranges = spans(matrix.shape[0], matrix.rows_per_read)
+    if not matrix.is_sparse:
+        require_memory(matrix.shape[0] * matrix.shape[1] * matrix.dtype.itemsize, what, remedy)
+        values = np.empty(matrix.shape, matrix.dtype)
+        for start, stop in ranges:
+            values[start:stop] = matrix.read(start, stop)
+        return values
+    # The blocks and their join are held at once.
+    entry_bytes, blocks, n_read = 2 * (matrix.dtype.itemsize + 4), [], 0
+    for rows in ranges:
+        require_memory(entry_bytes * max(matrix.n_entries or 0, n_read), what, remedy)
+        blocks.append(matrix.read(*rows))
+        n_read += blocks[-1].nnz
+    return sp.csr_matrix(stack(blocks), copy=len(blocks) == 1)
+
+
 def _is_recoding(values: Array, column: pd.Series) -> bool:
     known = column.notna().to_numpy()
     return np.array_equal(pd.factorize(values[known])[0], pd.factorize(column[known])[0])
@@ -122,12 +145,12 @@ class Dataset:
 
         contents = self._contents()
         matrix = contents.matrix
-        values = stack([matrix.read(*rows) for rows in spans(matrix.shape[0], matrix.rows_per_read)])
+        values = _loaded(matrix, contents.source)
         obs, var = (
             table.copy() if has_ids(table) else table.set_axis(table.index.astype(str))
             for table in (contents.samples, contents.genes)
         )
-        return AnnData(sp.csr_matrix(values, copy=True) if matrix.is_sparse else np.array(values), obs=obs, var=var)
+        return AnnData(values, obs=obs, var=var)
 
     def _repr_html_(self) -> str:
         if (contents := self._loaded) is None:

@@ -10,6 +10,8 @@ MOST_GENES = 10**8
 # Tables of single-cell counts, nearly all zeros, pack up to a few hundredfold.
 MOST_PACKING = 1000
 ALWAYS_UNPACKED = 2**26
+# What an id takes in memory, as a Python string in an index.
+TEXT_BYTES = 120
 
 
 def require_plausible_shape(n_samples: int, n_genes: int, source: str) -> None:

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 
 from daskelm._core.arrays import Array, Block, nbytes, spans, stack
 from daskelm._errors import DataError
+from daskelm._memory import require_memory
 
 # How much of a matrix of unknown density is read at once.
 READ_VALUES = 2**23
@@ -22,6 +23,8 @@ class Matrix(ABC):
     is_sparse: bool
     # Whether a pickled copy is a mere location, from which a worker can read the values itself.
     is_portable = False
+    # How many values a sparse matrix stores, where that is known without reading it.
+    n_entries: int | None = None
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Block:
@@ -96,6 +99,44 @@ class GeneSubset(Matrix):
         return canonical(block) if self.is_sparse else block
 
 
+class SampleSubset(Matrix):
+    """Some rows of another matrix, in any order and with any repeats."""
+
+    def __init__(self, whole: Matrix, rows: Array) -> None:
+        self.whole, self.rows = whole, np.asarray(rows, np.int64)
+        self.shape, self.dtype = (len(rows), whole.shape[1]), whole.dtype
+        self.is_sparse, self.is_portable = whole.is_sparse, whole.is_portable
+
+    def __sizeof__(self) -> int:
+        return self.rows.nbytes
+
+    @property
+    def rows_per_read(self) -> int:
+        return self.whole.rows_per_read
+
+    def read(self, start: int, stop: int) -> Block:
+        rows = self.rows[start:stop]
+        if not len(rows):
+            return (sp.csr_array if self.is_sparse else np.empty)((0, self.shape[1]), dtype=self.dtype)
+        distinct, order = np.unique(rows, return_inverse=True)
+        block = read_rows(self.whole, distinct)
+        return block if np.array_equal(distinct, rows) else block[order]
+
+
+def selected(whole: Matrix, rows: Array | None, genes: Array | None) -> Matrix:
+    """None stands for all of them."""
+
+    def is_all(positions: Array, length: int) -> bool:
+        return len(positions) == length and np.array_equal(positions, np.arange(length))
+
+    matrix = whole if rows is None or is_all(rows, whole.shape[0]) else SampleSubset(whole, rows)
+    return matrix if genes is None or is_all(genes, whole.shape[1]) else GeneSubset(matrix, genes)
+
+
+def are_positions(values: Array, length: int) -> bool:
+    return values.ndim == 1 and values.dtype.kind in "iu" and bool(np.all((values >= 0) & (values < length)))
+
+
 def canonical(block: Block) -> Block:
     """A CSR block with sorted indices and repeated entries summed, so that storage order changes no sum."""
     if not block.has_canonical_format:
@@ -113,6 +154,7 @@ def read_compressed(data: Any, indices: Any, indptr: Any, start: int, stop: int,
             f"{source}: the sparse matrix's offsets (indptr) decrease or overrun between rows {start:,} and {stop:,}. "
             "It is corrupt, perhaps from a 32-bit overflow; write it again from its source."
         )
+    require_memory(16 * (last - first), f"Rows {start:,} to {stop:,} of {source}", "Check its offsets (indptr).")
     columns = np.asarray(indices[first:last])
     if len(columns) != last - first or (len(columns) and (columns.min() < 0 or columns.max() >= width)):
         raise DataError(

@@ -8,8 +8,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from daskelm._core.arrays import Array, Block, random_stream, stack
+from daskelm._data.limits import MOST_SAMPLES
 from daskelm._data.matrix import Matrix
 from daskelm._errors import DataError
+from daskelm._memory import require_memory
 
 MARKER_FOLD = 3.0
 FAMILY_FOLD = 4.0
@@ -17,6 +19,8 @@ FAMILY_SIZE = 3
 DEPTH_SPREAD = 0.3
 # Rows come in groups, each from a random stream of its own, so that any range of them can be generated alone.
 GROUP_COUNTS = 2**18
+# Memory for each sample's id, the tables of each gene and class, and each count of a sample that is being drawn.
+SAMPLE_BYTES, GENE_BYTES, CLASS_BYTES, COUNT_BYTES = 200, 500, 50_000, 50
 
 
 class Population:
@@ -91,7 +95,13 @@ class SimulatedMatrix(Matrix):
                 f"with seed {seed}. Give at least 2 classes, 2 samples a class, 2 to 10,000,000 genes, a density "
                 "between 0 and 1 and a seed of at least 0."
             )
+        what = f"Simulating {n_samples:,} samples, {n_genes:,} genes and {n_classes:,} classes at density {density}"
+        n_bytes = SAMPLE_BYTES * n_samples + GENE_BYTES * n_genes + CLASS_BYTES * n_classes
+        if n_samples > MOST_SAMPLES:
+            raise DataError(f"Cannot simulate {n_samples:,} samples; the limit is {MOST_SAMPLES:,}. Ask for fewer.")
+        require_memory(n_bytes, what, "Ask for fewer.")
         self.shape, self.n_classes, self.density, self.seed = (n_samples, n_genes), n_classes, density, seed
+        require_memory(n_bytes + COUNT_BYTES * self.population.depth, what, "Ask for fewer genes or a lower density.")
         self._group_rows = int(np.clip(GROUP_COUNTS / self.population.depth, 1, min(2**30 // n_genes, 4096)))
 
     @property

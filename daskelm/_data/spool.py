@@ -35,6 +35,7 @@ class Scratch:
             offset = self._size
             self._file.seek(offset)
             self._size += self._file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+            self._file.flush()
             return offset
 
     def load(self, offset: int, count: int, dtype: Any) -> Array:

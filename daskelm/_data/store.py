@@ -1,8 +1,10 @@
-"""The store's layout, and reading it. docs/formats.md specifies it."""
+"""A store's values, read by row range."""
 
 from __future__ import annotations
 
 import hashlib
+import itertools
+import math
 from contextlib import suppress
 from typing import Any
 
@@ -11,40 +13,41 @@ import numpy as np
 from daskelm._core.arrays import Array, Block
 from daskelm._data.chunk_files import chunk_files
 from daskelm._data.chunks import CheckedArray, open_group
+from daskelm._data.declared import require_readable
+from daskelm._data.limits import require_plausible_shape
 from daskelm._data.matrix import Matrix, read_compressed
+from daskelm._data.store_description import DENSE, DIMENSIONS, MARKER, SPARSE, dimensions_of
 from daskelm._errors import DataError
 from daskelm._files import filesystem, reading
 
-FORMAT_VERSION = 1
-# The group attribute that marks a complete store and describes it.
-MARKER = "daskelm"
-DENSE = "expression"
-SPARSE = ("data", "indices", "indptr")
-
-
-def description_of(group: Any, location: str) -> dict[str, Any]:
-    description = group.attrs.get(MARKER)
-    if not isinstance(description, dict) or not isinstance(description.get("format_version"), int):
-        raise DataError(f"{location} is not a complete daskelm store. Write it again with `daskelm convert`.")
-    if description["format_version"] > FORMAT_VERSION:
-        raise DataError(
-            f"{location} has store format version {description['format_version']}, and this daskelm reads up to "
-            f"version {FORMAT_VERSION}. Upgrade daskelm."
-        )
-    return description
+# For a store whose parts disagree.
+SAVED_SELECTION = "Write it again. If xarray saved it, pass xarray.open_zarr(...) of it in Python."
 
 
 class StoreMatrix(Matrix):
     is_portable = True
 
-    def __init__(self, location: str) -> None:
-        group = open_group(location)
-        description = description_of(group, location)
+    def __init__(self, location: str, group: Any, description: dict[str, Any]) -> None:
         self.location, self.store_id = location, description["id"]
         self.shape, self.is_sparse = tuple(description["shape"]), description["layout"] == "csr"
-        arrays = [CheckedArray(group, name, location).array for name in self._names]
-        self.dtype = arrays[0].dtype
-        self._files = [chunk_files(array, location) for array in arrays]
+        require_plausible_shape(*self.shape, location)
+        arrays = [CheckedArray(group, name, location) for name in self._names]
+        self._require_as_declared(arrays)
+        self.dtype, self.n_entries = arrays[0].dtype, arrays[0].shape[0] if self.is_sparse else None
+        self._files = [chunk_files(checked.array, location) for checked in arrays]
+
+    def _require_as_declared(self, arrays: list[CheckedArray]) -> None:
+        values = arrays[0]
+        shapes = [values.shape[:1], values.shape, (self.shape[0] + 1,)] if self.is_sparse else [self.shape]
+        for checked, shape in zip(arrays, shapes, strict=True):
+            require_shape(checked, shape)
+            require_readable(checked.array, self.location)
+            checked.require_last_chunk()
+        if self.is_sparse:
+            require_shape(values, (int(arrays[2][-1:][0]),))
+        is_turned = not self.is_sparse and dimensions_of(values.array) == DIMENSIONS[::-1]
+        if is_turned or {"scale_factor", "add_offset"} & set(values.array.attrs):
+            raise DataError(f"{self.location}: its values were transposed or packed. {SAVED_SELECTION}")
 
     @property
     def _names(self) -> tuple[str, ...]:
@@ -75,13 +78,32 @@ class StoreMatrix(Matrix):
     def fingerprint(self) -> str:
         """Digest the checksums that end the chunks, which spares reading the values."""
         fs, root = filesystem(self.location)
+        group = self._open()
+        chunks = [f"{root}/{key}" for name in self._names for key in sorted(_chunk_keys(group[name]))]
         with reading(self.location):
-            chunks = [path for name in self._names for path in sorted(fs.find(f"{root}/{name}/c"))]
-            checksums = fs.cat_ranges(chunks, [-4] * len(chunks), [None] * len(chunks), on_error="raise")
+            ends = fs.cat_ranges(chunks, [-4] * len(chunks), [None] * len(chunks), on_error="raise")
+        # A web server may send the whole file.
+        checksums = [end[-4:] for end in ends]
         return hashlib.sha256(repr(self.shape).encode() + b"".join(checksums)).hexdigest()
 
     def _open(self) -> Any:
         group = open_group(self.location)
-        if description_of(group, self.location)["id"] != self.store_id:
+        # xarray clears the group's attributes when it appends a column.
+        marked = group if MARKER in group.attrs else CheckedArray(group, self._names[0], self.location).array
+        if marked.attrs.get(MARKER, {}).get("id") != self.store_id:
             raise DataError(f"{self.location} has been rewritten since it was opened. Open it again.")
         return group
+
+
+def require_shape(checked: CheckedArray, shape: tuple[int, ...]) -> None:
+    if checked.shape != shape:
+        raise DataError(
+            f"{checked.location}: the array {checked.array.path!r} has the shape {checked.shape}, and the rest of the "
+            f"store calls for {shape}. {SAVED_SELECTION}"
+        )
+
+
+def _chunk_keys(array: Any) -> list[str]:
+    sizes = array.shards or array.chunks
+    grid = [range(math.ceil(length / size)) for length, size in zip(array.shape, sizes, strict=True)]
+    return [f"{array.path}/{array.metadata.encode_chunk_key(chunk)}" for chunk in itertools.product(*grid)]

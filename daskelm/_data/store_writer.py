@@ -2,13 +2,8 @@
 
 from __future__ import annotations
 
-import os
 import re
-import shutil
-import time
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,9 +12,8 @@ from zarr.codecs import BloscCodec, Crc32cCodec
 
 from daskelm._core.arrays import Array
 from daskelm._data.chunks import zarr_store
-from daskelm._data.store import DENSE, FORMAT_VERSION, MARKER, SPARSE
-from daskelm._errors import DataError
-from daskelm._files import beside, filesystem, is_remote, writing
+from daskelm._data.store_description import DENSE, DIMENSIONS, FORMAT_VERSION, MARKER, POSITIONS, SPARSE
+from daskelm._files import writing
 from daskelm._version import __version__
 
 if TYPE_CHECKING:
@@ -47,10 +41,14 @@ def create_arrays(location: str, contents: Contents, indptr: Array | None, rows_
         _create(group, "data", (int(indptr[-1]),), dtype, ("entry",), chunks, shuffle=dtype.kind != "f")
         _create(group, "indices", (int(indptr[-1]),), np.int32, ("entry",), chunks)
         _write_vector(group, "indptr", indptr.astype(np.int64), "row_boundary")
+        for dimension, length in zip(DIMENSIONS, matrix.shape, strict=True):
+            positions = np.arange(length, dtype=np.int32)
+            _write_vector(group, POSITIONS[dimension], positions, dimension).attrs[MARKER] = {"of": length}
     taken = {DENSE, *SPARSE, "sample", "gene", "entry", "row_boundary"}
-    return {
-        "format_version": FORMAT_VERSION,
-        "id": uuid.uuid4().hex,
+    # The arrays repeat what is said of them, since xarray clears the group's attributes when it appends a column.
+    identity = {"format_version": FORMAT_VERSION, "id": uuid.uuid4().hex}
+    group[DENSE if indptr is None else SPARSE[0]].attrs[MARKER] = identity
+    return identity | {
         "written_by": __version__,
         "layout": "dense" if indptr is None else "csr",
         "shape": list(matrix.shape),
@@ -85,10 +83,12 @@ def _create(
     )
 
 
-def _write_vector(group: Any, name: str, values: Array, dimension: str) -> None:
+def _write_vector(group: Any, name: str, values: Array, dimension: str) -> Any:
     is_text = values.dtype == object
     dtype = str if is_text else values.dtype
-    _create(group, name, values.shape, dtype, (dimension,), (2**17,), shuffle=not is_text)[:] = values
+    array = _create(group, name, values.shape, dtype, (dimension,), (2**17,), shuffle=not is_text)
+    array[:] = values
+    return array
 
 
 def _write_annotations(group: Any, table: pd.DataFrame, dimension: str, taken: set[str]) -> dict[str, Any]:
@@ -103,71 +103,6 @@ def _write_annotations(group: Any, table: pd.DataFrame, dimension: str, taken: s
         variable = name if usable else f"_{dimension}_column_{at}"
         taken.add(variable.casefold())
         kind, values = encode_column(table[name])
-        _write_vector(group, variable, values, dimension)
+        _write_vector(group, variable, values, dimension).attrs[MARKER] = {"name": name, "kind": kind, "place": at}
         columns.append({"name": name, "variable": variable, "kind": kind})
     return {"has_ids": has_ids(table), "columns": columns}
-
-
-def check_replaceable(target: str, overwrite: bool) -> None:
-    fs, path = filesystem(target)
-    with writing(target):
-        if not fs.exists(path) or (fs.isdir(path) and not fs.ls(path)):
-            return
-        if not fs.isfile(f"{path}/zarr.json") or f'"{MARKER}"'.encode() not in fs.cat_file(f"{path}/zarr.json"):
-            raise DataError(f"{target} exists and is not a daskelm store. Remove it, or choose another output.")
-    if not overwrite:
-        raise DataError(f"The store {target} exists. Pass --overwrite to replace it, or choose another output.")
-
-
-@contextmanager
-def publishing(target: str) -> Iterator[str]:
-    """A place to write a store, which becomes ``target`` only if the block ends without an error."""
-    target = target if is_remote(target) else os.path.realpath(target)
-    fs, path = filesystem(target)
-    with writing(target):
-        # An object store cannot rename. There a new store is written in place, and its marker comes last.
-        staging = target if is_remote(target) and not fs.exists(path) else beside(target, "partial")
-        try:
-            yield staging
-        except BaseException:
-            _discard(staging)
-            raise
-        if not is_remote(target):
-            _swap(staging, target)
-        elif staging != target:
-            _copy_over(fs, filesystem(staging)[1], path)
-
-
-def _swap(staging: str, target: str) -> None:
-    earlier = beside(target, "replaced")
-    try:
-        if os.path.exists(target):
-            os.rename(target, earlier)
-        os.rename(staging, target)
-    finally:
-        if os.path.exists(earlier) and not os.path.exists(target):
-            os.rename(earlier, target)
-        shutil.rmtree(staging, ignore_errors=True)
-    shutil.rmtree(earlier, ignore_errors=True)
-
-
-def _copy_over(fs: Any, staging: str, target: str) -> None:
-    """The marker goes first and returns last, so a reader finds the old store, none, or the new one."""
-    names = [path.removeprefix(f"{staging}/") for path in fs.find(staging) if path != f"{staging}/zarr.json"]
-    fs.rm_file(f"{target}/zarr.json")
-    fs.rm(target, recursive=True)
-    fs.copy([f"{staging}/{name}" for name in names], [f"{target}/{name}" for name in names])
-    fs.cp_file(f"{staging}/zarr.json", f"{target}/zarr.json")
-    fs.rm(staging, recursive=True)
-
-
-def _discard(staging: str) -> None:
-    fs, path = filesystem(staging)
-    # Tasks that were already running may still add a chunk or two after the first removal.
-    for _ in range(10):
-        with suppress(Exception):
-            fs.rm(path, recursive=True)
-        time.sleep(0.3)
-        with suppress(Exception):
-            if not fs.exists(path):
-                return

@@ -18,13 +18,25 @@ from daskelm._engine.graph import Call, Graph, Parcel, Ref
 from daskelm._engine.job import Training
 from daskelm._engine.runner import Runner
 from daskelm._errors import DataError, redact
-from daskelm._files import Location, check_output, filesystem, open_binary, replacing, resolve, writing
+from daskelm._files import (
+    Location,
+    beside,
+    check_output,
+    filesystem,
+    note_input,
+    open_binary,
+    replacing,
+    require_unread,
+    resolve,
+    writing,
+)
 from daskelm._model.archive import DAMAGE, read_archive, write_archive
 from daskelm._version import __version__
 
 logger = logging.getLogger(__name__)
 
 MANIFEST = "daskelm-checkpoint.json"
+KIND = "checkpoint"
 
 
 class Checkpoint:
@@ -32,19 +44,21 @@ class Checkpoint:
         """Claim the folder for this run, or refuse it if it belongs to another."""
         self.folder = resolve(folder)
         fs, path = filesystem(self.folder)
+        require_unread(f"{self.folder}/{MANIFEST}", KIND)
         with writing(self.folder):
             # An object store has no folders to make, and making its bucket is not ours to do.
             if "://" not in self.folder:
                 fs.makedirs(path, exist_ok=True)
-            check_output(f"{self.folder}/{MANIFEST}")
+            check_output(beside(f"{self.folder}/{MANIFEST}", "probe"))
             self._files = {name.rpartition("/")[2] for name in (fs.ls(path, detail=False) if fs.exists(path) else ())}
         identity = _identity(matrix, training)
         self._digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:12]
         if MANIFEST in self._files:
             self._require_same(identity)
         else:
-            with replacing(f"{self.folder}/{MANIFEST}") as file:
+            with replacing(f"{self.folder}/{MANIFEST}", KIND) as file:
                 file.write(json.dumps(identity, indent=2).encode())
+            note_input(f"{self.folder}/{MANIFEST}", KIND)
 
     def compute(self, runner: Runner, graph: Graph, result: Ref) -> Any:
         self._restore(graph, result)
@@ -56,7 +70,7 @@ class Checkpoint:
             if ref == result:
                 results.append(value)
             else:
-                with replacing(f"{self.folder}/{self._name(ref)}") as file:
+                with replacing(f"{self.folder}/{self._name(ref)}", KIND) as file:
                     write_archive(file, _to_document(value))
 
         runner.run(graph, [*unsaved, result], receive)
@@ -84,12 +98,12 @@ class Checkpoint:
         return f"{ref.name}-{ref.number}-{self._digest}.zip"
 
     def _load(self, ref: Ref) -> Any:
-        with open_binary(f"{self.folder}/{self._name(ref)}") as file:
+        with open_binary(f"{self.folder}/{self._name(ref)}", kind=KIND) as file:
             return _from_document(read_archive(file))
 
     def _require_same(self, identity: dict[str, Any]) -> None:
         remedy = "Give another folder, or delete this one to start afresh."
-        with open_binary(f"{self.folder}/{MANIFEST}") as file:
+        with open_binary(f"{self.folder}/{MANIFEST}", kind=KIND) as file:
             try:
                 theirs = dict(json.load(file))
             except (ValueError, TypeError):

@@ -8,7 +8,8 @@ from daskelm._core.arrays import Array, spans
 from daskelm._data import store_writer
 from daskelm._data.dataset import Contents
 from daskelm._data.matrix import Matrix
-from daskelm._data.store import DENSE
+from daskelm._data.publishing import check_replaceable, publishing
+from daskelm._data.store_description import DENSE
 from daskelm._engine.blocks import require_usable
 from daskelm._engine.graph import Graph
 from daskelm._engine.runner import Runner, ThreadRunner
@@ -18,14 +19,14 @@ CHUNKS_PER_TASK = 8
 
 def write_store(runner: Runner, contents: Contents, target: str, *, overwrite: bool = False) -> None:
     matrix = contents.matrix
-    store_writer.check_replaceable(target, overwrite)
+    check_replaceable(target, overwrite)
     if not matrix.is_portable:
         # Sending the values to workers would cost more than writing them from here.
         progress, runner = runner.progress, ThreadRunner()
         runner.progress = progress
     indptr = _offsets(runner, matrix) if matrix.is_sparse else None
     rows_per_chunk = store_writer.chunk_rows(matrix.shape[1])
-    with store_writer.publishing(target) as location:
+    with publishing(target, overwrite) as location:
         description = store_writer.create_arrays(location, contents, indptr, rows_per_chunk)
         graph = Graph()
         source = graph.send("matrix-location", matrix)

@@ -8,13 +8,17 @@ import math
 import zipfile
 import zlib
 from collections.abc import Callable
+from functools import cache
 from typing import IO, Any
 
 import numpy as np
 
 from daskelm._core.arrays import Array
+from daskelm._memory import ALWAYS_FITS, require_memory
 
 DOCUMENT = "daskelm.json"
+# Arrays are stored as they are, and lists of genes pack about tenfold.
+MOST_PACKING = 100
 # What reading a damaged archive can raise.
 DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, LookupError, ValueError, TypeError, RuntimeError)
 
@@ -44,15 +48,39 @@ def write_archive(file: IO[bytes], document: dict[str, Any]) -> None:
 
 def read_archive(file: IO[bytes], check: Callable[[dict[str, Any]], None] | None = None) -> dict[str, Any]:
     """``check`` sees the bare JSON before any array is read."""
+    size = file.seek(0, io.SEEK_END)
     with zipfile.ZipFile(file) as archive:
+        declared = sum(entry.file_size for entry in archive.infolist())
+        if declared > max(ALWAYS_FITS, MOST_PACKING * size):
+            raise ValueError(f"it declares {declared:,} bytes, and has {size:,}")
+        require_memory(declared, "The model", "Use a machine with more memory.")
+
+        def read(name: str) -> bytes:
+            # Asked for everything, zipfile would unpack past the declared size.
+            with archive.open(name) as entry:
+                return entry.read(archive.getinfo(name).file_size + 1)
+
+        @cache
+        def array_of(name: str) -> Array:
+            # Reading the entry whole checks its CRC before NumPy believes its header.
+            return _read_array(read(name))
 
         def from_json(value: dict[str, Any]) -> Any:
             if value.keys() == {"$array"}:
-                # Reading the entry whole checks its CRC before NumPy believes its header.
-                return np.lib.format.read_array(io.BytesIO(archive.read(value["$array"])), allow_pickle=False)
+                return array_of(value["$array"])
             return float(value["$float"]) if value.keys() == {"$float"} else value
 
-        text = archive.read(DOCUMENT)
+        text = read(DOCUMENT)
         if check:
             check(json.loads(text))
         return json.loads(text, object_hook=from_json)
+
+
+def _read_array(stored: bytes) -> Array:
+    file, npy = io.BytesIO(stored), np.lib.format
+    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read_header(file)
+    if math.prod(shape) * max(dtype.itemsize, 1) > len(stored):
+        raise ValueError(f"an array declares the shape {shape}, and has {len(stored):,} bytes")
+    file.seek(0)
+    return npy.read_array(file, allow_pickle=False)

@@ -27,13 +27,13 @@ def save_model(model: Model, location: Location) -> None:
     # The dataclasses' field names are the format's keys, so renaming one needs a new version and a migration.
     document = {"format": FORMAT, "format_version": FORMAT_VERSION} | asdict(model)
     document["classes"] = {"dtype": _class_type(model.classes), "values": model.classes.tolist()}
-    with replacing(location) as file:
+    with replacing(location, "model") as file:
         write_archive(file, document)
 
 
 def read_model(location: Location) -> Model:
     location = resolve(location)
-    with open_binary(location) as file:
+    with open_binary(location, kind="model") as file:
         try:
             return _model_of(read_archive(file, lambda document: _check_format(document, location)))
         except DataError:
@@ -47,7 +47,7 @@ def read_model(location: Location) -> Model:
 def is_model_file(location: Location) -> bool:
     """Judged by the name of the zip's first entry, so that a model cut short is still taken for one."""
     try:
-        with open_binary(resolve(location)) as file:
+        with open_binary(resolve(location), kind="model") as file:
             head = file.read(30 + len(DOCUMENT))
     except DataError:
         return False

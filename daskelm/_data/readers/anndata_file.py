@@ -12,13 +12,15 @@ from daskelm._data import vocabulary as words
 from daskelm._data.annotations import decoded, table_of
 from daskelm._data.containers import ContainedMatrix, open_container, read_vector, require_annotated, transposed
 from daskelm._data.dataset import Contents
-from daskelm._data.feature_types import of_one_type
-from daskelm._data.limits import require_plausible_shape
+from daskelm._data.declared import arrays_in, require_loadable
+from daskelm._data.droplets import noting_empty_droplets
+from daskelm._data.feature_types import GENE_WORDS, of_one_type
+from daskelm._data.gene_ids import named_genes
 from daskelm._data.matrix import Matrix
 from daskelm._data.read_options import ReadOptions
 from daskelm._errors import DataError, listing, require_choice
 
-NAME_COLUMNS = ("_index", "features", "index")
+__all__ = ["annotations_of", "named_genes", "read_anndata_zarr", "read_h5ad"]
 
 
 def read_h5ad(location: str, options: ReadOptions) -> Contents:
@@ -33,24 +35,14 @@ def annotations_of(frame: pd.DataFrame) -> pd.DataFrame:
     return table_of(frame.index, {str(name): frame[name] for name in frame.columns})
 
 
-def named_genes(genes: pd.DataFrame, id_column: str | None, notes: list[str]) -> pd.DataFrame:
-    """AnnData numbers genes that have no names, and those numbers must not pass for Entrez ids."""
-    if id_column is not None:
-        require_choice("id_column", id_column, genes.columns)
-    elif len(genes) and genes.index[0] == "0" and words.are_row_numbers(list(genes.index)):
-        names = [name for name in genes.columns if name in NAME_COLUMNS or (name and words.is_id_heading(name))]
-        if not names:
-            return genes.reset_index(drop=True)
-        id_column = names[0]
-        notes.append(f"The genes' index holds row numbers, so the column {id_column!r} names them (--id-column).")
-    else:
-        return genes
-    return genes.drop(columns=id_column).set_axis(table_of(genes[id_column]).index)
-
-
 def _read(location: str, options: ReadOptions, is_zarr: bool) -> Contents:
-    with open_container(location, is_zarr) as root:
+    with open_container(location, is_zarr) as whole:
+        modality = _modality(whole, options, location)
+        within = f"mod/{modality}/" if modality else ""
+        root = whole[within[:-1]] if modality else whole
         layers, notes = _layers(root), []
+        if modality:
+            notes.append(f"Of the modalities {listing(whole['mod'])}, {modality!r} is read (--feature-type).")
         if not layers or (options.layer is None and "X" not in layers and len(layers) > 1):
             raise DataError(f"{location} has no matrix X. Write one, or choose among {listing(layers)} with --layer.")
         layer = options.layer or next(iter(layers))
@@ -59,10 +51,34 @@ def _read(location: str, options: ReadOptions, is_zarr: bool) -> Contents:
             notes.append(f"Of {listing(layers, 12)}, the values are those of {layer!r} (--layer).")
         path, gene_path = layers[layer]
         samples = _read_frame(root, "obs", location)
+        if modality and "obs" in whole:
+            samples = _with_shared_columns(samples, _read_frame(whole, "obs", location))
         genes = named_genes(_read_frame(root, gene_path, location), options.id_column, notes)
-        matrix = _matrix(location, is_zarr, path, root[path], samples, genes)
+        matrix = _matrix(location, is_zarr, within + path, root[path], samples, genes)
     contents = Contents(matrix, samples, genes, location, "AnnData-zarr" if is_zarr else "h5ad", tuple(notes))
-    return of_one_type(contents, options.feature_type)
+    return of_one_type(
+        noting_empty_droplets(contents), None if options.feature_type == modality else options.feature_type
+    )
+
+
+def _modality(root: Any, options: ReadOptions, location: str) -> str | None:
+    """Which of a MuData's AnnDatas to read."""
+    if "mod" not in root or "X" in root:
+        return None
+    names = list(root["mod"])
+    if options.feature_type in names:
+        return options.feature_type
+    of_genes = [name for name in names if words.heading(name) in GENE_WORDS]
+    if len(of_genes) != 1:
+        raise DataError(f"{location} is MuData of the modalities {listing(names)}. Choose one with --feature-type.")
+    return str(of_genes[0])
+
+
+def _with_shared_columns(samples: pd.DataFrame, shared: pd.DataFrame) -> pd.DataFrame:
+    """A MuData keeps labels that hold for all its modalities apart from them."""
+    if not shared.index.is_unique:
+        return samples
+    return samples.assign(**{name: shared[name].reindex(samples.index).array for name in shared if name not in samples})
 
 
 def _layers(root: Any) -> dict[str, tuple[str, str]]:
@@ -81,11 +97,7 @@ def _read_frame(root: Any, path: str, location: str) -> pd.DataFrame:
     element = root[path]
     if hasattr(element, "dtype"):
         return _from_records(read_vector(element, location), root, location)
-    for name in element:
-        for part in (
-            [element[name]] if hasattr(element[name], "dtype") else (element[name][key] for key in element[name])
-        ):
-            require_plausible_shape(int(np.prod(getattr(part, "shape", None) or 0, dtype=float)), 0, location)
+    require_loadable(list(arrays_in(element)), location)
     if _text(element.attrs.get("encoding-version", "0.1.0")) == "0.1.0":
         return _from_columns(element, location)
     with warnings.catch_warnings(action="ignore"):

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import importlib
 import re
+from typing import IO, Any
 
 from daskelm._data.containers import open_container
 from daskelm._data.dataset import Contents
 from daskelm._data.read_options import ReadOptions
+from daskelm._data.store_description import DENSE, SPARSE
 from daskelm._data.tables.lines import encoding_of, unpacked
 from daskelm._data.tables.workbook import is_workbook
-from daskelm._errors import DataError, require_choice
-from daskelm._files import filesystem, open_binary, reading
+from daskelm._errors import DataError, listing, require_choice
+from daskelm._files import filesystem, is_folder, is_web, open_binary, reading
 
 # A reader's module is imported only when it is needed, as some bring slow libraries.
 READERS = {
@@ -19,7 +21,7 @@ READERS = {
     "h5ad": "anndata_file:read_h5ad",
     "anndata-zarr": "anndata_file:read_anndata_zarr",
     "10x-h5": "tenx:read_h5",
-    "mtx": "tenx:read_mtx",
+    "mtx": "matrix_market:read_mtx",
     "loom": "loom:read_loom",
     "parquet": "parquet:read_parquet",
     "geo-series": "geo:read_series",
@@ -44,6 +46,8 @@ TEXT_STARTS = {
     "counts": r"(#[^\r\n]*\s+)*(N_unmapped\t|gene_id\tgene_name\tgene_type\tunstranded|target_id\tlength\teff_length"
     r"|Name\tLength\tEffectiveLength\tTPM|(gene_id\ttranscript_id\(s\)|transcript_id\tgene_id)\tlength)",
 }
+HDF5 = b"\x89HDF\r\n\x1a\n"
+GROUP_FILES = ("zarr.json", ".zgroup")
 NOT_READ = {
     rb"\xd0\xcf\x11\xe0": "is an old Excel workbook, or one with a password. Save it as .xlsx or CSV",
     rb"(RD[XA][23]\n)?X\n\0\0\0": "is an R object. In R, write its matrix as CSV, mtx or h5ad",
@@ -77,13 +81,13 @@ def read_contents(location: str, options: ReadOptions) -> Contents:
 
 
 def _format_of(location: str, options: ReadOptions) -> str:
-    fs, path = filesystem(location)
     with reading(location):
-        if fs.isdir(path):
-            return _format_of_folder(location)
+        if (names := _names_in(location)) is not None:
+            return _format_of_folder(location, names)
     with open_binary(location) as file:
         magic = file.read(4) if file.seekable() else b""
-    if magic == b"\x89HDF":
+        is_hdf5 = file.seekable() and _is_hdf5(file)
+    if is_hdf5:
         return _format_of_hdf5(location)
     if magic == b"PAR1":
         return "parquet"
@@ -98,10 +102,40 @@ def _format_of(location: str, options: ReadOptions) -> str:
     return next((name for name, pattern in TEXT_STARTS.items() if re.match(pattern, text, re.I)), "table")
 
 
-def _format_of_folder(location: str) -> str:
+def _is_hdf5(file: IO[bytes]) -> bool:
+    """The signature may follow a user block of 512, 1,024, 2,048 or more bytes."""
+    for offset in (0, *(2**power for power in range(9, 27))):
+        file.seek(offset)
+        signature = file.read(len(HDF5))
+        if signature == HDF5 or not signature:
+            break
+    return signature == HDF5
+
+
+def _names_in(location: str) -> set[str] | None:
+    """What a folder holds, or None for a file."""
     fs, path = filesystem(location)
-    names = {entry.rstrip("/").rpartition("/")[2] for entry in fs.ls(path, detail=False)}
-    if "zarr.json" in names and b'"daskelm"' in fs.cat_file(f"{path}/zarr.json"):
+    # A web server need not list its folders, so it is asked for what a store would hold.
+    if is_web(location) and not re.search("[?#]", location):
+        found = {name for name in GROUP_FILES if _is_json(fs, f"{path}/{name}")}
+        if found:
+            parts = ("obs", DENSE, *SPARSE)
+            return found | {part for part in parts if any(_is_json(fs, f"{path}/{part}/{name}") for name in found)}
+    if not is_folder(location):
+        return None
+    return {entry.rstrip("/").rpartition("/")[2] for entry in fs.ls(path, detail=False)}
+
+
+def _is_json(fs: Any, url: str) -> bool:
+    """Some servers answer any request with a page."""
+    return bool(fs.exists(url) and fs.cat_file(url, 0, 1).startswith(b"{"))
+
+
+def _format_of_folder(location: str, names: set[str]) -> str:
+    fs, path = filesystem(location)
+    if "zarr.json" in names and (
+        b'"daskelm"' in fs.cat_file(f"{path}/zarr.json") or DENSE in names or names >= set(SPARSE)
+    ):
         return "store"
     if "obs" in names:
         return "anndata-zarr"
@@ -112,6 +146,11 @@ def _format_of_folder(location: str) -> str:
 
 def _format_of_hdf5(location: str) -> str:
     with open_container(location, is_zarr=False) as root:
+        if "mod" in root and "X" not in root:
+            raise DataError(
+                f"{location} is MuData, which holds the modalities {listing(root['mod'])}. Write one of them as h5ad: "
+                "mudata.read_h5mu(...)[NAME].write_h5ad(...)."
+            )
         if "obs" in root:
             return "h5ad"
         if "row_attrs" in root:

@@ -1,0 +1,85 @@
+"""What the arrays of an HDF5 file or a zarr group declare, against what is stored and what memory holds."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from daskelm._data.limits import ALWAYS_UNPACKED, MOST_PACKING, TEXT_BYTES, require_plausible_shape
+from daskelm._errors import DataError
+from daskelm._files import filesystem
+from daskelm._memory import require_memory
+
+LARGER_MACHINE = "Split the file, or use a machine with more memory."
+
+
+def arrays_in(element: Any, depth: int = 3) -> Iterator[Any]:
+    if hasattr(element, "dtype"):
+        yield element
+    elif depth and hasattr(element, "keys"):
+        for name in element:
+            yield from arrays_in(element[name], depth - 1)
+
+
+def require_loadable(arrays: list[Any], location: str, *, may_be_constant: bool = False) -> None:
+    """For annotations, which are loaded whole. They are judged together, as a constant column may take no room."""
+    for array in arrays:
+        require_plausible_shape(_length(array), 0, location)
+        _require_chunk_fits(array, location)
+    declared = sum(_length(array) * max(array.dtype.itemsize, 16 * _is_text(array)) for array in arrays)
+    if declared > ALWAYS_UNPACKED and not may_be_constant:
+        _require_stored(arrays, declared, sum(_stored_bytes(array, location) for array in arrays), location)
+    n_texts = sum(_length(array) for array in arrays if _is_text(array))
+    require_memory(declared + TEXT_BYTES * n_texts, f"The annotations of {location}", LARGER_MACHINE)
+
+
+def require_readable(array: Any, location: str) -> None:
+    """For values, which are read in parts. A zarr array may soundly lack most of its chunks."""
+    _require_chunk_fits(array, location)
+    declared = _length(array) * array.dtype.itemsize
+    if declared > ALWAYS_UNPACKED and _is_hdf5(array) and not _is_elsewhere(array):
+        _require_stored([array], declared, array.file.id.get_filesize(), location)
+
+
+def _require_stored(arrays: list[Any], declared: int, stored: int, location: str) -> None:
+    if declared > MOST_PACKING * stored:
+        largest = max(arrays, key=_length)
+        raise DataError(
+            f"{location} declares {_length(largest):,} values in {largest.name}, but stores only {stored:,} bytes for "
+            "them. It is damaged or unfinished; export it again."
+        )
+
+
+def _require_chunk_fits(array: Any, location: str) -> None:
+    n_bytes = math.prod(array.chunks or ()) * array.dtype.itemsize
+    require_memory(n_bytes, f"One chunk of {array.name} in {location}", "Write it again in smaller chunks.")
+
+
+def _stored_bytes(array: Any, location: str) -> int:
+    if _is_hdf5(array):
+        return array.nbytes if _is_elsewhere(array) else array.id.get_storage_size()
+    # Not every store can be listed, so a middle chunk stands for them all.
+    grid = [math.ceil(length / size) for length, size in zip(array.shape, array.shards or array.chunks, strict=True)]
+    fs, root = filesystem(location)
+    with suppress(FileNotFoundError):
+        middle = array.metadata.encode_chunk_key(tuple((count - 1) // 2 for count in grid))
+        return math.prod(grid) * (fs.size(f"{root}/{array.path}/{middle}") or 0)
+    return 0
+
+
+def _length(array: Any) -> int:
+    return math.prod(array.shape or (0,))
+
+
+def _is_text(array: Any) -> bool:
+    return array.dtype.kind in "OSUTV"
+
+
+def _is_hdf5(array: Any) -> bool:
+    return hasattr(array, "id")
+
+
+def _is_elsewhere(dataset: Any) -> bool:
+    return bool(dataset.is_virtual or dataset.external)

@@ -1,0 +1,82 @@
+"""The store's layout, and the description that marks a store as complete. docs/formats.md specifies them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from daskelm._errors import DataError
+from daskelm._files import reading
+
+FORMAT_VERSION = 1
+# The attribute under which the group and its arrays describe themselves.
+MARKER = "daskelm"
+DENSE = "expression"
+SPARSE = ("data", "indices", "indptr")
+DIMENSIONS = ("sample", "gene")
+# A sparse store's values lack these dimensions, so only such variables show what xarray has selected along them.
+POSITIONS = {dimension: f"_{dimension}_position" for dimension in DIMENSIONS}
+KINDS = {"b": "boolean", "i": "integer", "u": "integer", "f": "floating"}
+
+
+def description_of(group: Any, location: str) -> dict[str, Any]:
+    description = group.attrs.get(MARKER) or _from_arrays(group, location)
+    if not isinstance(description, dict) or not isinstance(description.get("format_version"), int):
+        raise DataError(f"{location} is not a complete daskelm store. Write it again with `daskelm convert`.")
+    if description["format_version"] > FORMAT_VERSION:
+        raise DataError(
+            f"{location} has store format version {description['format_version']}, and this daskelm reads up to "
+            f"version {FORMAT_VERSION}. Upgrade daskelm."
+        )
+    return description
+
+
+def vectors_of(group: Any, location: str) -> dict[str, dict[str, Any]]:
+    """For each dimension, the arrays along it. A web server that lists no folders shows none."""
+    with reading(location):
+        try:
+            arrays = dict(sorted(group.arrays()))
+        except FileNotFoundError:
+            arrays = {}
+    return {
+        dimension: {name: array for name, array in arrays.items() if dimensions_of(array) == (dimension,)}
+        for dimension in DIMENSIONS
+    }
+
+
+def dimensions_of(array: Any) -> tuple[str, ...] | None:
+    return getattr(array.metadata, "dimension_names", None)
+
+
+def _from_arrays(group: Any, location: str) -> dict[str, Any] | None:
+    """When xarray appends a column, it clears the group's attributes."""
+    vectors = vectors_of(group, location)
+    values = group.get(DENSE if DENSE in group else SPARSE[0])
+    is_appended_to = not all(_is_ours(array) for arrays in vectors.values() for array in arrays.values())
+    if values is None or not _is_ours(values) or not is_appended_to or not (values.ndim == 2 or vectors["gene"]):
+        return None
+    if values.ndim == 2:
+        shape = values.shape
+    else:
+        genes = vectors["gene"].get(POSITIONS["gene"], next(iter(vectors["gene"].values())))
+        shape = group["indptr"].shape[0] - 1, genes.attrs.get(MARKER, {}).get("of", genes.shape[0])
+    return {
+        "format_version": 1,
+        "id": None,
+        "layout": "dense" if values.ndim == 2 else "csr",
+        "shape": shape,
+        **values.attrs.get(MARKER, {}),
+        **{dimension: _described(vectors[dimension], dimension) for dimension in DIMENSIONS},
+    }
+
+
+def _described(arrays: dict[str, Any], dimension: str) -> dict[str, Any]:
+    columns = [
+        {"name": name, "variable": name, "kind": KINDS.get(array.dtype.kind, "text")} | array.attrs.get(MARKER, {})
+        for name, array in arrays.items()
+        if _is_ours(array) and name not in (dimension, POSITIONS[dimension])
+    ]
+    return {"has_ids": dimension in arrays, "columns": sorted(columns, key=lambda column: column.get("place", 0))}
+
+
+def _is_ours(array: Any) -> bool:
+    return [codec["name"] for codec in array.metadata.to_dict().get("codecs", ())][1:] == ["blosc", "crc32c"]
