@@ -6,18 +6,27 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
 import pytest
-from helpers import DASKELM, assert_same_model, cells, cohort, free_port, run, started, wait_until, write_store
+from helpers import DASKELM, assert_same_model, cells, cohort, free_port, run, saved, started, wait_until, write_store
 
 import daskelm
 from daskelm import DataError, ELMEnsembleClassifier
 
 TRAIN = "train cells.zarr --label label --members 51 --hidden 300".split()
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+SLOW_CLICK = """
+import os, sys, time
+open("importing", "w").close()
+time.sleep(0.3)
+sys.path.remove(os.path.dirname(__file__))
+del sys.modules["click"]
+import click
+"""
 
 
 @pytest.fixture(scope="module")
@@ -78,9 +87,8 @@ def test_a_stopped_run_leaves_nothing_and_resumes(folder, stop, send, code):
         workers = psutil.Process(client.pid).children(recursive=True)
         send(client.pid, stop)
         errors = client.communicate(timeout=60)[1]
-        # Dask may log tracebacks of its own as its connections drop, but the command must not end in one.
-        assert "_cli/main.py" not in errors
-        assert stop == signal.SIGKILL or "Stopped." in errors
+        assert stop == signal.SIGKILL or errors.endswith("Stopped.\n")
+        assert stop == signal.SIGKILL or "Traceback" not in errors
         assert client.returncode == code
         wait_until(lambda: not any(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in workers), 20)
     assert len(workers) >= 2
@@ -100,13 +108,40 @@ def test_a_killed_scheduler_is_reported_and_the_run_resumes(folder):
     assert_resumes(folder)
 
 
+def has_loaded(library):
+    return lambda process: any(library in part.path for part in process.memory_maps())
+
+
+def starts_a_worker(process):
+    return any("spawn_main" in " ".join(child.cmdline()) and has_loaded("yaml")(child) for child in process.children())
+
+
+@pytest.mark.parametrize(
+    "moment",
+    [lambda process: Path("importing").exists(), has_loaded("pandas"), starts_a_worker],
+    ids=["first imports", "later imports", "cluster start"],
+)
+def test_ctrl_c_at_any_moment_says_one_word(folder, moment):
+    # The first imports take only a moment, so one of them is drawn out.
+    saved(folder / "slow" / "click.py", SLOW_CLICK)
+    options = {"stderr": subprocess.PIPE, "env": os.environ | {"PYTHONPATH": str(folder / "slow")}}
+    with started(*DASKELM, *TRAIN, "-o", "model.delm", "--workers", 1, **options) as client:
+        wait_until(lambda: moment(psutil.Process(client.pid)))
+        for _ in range(2):
+            os.killpg(client.pid, signal.SIGINT)
+            time.sleep(0.05)
+        errors = client.communicate(timeout=60)[1]
+    assert (client.returncode, errors.splitlines()[-1]) == (130, "Stopped.")
+    assert "Traceback" not in errors
+
+
 def test_ctrl_c_leaves_no_half_written_store(folder):
     command = [*DASKELM, *"simulate big.zarr --samples 40000 --genes 20000 --classes 3 --workers 2".split()]
     before = set(folder.iterdir())
     with started(*command, stderr=subprocess.PIPE) as client:
         wait_until(lambda: list(folder.glob(".big.zarr*/data/c/*")))
         os.killpg(client.pid, signal.SIGINT)
-        client.communicate(timeout=60)
+        assert "Traceback" not in client.communicate(timeout=60)[1]
     assert set(folder.iterdir()) == before
 
 

@@ -106,12 +106,14 @@ def capacity(options: Options) -> Capacity:
 
 @contextmanager
 def cluster(options: Options) -> Iterator[None]:
-    """Make the cluster that the options ask for the active one. With none of them, work stays in this process."""
+    """Make the cluster that the options ask for the active one. With none of them, Dask's settings decide."""
     import dask.config
 
     kind = _kind(options)
     wait = dask.config.get("daskelm.wait", WAITS.get(kind)) if options["wait"] is None else options["wait"]
     settings = {"daskelm.wait": wait, "num_workers": options["threads"]}
+    if kind == "threads" and options["threads"]:
+        settings["scheduler"] = "threads"
     with dask.config.set(given(settings, settings)), nullcontext() if kind == "threads" else _client(kind, options):
         yield
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+import os
+import re
 import shlex
 import subprocess
 from collections.abc import Iterator
@@ -12,15 +14,22 @@ from dask.utils import format_bytes
 from distributed import Client, Scheduler, SpecCluster
 
 from daskelm._engine import batch
-from daskelm._engine.cluster import announce
-from daskelm._engine.cluster_runner import patience
-from daskelm._engine.host import LEAST_WORKER_MEMORY, host_memory, slurm_counts, slurm_memory, worker_memory
+from daskelm._engine.cluster import announce, undisturbed
+from daskelm._engine.contact import patience
+from daskelm._engine.host import LEAST_WORKER_MEMORY, worker_memory
+from daskelm._engine.openssl import isolate_cluster
 from daskelm._engine.runner import Capacity
 from daskelm._engine.site import Site
 from daskelm._errors import ClusterError, DataError, warn
+from daskelm._memory import host_memory, slurm_counts, slurm_memory
 
 # The client and the scheduler take a worker's share of the first node, up to this much.
 MOST_CLIENT_MEMORY = 4 * 2**30
+# srun takes these for options, and refuses two that size or bind a step in different ways. Some come from sbatch's
+# options, and some from the job in which sbatch was called. Without them a step gets what its job has.
+STEP_VARIABLES = re.compile(
+    r"(SLURM|SRUN)_(MEM_PER_|CPUS_PER_|TRES_PER_TASK|NTASKS_PER_(GPU|TRES)|CPU_BIND|MEM_BIND|HINT)"
+)
 
 
 def allocation_capacity(memory_limit: str | None) -> Capacity:
@@ -54,8 +63,11 @@ def allocation_cluster(site: Site, size: Capacity, dashboard: str | None) -> Ite
     with ExitStack() as stack:
         security, key_file = stack.enter_context(batch.private_key(site))
         scheduler = {"cls": Scheduler, "options": batch.scheduler_options(site, security, dashboard)}
-        cluster = stack.enter_context(SpecCluster(scheduler=scheduler, security=security, silence_logs=logging.ERROR))
-        client = stack.enter_context(Client(cluster))
+        cluster = stack.enter_context(
+            undisturbed(SpecCluster, scheduler=scheduler, security=security, silence_logs=logging.ERROR)
+        )
+        client = stack.enter_context(undisturbed(Client, cluster))
+        isolate_cluster(client)
         srun = stack.enter_context(_job_step(size, _worker_command(site, size, cluster.scheduler_address, key_file)))
         stack.callback(_dismiss_workers, client)
 
@@ -104,6 +116,7 @@ def _job_step(size: Capacity, command: str) -> Iterator[subprocess.Popen[bytes]]
         # Standard output may be carrying a table. In its own session, srun does not get the terminal's Ctrl-C.
         srun = subprocess.Popen(
             ["srun", *options.split(), "/bin/sh", "-c", command],
+            env={name: value for name, value in os.environ.items() if not STEP_VARIABLES.match(name)},
             stdin=subprocess.DEVNULL,
             stdout=2,
             start_new_session=True,

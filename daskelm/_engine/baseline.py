@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 import warnings
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import numpy as np
@@ -70,7 +72,6 @@ def scaled_rows(source: Matrix, block: BlockSpan, rows: Array, scale: Scale, gen
 
 
 def fit_baseline(pieces: list[Block], rows: Array, genes: Array, roles: Roles, scale: Scale, job: Job) -> Baseline:
-    from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
 
     values, labels = stack(pieces), roles.labels[rows]
@@ -84,14 +85,38 @@ def fit_baseline(pieces: list[Block], rows: Array, genes: Array, roles: Roles, s
     weights, intercept = np.zeros((len(genes), job.n_classes)), np.full(job.n_classes, -np.inf)
     intercept[classes] = 0
     if len(classes) > 1:
-        # catch_warnings is not safe among threads, so this one filter stays.
-        warnings.filterwarnings("ignore", category=ConvergenceWarning, module=r"sklearn\.linear_model\._logistic")
-        fitted = LogisticRegression(class_weight="balanced", max_iter=200).fit(values, labels)
+        with _QUIET_SOLVER:
+            fitted = LogisticRegression(class_weight="balanced", max_iter=200).fit(values, labels)
         # With two classes scikit-learn scores only the second.
         scored = classes[-len(fitted.coef_) :]
         weights[:, scored] = (fitted.coef_ / spread).T
         intercept[scored] = fitted.intercept_ - mean @ weights[:, scored]
     return Baseline(scale, genes, weights, intercept)
+
+
+class _QuietSolver:
+    """Threads that each used ``catch_warnings`` would restore each other's filters, so they share one use of it."""
+
+    def __init__(self) -> None:
+        self._lock, self._stack, self._n_inside = threading.Lock(), ExitStack(), 0
+
+    def __enter__(self) -> None:
+        from sklearn.exceptions import ConvergenceWarning
+
+        with self._lock:
+            if not self._n_inside:
+                self._stack.enter_context(warnings.catch_warnings())
+                warnings.filterwarnings("ignore", category=ConvergenceWarning, module=r"sklearn\.linear_model\._logis")
+            self._n_inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._n_inside -= 1
+            if not self._n_inside:
+                self._stack.close()
+
+
+_QUIET_SOLVER = _QuietSolver()
 
 
 def _is_narrowed(job: Job, n_samples: int) -> bool:

@@ -3,30 +3,35 @@
 from __future__ import annotations
 
 import logging
+import multiprocessing
 import os
+import signal
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from importlib.util import find_spec
+from typing import TypeVar
 
 import dask.config
 from distributed import Client, LocalCluster, Security
 from distributed.utils import format_dashboard_link
 
-from daskelm._engine.cluster_runner import patience
+from daskelm._engine.contact import arrives, in_background, patience
 from daskelm._engine.host import worker_memory
 from daskelm._engine.openssl import isolate_tls_errors
 from daskelm._errors import ClusterError, DataError, redact
 
 logger = logging.getLogger(__name__)
 
+_Resource = TypeVar("_Resource")
+
 LOOPBACK = "127.0.0.1"
 # With Dask's own malloc settings every array above 128 KB is mapped and zeroed afresh.
 MALLOC = {"MALLOC_TRIM_THRESHOLD_": 2**27, "MALLOC_MMAP_THRESHOLD_": 2**25}
 # A terminal sends Ctrl-C to the workers too. Only the client should act on it, by closing them in good order.
 IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
-ISOLATE_TLS_ERRORS = "from daskelm._engine.openssl import isolate_tls_errors\nisolate_tls_errors()"
+ISOLATE_TLS_ERRORS = f"from {isolate_tls_errors.__module__} import isolate_tls_errors\nisolate_tls_errors()"
 
 
 @contextmanager
@@ -38,11 +43,14 @@ def local_cluster(
     Other users of the machine reach loopback too, so connections need a key that is made for this cluster.
     """
     isolate_tls_errors()
+    # This starts multiprocessing's resource tracker, which would later undo the holding back of Ctrl-C.
+    multiprocessing.get_context("spawn").Lock()
     environment = dask.config.get("distributed.nanny.pre-spawn-environ") | MALLOC
     with (
         dask.config.set({"distributed.nanny.pre-spawn-environ": environment}),
         tempfile.TemporaryDirectory(prefix="daskelm-", dir=dask.config.get("temporary-directory", None)) as scratch,
-        LocalCluster(
+        undisturbed(
+            LocalCluster,
             n_workers=n_workers,
             threads_per_worker=n_threads,
             memory_limit=memory or worker_memory(None, n_workers),
@@ -53,10 +61,35 @@ def local_cluster(
             silence_logs=logging.ERROR,
             preload=[IGNORE_CTRL_C, ISOLATE_TLS_ERRORS],
         ) as cluster,
-        Client(cluster) as client,
+        undisturbed(Client, cluster) as client,
     ):
         announce(f"Started {n_workers} local worker{'s' * (n_workers > 1)}", client)
         yield client
+
+
+@contextmanager
+def undisturbed(
+    start: Callable[..., AbstractContextManager[_Resource]], *arguments: object, **options: object
+) -> Iterator[_Resource]:
+    """Open and close something of Dask's with Ctrl-C held back. Half a cluster cannot be closed in good order."""
+    stack = ExitStack()
+    try:
+        with _holding_ctrl_c():
+            resource = stack.enter_context(start(*arguments, **options))
+        yield resource
+    finally:
+        with _holding_ctrl_c():
+            stack.close()
+
+
+@contextmanager
+def _holding_ctrl_c() -> Iterator[None]:
+    """Threads and processes that start meanwhile inherit this, so a worker is not interrupted in its imports."""
+    with ExitStack() as stack:
+        if os.name == "posix":
+            earlier = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, earlier)
+        yield
 
 
 def dashboard_address(dashboard: str | None) -> str:
@@ -77,6 +110,7 @@ def announce(what: str, client: Client) -> None:
 
 @contextmanager
 def remote_cluster(address: str | None, scheduler_file: str | None) -> Iterator[Client]:
+    isolate_tls_errors()
     wait = patience()
     deadline = time.monotonic() + wait
     # Client itself would wait for the file for ever.
@@ -95,5 +129,8 @@ def remote_cluster(address: str | None, scheduler_file: str | None) -> Iterator[
                 "that the scheduler is running and that the TLS settings match, or raise --wait."
             )
         ) from None
-    with client:
+    try:
         yield client
+    finally:
+        # The work is over, so a scheduler that does not answer the farewell is simply left.
+        arrives(in_background(client.close), 2)

@@ -7,30 +7,26 @@ import pkgutil
 import time
 import uuid
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
-import dask.config
-from dask.utils import key_split, parse_timedelta
+from dask.utils import key_split
 from distributed import Client, Future, KilledWorker
 
+from daskelm._engine.contact import TICK, Contact, patience
 from daskelm._engine.execution import version_mismatch
 from daskelm._engine.graph import Call, Graph, Parcel, Ref, batches
-from daskelm._engine.openssl import isolate_tls_errors
 from daskelm._engine.runner import Capacity, Receiver, Runner
-from daskelm._errors import ClusterError, redact
+from daskelm._errors import ClusterError
 from daskelm._version import __version__
 
 logger = logging.getLogger(__name__)
 
 MOST_RESENDS = 20
-
-
-def patience() -> float:
-    """Seconds to wait for a scheduler, or for a first worker."""
-    return float(parse_timedelta(dask.config.get("daskelm.wait", 30)))
+# Seconds for which taking in a graph may keep a scheduler from answering.
+GRACE_PER_TASK = 0.002
 
 
 class _InputLost(Exception):
@@ -40,9 +36,10 @@ class _InputLost(Exception):
 class ClusterRunner(Runner):
     def __init__(self, client: Client) -> None:
         self.client = client
-        self._address = redact(client.scheduler.address) if client.scheduler else "(closed)"
+        self._contact = Contact(client)
         self._wait = patience()
         self._versions_checked = False
+        self._demand: Future | None = None
 
     def capacity(self) -> Capacity:
         workers = self._workers()
@@ -62,8 +59,9 @@ class ClusterRunner(Runner):
             )
         finally:
             # Scheduled work stops once nothing holds its futures, and a traceback would hold them.
-            for future in held.values():
+            for future in filter(None, [*held.values(), self._demand]):
                 future.release()
+            self._demand = None
 
     def _attempt(self, graph: Graph, pending: list[Ref], held: dict[Ref, Future], receive: Receiver) -> None:
         """``held`` keeps the parcels and milestones that survive one attempt for the next."""
@@ -82,10 +80,11 @@ class ClusterRunner(Runner):
         tasks |= {future.key: future for future in inputs.values()}
         watched = [ref for ref in dict.fromkeys([*pending, *graph.milestones]) if ref.key(token) in tasks]
         watched = [ref for ref in watched if ref not in inputs]
-        with self._contact():
-            held.update(zip(watched, self.client.get(tasks, [r.key(token) for r in watched], sync=False), strict=True))
+        self._contact.grace = GRACE_PER_TASK * len(tasks)
+        futures = self._contact.ask(self.client.get, tasks, [ref.key(token) for ref in watched], sync=False)
+        held.update(zip(watched, futures, strict=True))
 
-        totals, next_look = Counter(ref.name for ref in calls), time.monotonic() + 0.5
+        totals, next_look = Counter(ref.name for ref in calls), time.monotonic() + TICK
         while pending:
             for ref in [ref for ref in pending if held[ref].status in ("finished", "error", "cancelled")]:
                 receive(ref, self._result(held[ref]))
@@ -94,7 +93,7 @@ class ClusterRunner(Runner):
                 raise _InputLost
             if pending and time.monotonic() > next_look:
                 self._look(totals, token)
-                next_look = time.monotonic() + 0.5
+                next_look = time.monotonic() + TICK
             time.sleep(0.01)
         self._report(totals, {})
 
@@ -105,14 +104,13 @@ class ClusterRunner(Runner):
             assert isinstance(parcel, Parcel)
             values[f"{ref.name}-{token}-{ref.number}"] = parcel.pack()
         try:
-            return dict(zip(refs, map(self.client.scatter(values).get, values), strict=True))
+            return dict(zip(refs, map(self._contact.ask(self.client.scatter, values).get, values), strict=True))
         except OSError as error:
             raise _InputLost from error
 
     def _result(self, future: Future) -> Any:
         try:
-            with self._contact():
-                return future.result()
+            return self._contact.ask(future.result)
         except CancelledError as error:
             raise _InputLost from error
         except KilledWorker as error:
@@ -122,24 +120,25 @@ class ClusterRunner(Runner):
             ) from None
 
     def _look(self, totals: Counter[str], token: str) -> None:
-        with self._contact():
-            n_workers, left = self.client.run_on_scheduler(_unfinished, list(totals), token)
-        if not n_workers:
-            self._workers()
+        self._workers()
+        left = self._contact.ask(self.client.run_on_scheduler, _unfinished, list(totals), token)
+        if left is not None:
+            self._contact.grace = 0
         self._report(totals, totals if left is None else left)
 
     def _workers(self) -> list[dict[str, Any]]:
+        if self._demand is None:
+            # An adaptive cluster starts a worker only for a task, and keeps it only while it holds a result.
+            self._demand = self._contact.ask(self.client.submit, int, key=f"wake-{uuid.uuid4().hex}")
         deadline, announced = time.monotonic() + self._wait, False
         while True:
-            with self._contact():
-                workers = self.client.sync(self.client.scheduler.identity, n_workers=-1)["workers"]
-                if workers:
-                    self._check_versions()
-                    return list(workers.values())
+            if workers := self._contact.workers():
+                self._check_versions()
+                return list(workers.values())
             if time.monotonic() > deadline:
                 raise ClusterError(
-                    f"The cluster at {self._address} has had no workers for {self._wait:g} s. Start some, or wait "
-                    "longer with --wait."
+                    f"The cluster at {self._contact.address} has had no workers for {self._wait:g} s. Start some, or "
+                    "wait longer with --wait."
                 )
             if not announced:
                 logger.info("Waiting up to %g s for a worker.", self._wait)
@@ -151,41 +150,21 @@ class ClusterRunner(Runner):
         if self._versions_checked:
             return
         question = (pkgutil.resolve_name, "daskelm:__version__")
-        answers = {f"The worker {at}": answer for at, answer in self.client.run(*question, on_error="return").items()}
+        replies = self._contact.ask(self.client.run, *question, on_error="return")
+        answers = {f"The worker {at}": answer for at, answer in replies.items()}
         try:
-            answers["The scheduler"] = self.client.run_on_scheduler(*question)
+            answers["The scheduler"] = self._contact.ask(self.client.run_on_scheduler, *question)
         except ImportError as error:
             answers["The scheduler"] = error
         for who, answer in answers.items():
             if isinstance(answer, ImportError) or (isinstance(answer, str) and answer != __version__):
                 raise version_mismatch(who, answer if isinstance(answer, str) else None, __version__)
         self._versions_checked = True
-        if self._address.startswith("tls"):
-            isolate_tls_errors()
-            self.client.run_on_scheduler(isolate_tls_errors)
-            self.client.run(isolate_tls_errors, on_error="ignore")
-
-    @contextmanager
-    def _contact(self) -> Iterator[None]:
-        gone = ClusterError(
-            f"Lost the scheduler at {self._address}. Start it and run the command again; training with --checkpoint "
-            "picks up where it stopped."
-        )
-        if self.client.status != "running":
-            raise gone
-        try:
-            yield
-        except (OSError, AttributeError, CancelledError):
-            # A broken connection shows as any of these, a moment before the client's status says so.
-            time.sleep(0.2)
-            if self.client.status != "running":
-                raise gone from None
-            raise
 
 
-def _unfinished(names: list[str], token: str, dask_scheduler: Any = None) -> tuple[int, dict[str, int] | None]:
-    """Runs on the scheduler: the number of workers, and of unfinished tasks by name once the graph has arrived."""
+def _unfinished(names: list[str], token: str, dask_scheduler: Any = None) -> dict[str, int] | None:
+    """Runs on the scheduler: the number of unfinished tasks by name, once the graph has arrived."""
     groups = {name: dask_scheduler.task_groups.get(f"{name}-{token}") for name in names}
     states = ("waiting", "queued", "no-worker", "processing")
     left = {name: sum(group.states[state] for state in states) for name, group in groups.items() if group is not None}
-    return len(dask_scheduler.workers), left or None
+    return left or None

@@ -18,9 +18,10 @@ from distributed.core import Status
 from tornado.ioloop import PeriodicCallback
 
 from daskelm._engine import batch
-from daskelm._engine.cluster import announce
-from daskelm._engine.cluster_runner import patience
+from daskelm._engine.cluster import announce, undisturbed
+from daskelm._engine.contact import patience
 from daskelm._engine.host import LEAST_WORKER_MEMORY
+from daskelm._engine.openssl import isolate_cluster
 from daskelm._engine.runner import Capacity
 from daskelm._engine.site import Site
 from daskelm._errors import ClusterError, DataError
@@ -79,14 +80,16 @@ class JobQueue:
         with (
             self._configured(),
             batch.private_key(self.site) as (security, key_file),
-            self._cluster_class(
+            undisturbed(
+                self._cluster_class,
                 job_cls=_job_class(self._cluster_class.job_cls, refusals),
                 security=security,
                 scheduler_options=batch.scheduler_options(self.site, security, dashboard),
                 **self._job_options(key_file),
             ) as cluster,
-            Client(cluster) as client,
+            undisturbed(Client, cluster) as client,
         ):
+            isolate_cluster(client)
             cluster.scale(jobs=self.n_jobs)
             announce(f"Submitting {self.n_jobs} job{'s' * (self.n_jobs > 1)} of workers", client)
             if not batch.await_workers(client, 1, patience(), check):

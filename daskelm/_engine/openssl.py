@@ -2,16 +2,20 @@
 
 With OpenSSL 3.4 and later, CPython leaves a failed write's error in the thread's queue, and reports it again for every
 healthy connection (https://github.com/python/cpython/issues/148594). Dask has one thread for all its connections, so a
-worker that died would take the scheduler and the client with it.
+worker that died would take the scheduler and the client with it. The cure patches ``ssl`` for the whole process, so it
+is only for the processes of daskelm's own commands and of the clusters that they start.
 """
 
 from __future__ import annotations
 
+import pkgutil
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, wraps
 from typing import Any
+
+from distributed import Client, WorkerPlugin
 
 
 @cache
@@ -19,6 +23,20 @@ def isolate_tls_errors() -> None:
     if ssl.OPENSSL_VERSION_INFO >= (3, 4):
         for name in ("read", "send", "do_handshake"):
             setattr(ssl.SSLSocket, name, _clearing_errors(getattr(ssl.SSLSocket, name)))
+
+
+def isolate_cluster(client: Client) -> None:
+    """For a scheduler in this process, and for every worker that it has or will have."""
+    name = f"{__name__}:{isolate_tls_errors.__name__}"
+
+    # A local class travels by value, so a worker without daskelm lives to be named in an error.
+    class IsolateTlsErrors(WorkerPlugin):
+        def setup(self, worker: Any) -> None:
+            with suppress(ImportError):
+                pkgutil.resolve_name(name)()
+
+    isolate_tls_errors()
+    client.register_plugin(IsolateTlsErrors())
 
 
 def _clearing_errors(method: Callable[..., Any]) -> Callable[..., Any]:
