@@ -6,11 +6,14 @@ import socket
 import subprocess
 import zipfile
 
+import h5py
+import numpy as np
 import pytest
 import s3fs
-from helpers import cells, free_port, run, started, wait_until
+from helpers import cells, free_port, run, started, values_of, wait_until, write_store
 
-from daskelm import DataError, open_dataset
+from daskelm import DataError, ELMEnsembleClassifier, open_dataset
+from daskelm._data import store_writer
 
 pytestmark = pytest.mark.skipif(not shutil.which("minio"), reason="needs minio on PATH; .ci/run installs it")
 KEY, SECRET = "testkey", "very-secret-value"
@@ -77,6 +80,57 @@ def test_overwriting_and_a_missing_chunk(bucket):
     bucket.rm_file("lab/sim.zarr/data/c/0")
     with pytest.raises(DataError, match="chunk data/c/0 is missing"):
         open_dataset("s3://lab/sim.zarr").to_anndata()
+
+
+@pytest.mark.parametrize("name", ["run[1].zarr", "run?.zarr", "r*::#1.zarr"])
+def test_a_name_is_never_a_pattern(bucket, name):
+    write_store(np.ones((3, 2)), "s3://lab/names/run1.zarr", overwrite=True)
+    before = set(bucket.find("lab/names"))
+    for value in (2, 3):
+        write_store(np.full((4, 2), value), f"s3://lab/names/{name}", overwrite=True)
+    with pytest.raises(DataError, match="infinite"):
+        write_store(np.full((4, 2), np.inf), f"s3://lab/names/{name}", overwrite=True)
+    assert (open_dataset(f"s3://lab/names/{name}").to_anndata().X == 3).all()
+    assert {path for path in bucket.find("lab/names") if not path.startswith(f"lab/names/{name}/")} == before
+
+
+def test_what_appears_meanwhile_and_what_is_read_are_kept(bucket, monkeypatch):
+    finish = store_writer.mark_complete
+
+    def finish_second(*arguments):
+        bucket.pipe_file("lab/taken/thesis", b"draft")
+        finish(*arguments)
+
+    monkeypatch.setattr(store_writer, "mark_complete", finish_second)
+    with pytest.raises(DataError, match="exists"):
+        write_store(np.ones((3, 2)), "s3://lab/taken")
+    assert bucket.find("lab/taken") == ["lab/taken/thesis"]
+    model = ELMEnsembleClassifier(1).fit(write_store(cells(20, 10, 2, 0.5), "s3://lab/kept.zarr"), "label")
+    with pytest.raises(DataError, match="would overwrite the input"):
+        model.save("s3a://lab/kept.zarr/zarr.json")
+
+
+@pytest.mark.parametrize("format", ["h5ad", "loom"])
+def test_a_pass_over_hdf5_fetches_about_its_size(bucket, tmp_path, monkeypatch, format):
+    data, path = cells(2000, 500, density=0.3), tmp_path / format
+    if format == "h5ad":
+        data.write_h5ad(path)
+    else:
+        with h5py.File(path, "w") as file:
+            file.create_dataset("matrix", data=values_of(data).T, chunks=(64, 64))
+            file["row_attrs/Gene"], file["col_attrs/CellID"] = list(data.var_names), list(data.obs_names)
+    bucket.put_file(path, f"lab/{format}")
+    call, fetched = s3fs.S3FileSystem._call_s3, []
+
+    async def counted(self, method, *arguments, **options):
+        response = await call(self, method, *arguments, **options)
+        fetched.append(response["ContentLength"] if method == "get_object" else 0)
+        return response
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", counted)
+    monkeypatch.setattr("daskelm._data.matrix.READ_VALUES", 20_000)
+    np.testing.assert_array_equal(values_of(open_dataset(f"s3://lab/{format}").to_anndata()), values_of(data))
+    assert 0.9 < sum(fetched) / path.stat().st_size < 1.5
 
 
 def test_errors_hold_no_secret(bucket):

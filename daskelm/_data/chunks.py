@@ -8,6 +8,7 @@ import math
 import re
 import socket
 from collections.abc import AsyncIterator
+from http import HTTPStatus
 from typing import Any
 from urllib.parse import unquote
 
@@ -44,13 +45,23 @@ class _StrictStore(WrapperStore[Any]):
 
 
 class _WebStore(FsspecStore):
-    """A web server's listing is a page of links, of which only those to subfolders can be arrays."""
+    """A static web server may list no folders, and may call a file that is not there forbidden."""
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        try:
+            return await super().get(key, prototype, byte_range)
+        except Exception as error:
+            if getattr(error, "status", None) == HTTPStatus.FORBIDDEN and key.endswith(METADATA_FILES):
+                return None
+            raise
 
     async def list_dir(self, prefix: str) -> AsyncIterator[str]:
         fs, folder = filesystem(f"{self.path}/{prefix}".rstrip("/") + "/")
-        for link in await asyncio.to_thread(fs.ls, folder, detail=False):
-            if name := re.fullmatch(r"([^/?#]+)/", link.removeprefix(folder)):
-                yield unquote(name[1])
+        if await asyncio.to_thread(fs.exists, folder):
+            # Of a page's links, only those to subfolders can be arrays.
+            for link in await asyncio.to_thread(fs.ls, folder, detail=False):
+                if name := re.fullmatch(r"([^/?#]+)/", link.removeprefix(folder)):
+                    yield unquote(name[1])
 
 
 def zarr_store(location: str, *, read_only: bool = True) -> Any:

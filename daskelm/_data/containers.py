@@ -12,7 +12,7 @@ import pandas as pd
 
 from daskelm._core.arrays import Array, Block
 from daskelm._data.annotations import decoded
-from daskelm._data.declared import require_loadable, require_readable
+from daskelm._data.declared import arrays_in, require_loadable, require_readable
 from daskelm._data.limits import require_plausible_shape
 from daskelm._data.matrix import READ_VALUES, Matrix, canonical, read_compressed
 from daskelm._data.spool import SparseSpool
@@ -57,6 +57,15 @@ def _open_hdf5(source: Any) -> Any:
 def read_vector(array: Any, location: str) -> Array:
     require_loadable([array], location)
     return decoded(array[:])
+
+
+def check_frame(frame: Any, location: str) -> None:
+    """Before a group of annotations is loaded."""
+    require_loadable(list(arrays_in(frame)), location)
+    if hasattr(frame, "store"):
+        from daskelm._data.omitted_chunks import require_all_ids
+
+        require_all_ids(frame, location)
 
 
 def require_annotated(shape: tuple[int, int], samples: pd.DataFrame, genes: pd.DataFrame, location: str) -> None:

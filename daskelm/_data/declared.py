@@ -19,8 +19,9 @@ def arrays_in(element: Any, depth: int = 3) -> Iterator[Any]:
     if hasattr(element, "dtype"):
         yield element
     elif depth and hasattr(element, "keys"):
-        for name in element:
-            yield from arrays_in(element[name], depth - 1)
+        # Where folders cannot be listed, a table still names its columns.
+        for name in list(element) or [element.attrs.get("_index", "codes"), *element.attrs.get("column-order", ())]:
+            yield from arrays_in(element.get(name), depth - 1)
 
 
 def require_loadable(arrays: list[Any], location: str, *, may_be_constant: bool = False) -> None:

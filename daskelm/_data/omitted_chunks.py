@@ -1,4 +1,4 @@
-"""zarr writes no chunk that is all zeros. In another tool's sparse matrix, tell such a chunk from a lost one."""
+"""zarr writes no chunk that is all zeros. In another tool's store, tell such a chunk from a lost one."""
 
 from __future__ import annotations
 
@@ -40,6 +40,14 @@ def check_omitted_chunks(root: Any, path: str, location: str) -> None:
             f"{location} lacks the chunks {listing(doubtful)}, which are read as zeros. That is right if the matrix "
             "stored zeros there. Otherwise they are lost: copy the store again."
         )
+
+
+def require_all_ids(frame: Any, location: str) -> None:
+    """Ids are never all empty, so a chunk of them that is not there is lost."""
+    ids = frame.get(frame.attrs.get("_index", "_index"))
+    if getattr(ids, "ndim", 0) == 1 and ids.dtype.kind in "OSUT":
+        for key in _omitted(CheckedArray(frame, ids.basename, location), location):
+            raise _lost(key, location)
 
 
 def _borders_on_zeros(data: CheckedArray, start: int, stop: int) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 from daskelm._errors import DataError
@@ -32,11 +33,9 @@ def description_of(group: Any, location: str) -> dict[str, Any]:
 
 def vectors_of(group: Any, location: str) -> dict[str, dict[str, Any]]:
     """For each dimension, the arrays along it. A web server that lists no folders shows none."""
-    with reading(location):
-        try:
-            arrays = dict(sorted(group.arrays()))
-        except FileNotFoundError:
-            arrays = {}
+    # zarr warns of every other file that lies in the folder.
+    with reading(location), warnings.catch_warnings(action="ignore"):
+        arrays = dict(sorted(group.arrays()))
     return {
         dimension: {name: array for name, array in arrays.items() if dimensions_of(array) == (dimension,)}
         for dimension in DIMENSIONS

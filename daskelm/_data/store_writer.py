@@ -69,13 +69,22 @@ def mark_complete(location: str, description: dict[str, Any]) -> None:
 
 
 def _create(
-    group: Any, name: str, shape: Any, dtype: Any, dimensions: Any, chunks: Any, *, shuffle: bool = True
+    group: Any,
+    name: str,
+    shape: Any,
+    dtype: Any,
+    dimensions: Any,
+    chunks: Any,
+    *,
+    shuffle: bool = True,
+    fill: Any = None,
 ) -> Any:
     return group.create_array(
         name,
         shape=shape,
         dtype=dtype,
         chunks=tuple(min(chunk, max(length, 1)) for chunk, length in zip(chunks, shape, strict=True)),
+        fill_value=fill,
         dimension_names=dimensions,
         compressors=[BloscCodec(cname="lz4", shuffle="shuffle" if shuffle else "noshuffle"), Crc32cCodec()],
         # Only if every chunk is written can a missing one be told from one of zeros.
@@ -86,7 +95,9 @@ def _create(
 def _write_vector(group: Any, name: str, values: Array, dimension: str) -> Any:
     is_text = values.dtype == object
     dtype = str if is_text else values.dtype
-    array = _create(group, name, values.shape, dtype, (dimension,), (2**17,), shuffle=not is_text)
+    # xarray, when it writes a column again, deletes the chunks that hold only the fill value.
+    fill = None if values.astype(bool).any() else "-" if is_text else values.dtype.type(1)
+    array = _create(group, name, values.shape, dtype, (dimension,), (2**17,), shuffle=not is_text, fill=fill)
     array[:] = values
     return array
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import asdict, fields
 from typing import Any
 
@@ -21,12 +22,17 @@ from daskelm._model.ensemble import Ensemble, Model, Selection
 
 FORMAT = "daskelm-model"
 FORMAT_VERSION = 1
+LONGEST_CLASS_BYTES = 2**20
 
 
 def save_model(model: Model, location: Location) -> None:
     # The dataclasses' field names are the format's keys, so renaming one needs a new version and a migration.
     document = {"format": FORMAT, "format_version": FORMAT_VERSION} | asdict(model)
-    document["classes"] = {"dtype": _class_type(model.classes), "values": model.classes.tolist()}
+    labels = model.classes.tolist()
+    document["classes"] = {"dtype": _class_type(model.classes), "values": labels}
+    if isinstance(labels[0], bytes):
+        document = _with_labels(document, lambda x: x.decode("latin-1") if isinstance(x, bytes) else x)
+        document["classes"]["bytes"] = True
     with replacing(location, "model") as file:
         write_archive(file, document)
 
@@ -57,7 +63,18 @@ def is_model_file(location: Location) -> bool:
 def _class_type(classes: Array) -> str:
     if classes.dtype.kind in "mM":
         raise DataError("Dates cannot be saved as classes. Convert the labels to text, and fit again.")
-    return classes.dtype.str if classes.dtype.kind in "biufU" else "object"
+    if not isinstance(label := classes.tolist()[0], str | bytes | int | float):
+        raise DataError(
+            f"Labels of the type {type(label).__name__} cannot be saved. Convert them to text, and fit again."
+        )
+    return classes.dtype.str if classes.dtype.kind in "biufSU" else "object"
+
+
+def _with_labels(document: dict[str, Any], convert: Callable[[Any], Any]) -> dict[str, Any]:
+    classes, parameters = document["classes"], document["parameters"]
+    if isinstance(weights := parameters["class_weight"], list):
+        parameters = parameters | {"class_weight": [(convert(label), weight) for label, weight in weights]}
+    return document | {"classes": classes | {"values": list(map(convert, classes["values"]))}, "parameters": parameters}
 
 
 def _check_format(document: dict[str, Any], location: str) -> None:
@@ -71,6 +88,8 @@ def _check_format(document: dict[str, Any], location: str) -> None:
 
 
 def _model_of(document: dict[str, Any]) -> Model:
+    if document["classes"].get("bytes"):
+        document = _with_labels(document, lambda x: x.encode("latin-1") if isinstance(x, str) else x)
     saved = document["ensemble"]
     selection = saved["selection"]
     ensemble = Ensemble(
@@ -83,6 +102,10 @@ def _model_of(document: dict[str, Any]) -> Model:
             "selection": Selection(**selection | {"pruning": Pruning(**selection["pruning"])}),
         }
     )
+    if document["n_genes"] != len(ensemble.scale.fill):
+        raise ValueError(f"it declares {document['n_genes']:,} genes, and has {len(ensemble.scale.fill):,}")
+    if np.dtype(document["classes"]["dtype"]).itemsize > LONGEST_CLASS_BYTES:
+        raise ValueError(f"it declares classes of the type {document['classes']['dtype']}")
     classes = np.array(document["classes"]["values"], document["classes"]["dtype"])
     rebuilt: dict[str, Any] = {"ensemble": ensemble, "classes": classes, "profile": Profile(**document["profile"])}
     return Model(**{field.name: document[field.name] for field in fields(Model)} | rebuilt)

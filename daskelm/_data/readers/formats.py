@@ -104,6 +104,9 @@ def _format_of(location: str, options: ReadOptions) -> str:
 
 def _is_hdf5(file: IO[bytes]) -> bool:
     """The signature may follow a user block of 512, 1,024, 2,048 or more bytes."""
+    file.seek(257)
+    if file.read(5) == b"ustar":  # a tar archive's first file also begins at 512
+        return False
     for offset in (0, *(2**power for power in range(9, 27))):
         file.seek(offset)
         signature = file.read(len(HDF5))
