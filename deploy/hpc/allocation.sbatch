@@ -1,14 +1,12 @@
 #!/usr/bin/env bash
 # Runs one daskelm command across an allocation, and requeues it at the time limit if it has a checkpoint:
 #
-#   sbatch allocation.sbatch train cells.zarr --label cell_type -o model.delm --checkpoint checkpoint
+#   sbatch --nodes 2 --ntasks-per-node 4 --mem-per-cpu 4G allocation.sbatch \
+#       train cells.zarr --label cell_type -o model.delm --checkpoint checkpoint
 #
-# Each task is a worker. Options given to sbatch override those below.
+# Each task is a worker. Nodes, tasks, CPUs and memory are left to sbatch's options, because Slurm refuses a job that
+# asks for one of them in two ways. An option overrides its line below.
 #SBATCH --job-name=daskelm
-#SBATCH --nodes=2
-#SBATCH --ntasks-per-node=4
-#SBATCH --cpus-per-task=1
-#SBATCH --mem-per-cpu=4G
 #SBATCH --time=04:00:00
 #SBATCH --signal=B:USR1@120
 #SBATCH --requeue
@@ -34,6 +32,10 @@ client=$!
 requeue() {
     if ! $has_checkpoint || [ "${SLURM_RESTART_COUNT:-0}" -ge $most_requeues ]; then
         echo "The time limit is near. Not requeueing: that takes --checkpoint, and at most $most_requeues times." >&2
+        return
+    fi
+    if [[ $(scontrol show job "$SLURM_JOB_ID") == *" Requeue=0 "* ]]; then
+        echo "The time limit is near. Not requeueing: the job was submitted with --no-requeue." >&2
         return
     fi
     kill -TERM "$client"

@@ -4,12 +4,19 @@ hub:
   config:
     JupyterHub:
       authenticator_class: "null"
+    KubeSpawner:
+      gid: 1000
+      # Otherwise every notebook that starts would walk through the whole of the shared claim.
+      pod_security_context: {fsGroupChangePolicy: OnRootMismatch}
 
 singleuser:
   # deploy/jupyterhub/Dockerfile. The notebooks and the workers must have the same version of daskelm.
   image:
     name: registry.example.org/daskelm-notebook
     tag: 0.1.0
+  # With gid above, the ids of the images and of daskelm's pods, which write to the same claim.
+  uid: 1000
+  fsGid: 1000
   cmd: jupyterhub-singleuser
   defaultUrl: /lab
   cpu: {guarantee: 1, limit: 2}

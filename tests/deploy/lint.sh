@@ -39,4 +39,22 @@ refused model $image --set job.command=train,job.data=s3://lab/cells.zarr,job.mo
 refused existingClaim $image --set job.command=train,job.data=/data/cells.zarr,job.model=/data/model.delm,job.label=type
 refused host $image --set ingress.enabled=true
 refused runAsUser $image --set podSecurityContext.runAsUser=0
+
+# names RELEASE: every name of an object, and of one that is referred to.
+names() {
+    helm template "$1" $chart $image --values tests/deploy/values/everything.yaml |
+        sed -nE 's/^  name: //p; s/.*(configMap|service): \{name: ([^,}]*).*/\2/p; s/.*tls:\/\/([^:]*):8786.*/\1/p'
+}
+long=$(printf 'a%.0s' {1..32})
+for release in lab.v2 2024 1.daskelm "$long.b" "9$long-${long:13}" "$long.${long:12}"; do
+    found=$(names "$release")
+    if grep -vE '^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$' <<<"$found"; then
+        echo "The release $release gives the names above, which Kubernetes refuses." >&2
+        exit 1
+    fi
+done
+[ "$(names lab.v2)" != "$(names lab-v2)" ]
+# An upgrade must find the objects of a running release.
+[[ $(names lab) == *lab-daskelm-scheduler* ]]
+[[ $(names "${long}b.c") == *"${long}b-$(printf %s "${long}b.c-daskelm" | sha256sum | cut -c-6)-scheduler"* ]]
 echo "The chart and the scripts pass."

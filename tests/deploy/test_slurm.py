@@ -15,6 +15,7 @@ SCRIPT = REPOSITORY / "deploy/hpc/allocation.sbatch"
 # Paths are the user's text, and must come through every script as they are.
 FOLDER = WORK / "it's a $lab; really"
 SMALL = ["--nodes=2", "--ntasks-per-node=1", "--mem-per-cpu=1500M", "--time=20"]
+QUICK = "train cells.zarr --label label --members 3 -o quick.delm".split()
 CONFIGURATION = f"""
 ClusterName=test
 SlurmctldHost=localhost(127.0.0.1)
@@ -98,9 +99,9 @@ def training(name):
     return ["train", "cells.zarr", "--label", "label", *SETTINGS, "-o", f"{name}.delm", "--checkpoint", name]
 
 
-def submit(options, command):
+def submit(options, command, size=SMALL):
     log = f"--output={WORK}/job-%j.log"
-    return call("sbatch", "--parsable", log, *SMALL, *options, SCRIPT, *command).strip()
+    return call("sbatch", "--parsable", log, *size, *options, SCRIPT, *command).strip()
 
 
 def field(job, name):
@@ -150,6 +151,26 @@ def test_one_allocation(local_calls):
 
     finish(submit([], ["predict", "allocation.delm", "cells.zarr", "-o", "allocation.tsv", *site()]))
     assert (FOLDER / "allocation.tsv").read_text() == local_calls
+
+
+@pytest.mark.parametrize(
+    ("size", "n_workers"),
+    [
+        ("--mem=3G", 1),
+        ("--ntasks=3 --nodelist=n2 --mem=0", 3),
+        # As when sbatch is called within another job.
+        ("--ntasks=2 --mem=3G --export=ALL,SLURM_MEM_PER_CPU=500,SLURM_CPU_BIND=mask_cpu:0xf0", 2),
+    ],
+)
+def test_any_way_to_size_the_job(size, n_workers, local_calls):
+    assert f"Started {n_workers} worker" in finish(submit([], QUICK, size.split()))
+
+
+def test_a_job_that_may_not_be_requeued_is_left_to_run(local_calls):
+    job = submit(["--no-requeue"], training("unrequeued"))
+    eventually(lambda: n_members(FOLDER / "unrequeued") or job not in jobs())
+    call("scancel", "--batch", "--signal=USR1", job)
+    assert "submitted with --no-requeue" in finish(job)
 
 
 def test_the_time_limit_requeues(local_calls):

@@ -1,8 +1,12 @@
-{{/* Short enough for the longest suffix, that of the Job, within 63 characters. */}}
+{{/*
+Short enough for the longest suffix, that of the Job, within 63 characters. Unlike a release's name, a Service's has no
+dot and starts with a letter. A name that had to be changed ends in a hash, which keeps two releases apart.
+*/}}
 {{- define "daskelm.name" -}}
 {{- $name := ternary .Release.Name (printf "%s-daskelm" .Release.Name) (contains "daskelm" .Release.Name) -}}
-{{- if gt (len $name) 40 -}}
-{{- printf "%s-%s" (trunc 33 $name | trimSuffix "-") (sha256sum $name | trunc 6) -}}
+{{- $legal := regexReplaceAll "^([0-9])" (replace "." "-" $name) "r${1}" -}}
+{{- if or (gt (len $name) 40) (ne $legal $name) -}}
+{{- printf "%s-%s" (trunc 33 $legal | trimSuffix "-") (sha256sum $name | trunc 6) -}}
 {{- else -}}
 {{- $name -}}
 {{- end -}}
@@ -41,6 +45,16 @@ dask.yaml: |
         {{- range list "scheduler" "worker" "client" }}
         {{ . }}: {cert: /etc/daskelm-tls/tls.crt, key: /etc/daskelm-tls/tls.key}
         {{- end }}
+    {{- range list "scheduler" "worker" }}
+    {{ . }}:
+      # With OpenSSL 3.4 and later, one broken connection would otherwise break all of the process's others.
+      preload:
+        - |
+          import contextlib
+          with contextlib.suppress(ImportError):
+              from daskelm._engine.openssl import isolate_tls_errors
+              isolate_tls_errors()
+    {{- end }}
     {{- end }}
     nanny:
       # With Dask's own malloc settings every array above 128 KB is mapped and zeroed afresh.
