@@ -10,9 +10,15 @@ import pandas as pd
 
 from daskelm._data import vocabulary as words
 from daskelm._data.annotations import decoded, table_of
-from daskelm._data.containers import ContainedMatrix, open_container, read_vector, require_annotated, transposed
+from daskelm._data.containers import (
+    ContainedMatrix,
+    check_frame,
+    open_container,
+    read_vector,
+    require_annotated,
+    transposed,
+)
 from daskelm._data.dataset import Contents
-from daskelm._data.declared import arrays_in, require_loadable
 from daskelm._data.droplets import noting_empty_droplets
 from daskelm._data.feature_types import GENE_WORDS, of_one_type
 from daskelm._data.gene_ids import named_genes
@@ -97,7 +103,7 @@ def _read_frame(root: Any, path: str, location: str) -> pd.DataFrame:
     element = root[path]
     if hasattr(element, "dtype"):
         return _from_records(read_vector(element, location), root, location)
-    require_loadable(list(arrays_in(element)), location)
+    check_frame(element, location)
     if _text(element.attrs.get("encoding-version", "0.1.0")) == "0.1.0":
         return _from_columns(element, location)
     with warnings.catch_warnings(action="ignore"):
