@@ -33,7 +33,7 @@ class _Stop:
         self.interrupt(number, frame)
 
     def interrupt(self, _: int, frame: FrameType | None) -> None:
-        if _IS_POSIX and _is_importing(frame):
+        if _IS_POSIX and _is_loading_extension(frame):
             return
         import logging
         import threading
@@ -73,9 +73,9 @@ def stoppable() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
 
 
-def _is_importing(frame: FrameType | None) -> bool:
+def _is_loading_extension(frame: FrameType | None) -> bool:
     """An extension module that is interrupted as it loads may print the error itself, or crash."""
-    while frame and "importlib._bootstrap" not in frame.f_code.co_filename:
+    while frame and not frame.f_code.co_qualname.startswith("ExtensionFileLoader."):
         frame = frame.f_back
     return frame is not None
 
