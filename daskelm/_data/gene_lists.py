@@ -8,17 +8,19 @@ from dataclasses import replace
 import pandas as pd
 
 from daskelm._data import vocabulary as words
-from daskelm._data.annotations import MISSING_WORDS, cleaned, has_ids
+from daskelm._data.annotations import MISSING_WORDS, has_ids
 from daskelm._data.dataset import Contents
 from daskelm._data.genes import NO_NAME, unversioned
 from daskelm._data.read_options import ReadOptions
+from daskelm._data.row_numbers import look_like_row_numbers
+from daskelm._data.tables.lists import unquoted
 from daskelm._data.tables.rows import open_rows
 from daskelm._errors import DataError, listing
 
 
 def _read_cells(location: str) -> list[list[str]]:
     with open_rows(location, ReadOptions(), []) as rows:
-        cells = [list(map(cleaned, row.cells)) for row in rows]
+        cells = [list(map(unquoted, row.cells)) for row in rows]
     # A header may begin with # too, but has the others' width.
     return [row for row in cells if not row[0].startswith(("#", "!", "^")) or len(row) == len(cells[-1]) > 1]
 
@@ -26,8 +28,11 @@ def _read_cells(location: str) -> list[list[str]]:
 def read_gene_list(location: str) -> list[str]:
     """The first field of each line, or all the fields of a single line."""
     rows = _read_cells(location)
+    # R and pandas number the lines, below a heading.
+    if all(len(row) > 1 for row in rows[1:]) and look_like_row_numbers([row[0] for row in rows[1:]]):
+        rows = [row[1:] for row in rows if row[0].isdecimal() and len(row) > 1]
     names = list(filter(None, rows[0] if len(rows) == 1 else (row[0] for row in rows)))
-    if names and words.GENE_ID_HEADING.fullmatch(words.heading(names[0])):
+    if names and (names[0] in ("x", "V1", "0") or words.GENE_ID_HEADING.fullmatch(words.heading(names[0]))):
         del names[0]
     if not names:
         raise DataError(f"{location} lists no genes. Put one on each line.")

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -13,18 +14,24 @@ import pandas as pd
 from daskelm._core.arrays import Array
 from daskelm._data import vocabulary as words
 from daskelm._data.annotations import MISSING_WORDS, encode_column, has_ids
-from daskelm._errors import listing
+from daskelm._data.row_numbers import as_numbers, look_like_row_numbers, may_be_row_numbers
+from daskelm._errors import listing, warn
 
-VERSIONED = re.compile(r"(ENS[A-Z]*\d{6,})\.\d+(_PAR_Y)?", re.I)
+VERSIONED = re.compile(r"(ENS[A-Z]*\d{6,})\.\d+([-_.]PAR[-_.]Y)?", re.I)
 MONTH = "(Jan|Feb|Mar|Mrz|Mär|Apr|May|Mai|Jun|Jul|Aug|Sept?|O[ck]t|Nov|De[cz])"
 DATE = re.compile(
     rf"\d\d?[-. ]+{MONTH}\.?([- ]\d\d(\d\d)?)?|{MONTH}[- ]\d\d"
     r"|\d{4}-\d\d-\d\d( 00:00:00)?|\d\d?[/.]\d\d?[/.]\d\d(\d\d)?",
     re.I,
 )
-# TP53|7157, TP53 (7157), ENSG00000141510_TP53 and GRCh38_TP53.
-COMPOUND = re.compile(r"([^|]+)\|([^|]+)|(\S+) \((\S+)\)|(ENS[A-Z]*[\d.]+|GRC[hm]\d+|hg\d+|mm\d+)[_:]+(?!PAR_Y)(.+)")
+# TP53|7157, TP53 (7157) and ENSG00000141510_TP53.
+COMPOUND = re.compile(r"([^|]+)\|([^|]+)|(\S+) \((\S+)\)|(ENS[A-Z]*[\d.]+)[-_:]+(?!PAR[-_]Y)(.+)")
+# GRCh38_TP53, mm10___Actb, and Seurat's GRCh38-TP53; but not MT-ND1 or HLA-A.
+PREFIX = re.compile(r"[A-Za-z][^-_:]*(?:[_:]|(?<=\d)-)")
+MOST_GENOMES = 4
 NO_NAME = frozenset({"", "---", "?"})
+
+Naming = tuple[str, list[str]]  # how messages refer to it, and a name for each gene
 
 
 @dataclass(frozen=True)
@@ -42,14 +49,14 @@ def unversioned(name: str) -> str:
     name = name.strip()
     match = VERSIONED.fullmatch(name)
     if match:
-        return match[1] + (match[2] or "")
+        return match[1] + ("_PAR_Y" if match[2] else "")
     # pandas writes Entrez ids as 7157.0 once one is missing.
     return name[:-2] if name.endswith(".0") and name[:-2].isdecimal() else name
 
 
 def _loose(name: str) -> str:
-    """Without letter case, and with the dots and the X that R puts into names."""
-    return re.sub(r"^x(?=\d)", "", re.sub(r"[-/ ]", ".", name.casefold()))
+    """Without letter case, and with the dots and the X that R puts into names, and Seurat's dashes."""
+    return re.sub(r"^x(?=\d)", "", re.sub(r"[-/ _|:()]", ".", name.casefold()))
 
 
 def dates_among(names: Sequence[str]) -> list[str]:
@@ -66,6 +73,8 @@ def gene_keys(names: Iterable[str]) -> list[str | None]:
     # 1-Mar comes from both MARC1 and MARCH1. One NA may be a gene's name, but several are not.
     unsure = dates_among(keys) + [key for key in keys if key in MISSING_WORDS or key == "None"]
     unknown = NO_NAME | {name for name, count in Counter(unsure).items() if count > 1}
+    if keys and words.SAMPLE_NUMBER_HEADING.fullmatch(words.heading(keys[0])):
+        unknown |= {keys[0]}
     return [None if key in unknown else key for key in keys]
 
 
@@ -89,31 +98,85 @@ def name_columns(genes: pd.DataFrame) -> dict[str, list[str]]:
 
 
 def _namings(genes: pd.DataFrame) -> dict[str, list[str]]:
-    ids = list(genes.index)
-    namings = {"ids": ids} | {f"column {name!r}": names for name, names in name_columns(genes).items()}
-    parts = [COMPOUND.fullmatch(name) for name in ids]
-    if sum(map(bool, parts)) > len(ids) / 2:
-        pairs = [[part for part in match.groups() if part] if match else ["", ""] for match in parts]
-        namings |= {f"ids' {side} part": [pair[at] for pair in pairs] for at, side in enumerate(("first", "second"))}
+    columns = {f"column {name!r}": names for name, names in name_columns(genes).items()}
+    namings = {"ids": list(genes.index)} | {
+        at: names for at, names in columns.items() if not look_like_row_numbers(names)
+    }
+    for naming, names in list(namings.items()):
+        parts = [COMPOUND.fullmatch(name) for name in names]
+        if sum(map(bool, parts)) > len(names) / 2:
+            pairs = [[part for part in match.groups() if part] if match else ["", ""] for match in parts]
+            for at, side in enumerate(("first", "second")):
+                namings[f"{naming} ({side} part)"] = [pair[at] for pair in pairs]
+        if (bare := _without_genome(names)) != names:
+            namings[f"{naming} (without a prefix)"] = bare
     return namings
+
+
+def _without_genome(names: list[str]) -> list[str]:
+    """Without the few prefixes that nearly all the names have."""
+    groups = defaultdict(list)
+    starts = [match[0] if (match := PREFIX.match(name)) else "" for name in names]
+    for start, name in zip(starts, names, strict=True):
+        groups[start].append(name)
+    usual = [start for start, n in Counter(filter(None, starts)).most_common(MOST_GENOMES) if n > 2]
+    if sum(len(groups[start]) for start in usual) < 0.9 * len(names):
+        return names
+    # The genome's own name may hold separators, as Mmul_10 does.
+    prefixes = {start: re.sub(r"[^-_:]*$", "", words.common_start(groups[start])) for start in usual}
+    bare = [name.removeprefix(prefixes.get(start, "")) for start, name in zip(starts, names, strict=True)]
+    # What is left of ILMN_7157 is no Entrez id.
+    return names if sum(map(str.isdecimal, bare)) > len(bare) / 2 else bare
 
 
 def match_genes(model_genes: pd.DataFrame, query_genes: pd.DataFrame) -> Matching:
     """Match by the pair of namings, one of each side, that finds the most of the model's genes."""
-    if model_genes.index.equals(query_genes.index) and model_genes.index.is_unique:
+    is_same = model_genes.index.equals(query_genes.index) and model_genes.index.is_unique
+    if is_same and not (as_numbers(list(model_genes.index)) and name_columns(query_genes)):
         return Matching(np.arange(len(model_genes)), [])
-    best, ours = None, _namings(model_genes)
-    for theirs, query_names in _namings(query_genes).items():
-        for naming, model_names in ours.items():
-            matching = _match_names(model_names, query_names)
-            # Ids come first, and are the surer, so a later pair must be clearly better.
-            if best is None or matching.n_matched > 1.02 * best.n_matched:
-                if best is not None:
-                    matching.notes.append(f"Genes are matched by the data's {theirs} and the model's {naming}.")
-                best = matching
-            if best.n_matched == len(model_genes):
-                return best
-    assert best is not None
+    pairs = list(product(_namings(query_genes).items(), _namings(model_genes).items()))
+    of_numbers = [pair for pair in pairs if as_numbers(pair[0][1]) and as_numbers(pair[1][1])]
+    by_name = _best_matching([pair for pair in pairs if pair not in of_numbers], len(model_genes))
+    by_number = _best_matching(
+        [pair for pair in of_numbers if _are_comparable(pair[0][1], pair[1][1])], len(model_genes)
+    )
+    if by_number is None:
+        return by_name or Matching(np.full(len(query_genes), -1), [])
+    if by_name is not None and by_name.n_matched:
+        # Numbers that the names contradict are row numbers, whatever they look like.
+        is_named = by_name.genes >= 0
+        agreement = np.mean(by_name.genes[is_named] == by_number.genes[is_named])
+        return by_number if agreement > 0.9 and by_number.n_matched >= by_name.n_matched else by_name
+    if not is_same and may_be_row_numbers(list(query_genes.index)) and may_be_row_numbers(list(model_genes.index)):
+        warn(
+            f"Genes are matched by what may be row numbers ({listing(query_genes.index, 3)}), which is right only "
+            "if both sides were cut from one table. Give the genes their names."
+        )
+    return by_number
+
+
+def _are_comparable(ours: list[str], theirs: list[str]) -> bool:
+    """Row numbers are no Entrez ids, but may be those of one table and of a part of it."""
+    are_rows, numbers = (
+        (look_like_row_numbers(ours), look_like_row_numbers(theirs)),
+        (as_numbers(ours), as_numbers(theirs)),
+    )
+    if not any(are_rows):
+        return True
+    return all(are_rows) and (numbers[0] <= numbers[1] or numbers[1] <= numbers[0])
+
+
+def _best_matching(pairs: list[tuple[Naming, Naming]], n_genes: int) -> Matching | None:
+    best = None
+    for (theirs, query_names), (ours, model_names) in pairs:
+        matching = _match_names(model_names, query_names)
+        # Ids come first, and are the surer, so a later pair must be clearly better.
+        if best is None or matching.n_matched > 1.02 * best.n_matched:
+            if (theirs, ours) != ("ids", "ids"):
+                matching.notes.append(f"Genes are matched by the data's {theirs} and the model's {ours}.")
+            best = matching
+        if best.n_matched == n_genes:
+            break
     return best
 
 
@@ -128,7 +191,7 @@ def _match_names(model_names: list[str], query_names: list[str]) -> Matching:
         loosely[np.isin(loosely, genes)] = -1
         if found := [name for name, at in zip(query_names, loosely, strict=True) if at >= 0]:
             notes.append(
-                f"{len(found):,} genes are matched apart from letter case or R's spelling: {listing(found, 3)}."
+                f"{len(found):,} genes are matched apart from letter case or punctuation: {listing(found, 3)}."
             )
         genes = np.maximum(genes, loosely)
     return Matching(genes, notes)
@@ -144,4 +207,9 @@ def _positions(model_keys: list[str | None], query_keys: list[str | None]) -> Ar
 def share_among(known: frozenset[str]) -> Callable[[Sequence[str]], float]:
     """A function that gives the share of some names that are among the known ones."""
     keys = {_loose(unversioned(name)) for name in known}
-    return lambda names: sum(_loose(unversioned(name)) in keys for name in names) / max(len(names), 1)
+
+    def share(names: Sequence[str]) -> float:
+        namings = (names, _without_genome(list(names)))
+        return max(sum(_loose(unversioned(name)) in keys for name in some) for some in namings) / max(len(names), 1)
+
+    return share

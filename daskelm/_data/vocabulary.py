@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from os.path import commonprefix
 
 
 def _any_of(patterns: str) -> re.Pattern[str]:
@@ -44,9 +45,14 @@ DETECTION_HEADING = _any_of(r".*detection(p(val(ue)?)?)?\d* .+(pval(ue)?|beadstd
 SUMMARY_HEADING = _any_of(
     r"(grand|row|column|col)?(totals?|sums?|means?)(mapped)?(counts?|reads)? average median lib(rary)?size"
 )
+SAMPLE_NUMBER_HEADING = _any_of(
+    r"""unnamed\d+ index somajoinid
+    (sample|cell|barcode|nucleus|spot|bead|well|event|obs|row)s?(id|index|idx|num(ber)?|n[or])"""
+)
 ID_HEADING = _any_of(
     r"""unnamed\d* x index row(names?)? id names? accession identifier barcodes?
-    (sample|cell|patient|subject|case|obs)s?(id|name|barcode|number|no)?"""
+    (sample|cell|patient|subject|case|obs)s?(id|name|barcode|number|no)? """
+    + SAMPLE_NUMBER_HEADING.pattern
 )
 LABEL_HEADING = _any_of(
     r"""labels? class(es|label)? target group batch (cell|sub|tumou?r|cancer)?type cluster diagnosis condition status
@@ -54,6 +60,13 @@ LABEL_HEADING = _any_of(
 )
 CLINICAL_HEADING = _any_of(
     r"age(at.+)? sex gender stage grade bmi (os|survival)(time|months|days|status|event) n(counts?|genes)"
+)
+
+# A word for what a column of one sample holds.
+UNIT = re.compile(
+    r"(?i)(?<![a-z])((raw|norm|expected|est|read|umi|eff|effective|num|scaled|log\d*)?"
+    r"(counts?|reads|umis?|tpm|[fr]pkm|cpm|rpm|abundances?|lengths?|coverage)"
+    r"|cov|raw|norm|normali[sz]ed|vst|rlog|tmm|log(2|10)|zscore|signal|intensity|stdev|stderr)(?![a-z])"
 )
 
 COUNTER = re.compile(
@@ -99,6 +112,10 @@ def describes_samples(name: str) -> bool:
 def share_like(pattern: re.Pattern[str], names: Sequence[str]) -> float:
     some = names[:: len(names) // 2000 + 1]
     return sum(bool(pattern.fullmatch(name[:200])) for name in some) / max(len(some), 1)
+
+
+def common_start(names: Sequence[str]) -> str:
+    return commonprefix(list(names))  # noqa: RUF071
 
 
 def either(patterns: Sequence[re.Pattern[str]]) -> re.Pattern[str]:

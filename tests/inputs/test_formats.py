@@ -15,7 +15,7 @@ import scipy.sparse as sp
 from helpers import assert_holds, by_gene, cohort, saved
 
 from daskelm import DataError, open_dataset
-from daskelm._data.readers import tenx
+from daskelm._data.readers import matrix_market
 
 COUNTS, LABELS = cohort(4, 5)
 SYMBOLS = ["AAA", "BBB", "CCC", "DDD", "CD3_TotalSeqB"]
@@ -94,7 +94,7 @@ def test_cls_conventions(tmp_path):
     assert labels("0 1 1") == labels("1 2 2") == labels("x y y") == ["ALL", "AML", "AML"]
     assert labels("AML AML ALL") == labels("1 1 0", cls_order="number") == ["AML", "AML", "ALL"]
     assert labels("1 1 0", cls_order="appearance") == ["ALL", "ALL", "AML"]
-    for line, message in (("1 1 0", "--cls-order"), ("0 1", "declares 3 samples")):
+    for line, message in (("1 1 0", "cls_order="), ("0 1", "declares 3 samples")):
         with pytest.raises(DataError, match=message):
             labels(line)
     refused("continuous", tmp_path / "a", labels=saved(tmp_path / "b", "#numeric\n#age\n1 2 3\n"))
@@ -138,7 +138,7 @@ def test_star_gives_one_strand_for_the_cohort(tmp_path):
         write(name, 3, 97)
     assert_holds(open_dataset(tmp_path), COUNTS * 97)
     write("P2", 50, 50)
-    refused("--strand", tmp_path)
+    refused("strand=", tmp_path)
     assert_holds(open_dataset(tmp_path, strand="unstranded"), COUNTS * 100)
 
 
@@ -168,7 +168,7 @@ def write_mtx(folder, prefix="", features="features.tsv", n_columns=3):
 
 
 def test_10x_folders(tmp_path, monkeypatch):
-    monkeypatch.setattr(tenx, "TEXT_AT_ONCE", 40)
+    monkeypatch.setattr(matrix_market, "TEXT_AT_ONCE", 40)
     write_mtx(tmp_path / "v3")
     assert list(assert_holds(open_dataset(tmp_path / "v3"), COUNTS.iloc[:, :4]).var["symbol"]) == SYMBOLS[:4]
     assert_holds(open_dataset(tmp_path / "v3", feature_type="Antibody Capture"), COUNTS.iloc[:, 4:])
@@ -203,7 +203,7 @@ def test_10x_h5(tmp_path):
                 group[name] = np.array(texts, "S")
         new["matrix/features/feature_type"] = np.array(["Gene Expression"] * 4 + ["Antibody Capture"], "S")
     assert_holds(open_dataset(tmp_path / "v3.h5"), COUNTS.iloc[:, :4])
-    refused("'hg19', 'mm10'.*--layer", tmp_path / "v2.h5")
+    refused("'hg19', 'mm10'.*layer=", tmp_path / "v2.h5")
     assert_holds(open_dataset(tmp_path / "v2.h5", layer="mm10"), COUNTS)
 
 
@@ -307,7 +307,7 @@ def test_xlsx(tmp_path):
         for row in (["id", "kind"], ["b", "ill"], [101, "well"]):
             clinical.append(row)
         book.save(path)
-        refused("'counts', 'clinical'.*--sheet", path)
+        refused("'counts', 'clinical'.*sheet=", path)
         assert list(open_dataset(path, sheet="counts", labels=path, labels_sheet="clinical").samples["kind"]) == [
             "well",
             "ill",

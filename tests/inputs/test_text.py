@@ -165,7 +165,7 @@ def with_line(number, change):
         (with_line(9, lambda row: '"' + row), "line 9: a field opens a quote"),
         (with_line(9, lambda row: '"' + row).replace("ENSG00000000011", 'ENSG00000000011"'), "line 9: a field opens"),
         (TABLE.rename(lambda name: f"patient {name}").to_csv() + "patient P9", "line 8: 1 fields"),
-        (TEXT.split("\n", 1)[1], "line 1 holds numbers.*--header-line"),
+        (TEXT.split("\n", 1)[1], "line 1 holds numbers.*header_line="),
         (TEXT.replace("P2", "P3"), "'P3' occur more than once"),
         (TABLE.rename(index={"P2": "P3"}).to_csv(), "'P3' occur more than once"),
         (TEXT.replace("P2", ""), "no sample id"),

@@ -40,7 +40,7 @@ def test_only_samples_and_genes_are_read(read, text):
     [
         ("gene,a,gene,b/TP53,1,ACTB,2/ACTB,3,TP53,4", "do not line up"),
         ("gene,a,b/TP53,1,2/gene,b,a/ACTB,3,4", "line 3: a second header"),
-        ("gene;a;b/TP53;1.512;2.251/ACTB;10.123;312", "--decimal"),
+        ("gene;a;b/TP53;1.512;2.251/ACTB;10.123;312", "decimal="),
         ("gene,sample,count/TP53,a,1/ACTB,a,2/TP53,b,3", "Pivot"),
         ("gene,a_count,a_FPKM/TP53,1,0.5/ACTB,2,0.7", "several units"),
         ("gene,a,b/TP53,1,<0.1/ACTB,2,<0.1/GAPDH,3,4.5", "line 2: '<0.1'"),

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from daskelm._data import vocabulary as words
 from daskelm._data.annotations import decoded, table_of
 from daskelm._data.containers import (
     ContainedMatrix,
@@ -20,7 +19,7 @@ from daskelm._data.containers import (
 )
 from daskelm._data.dataset import Contents
 from daskelm._data.droplets import noting_empty_droplets
-from daskelm._data.feature_types import GENE_WORDS, of_one_type
+from daskelm._data.feature_types import of_one_type
 from daskelm._data.gene_ids import named_genes
 from daskelm._data.matrix import Matrix
 from daskelm._data.read_options import ReadOptions
@@ -42,13 +41,10 @@ def annotations_of(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _read(location: str, options: ReadOptions, is_zarr: bool) -> Contents:
-    with open_container(location, is_zarr) as whole:
-        modality = _modality(whole, options, location)
-        within = f"mod/{modality}/" if modality else ""
-        root = whole[within[:-1]] if modality else whole
+    with open_container(location, is_zarr) as root:
         layers, notes = _layers(root), []
-        if modality:
-            notes.append(f"Of the modalities {listing(whole['mod'])}, {modality!r} is read (--feature-type).")
+        if not layers and "mod" in root:
+            raise DataError(f"{location} is MuData of the modalities {listing(root['mod'])}. Write one as h5ad.")
         if not layers or (options.layer is None and "X" not in layers and len(layers) > 1):
             raise DataError(f"{location} has no matrix X. Write one, or choose among {listing(layers)} with --layer.")
         layer = options.layer or next(iter(layers))
@@ -57,34 +53,10 @@ def _read(location: str, options: ReadOptions, is_zarr: bool) -> Contents:
             notes.append(f"Of {listing(layers, 12)}, the values are those of {layer!r} (--layer).")
         path, gene_path = layers[layer]
         samples = _read_frame(root, "obs", location)
-        if modality and "obs" in whole:
-            samples = _with_shared_columns(samples, _read_frame(whole, "obs", location))
         genes = named_genes(_read_frame(root, gene_path, location), options.id_column, notes)
-        matrix = _matrix(location, is_zarr, within + path, root[path], samples, genes)
+        matrix = _matrix(location, is_zarr, path, root[path], samples, genes)
     contents = Contents(matrix, samples, genes, location, "AnnData-zarr" if is_zarr else "h5ad", tuple(notes))
-    return of_one_type(
-        noting_empty_droplets(contents), None if options.feature_type == modality else options.feature_type
-    )
-
-
-def _modality(root: Any, options: ReadOptions, location: str) -> str | None:
-    """Which of a MuData's AnnDatas to read."""
-    if "mod" not in root or "X" in root:
-        return None
-    names = list(root["mod"])
-    if options.feature_type in names:
-        return options.feature_type
-    of_genes = [name for name in names if words.heading(name) in GENE_WORDS]
-    if len(of_genes) != 1:
-        raise DataError(f"{location} is MuData of the modalities {listing(names)}. Choose one with --feature-type.")
-    return str(of_genes[0])
-
-
-def _with_shared_columns(samples: pd.DataFrame, shared: pd.DataFrame) -> pd.DataFrame:
-    """A MuData keeps labels that hold for all its modalities apart from them."""
-    if not shared.index.is_unique:
-        return samples
-    return samples.assign(**{name: shared[name].reindex(samples.index).array for name in shared if name not in samples})
+    return of_one_type(noting_empty_droplets(contents), options.feature_type)
 
 
 def _layers(root: Any) -> dict[str, tuple[str, str]]:

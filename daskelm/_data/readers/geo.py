@@ -17,6 +17,9 @@ from daskelm._data.tables.rows import split
 from daskelm._errors import DataError
 
 SERIES_START = re.compile(r'"?!S(eries|ample)_')
+TAG = re.compile(r'"?!(series|sample)_', re.I)
+# What parts the characteristics in one field: a mark outside brackets, before a tag and the sign that ends it.
+NEXT_TAG = r"(?:[;,|\n]|\s/\s)\s*(?![^(]*\))(?=[^\W\d_][^;,|\n:=]{{0,60}}{sign}(?!//))"
 SAMPLE_FIELDS = ("geo_accession", "title", "source_name_ch1", "source_name_ch2", "description", "platform_id")
 
 
@@ -41,15 +44,33 @@ def _newline(location: str) -> str | None:
         return "\n" if "\n" in text.read(2**16) else None
 
 
+def _entries(lines: Lines) -> Lines:
+    """Each tag above the table with its fields, which may run over several lines."""
+    first, entry = 0, [""]
+    for number, line in lines:
+        if TAG.match(line):
+            yield first, "\n".join(entry)
+            first, entry = number, [line]
+            if line.lstrip('"').startswith("!series_matrix_table_begin"):
+                return
+        elif line.strip() and not (line.startswith("#") and entry[-1].rstrip().endswith('"')):
+            entry.append(line)
+    yield first, "\n".join(entry)
+
+
+def _fields(entry: str) -> list[str]:
+    """GEO quotes each field without escaping the quotes in it, so a tab is text only where no quote is beside it."""
+    is_quoted = re.fullmatch(r'[^\t]*(\t"[^"]*")+\s*', entry)
+    cells = re.split(r'\t(?=")|(?<=")\t', entry) if is_quoted and '"\t"' in entry else entry.split("\t")
+    return [cleaned(cell.strip().removeprefix('"').removesuffix('"')).replace("\r", " ") for cell in cells]
+
+
 def _series_samples(lines: Lines, location: str) -> dict[str, list[str]]:
     fields: dict[str, list[tuple[int, list[str]]]] = defaultdict(list)
-    for number, line in lines:
-        # GEO quotes each field without escaping the quotes in it.
-        tag, *cells = (cleaned(cell.strip().removeprefix('"').removesuffix('"')) for cell in line.split("\t"))
-        if tag == "!series_matrix_table_begin":
-            break
+    for number, entry in _entries(lines):
+        tag, *cells = _fields(entry)
         if tag.startswith("!Sample_"):
-            fields[tag.removeprefix("!Sample_")].append((number, [cell.replace("\r", " ") for cell in cells]))
+            fields[tag.removeprefix("!Sample_")].append((number, cells))
     n_samples = sum(map(bool, fields["geo_accession"][0][1])) if fields["geo_accession"] else 0
     if not n_samples:
         raise DataError(f"{location} has no line !Sample_geo_accession. Download it again.")
@@ -64,7 +85,7 @@ def _series_samples(lines: Lines, location: str) -> dict[str, list[str]]:
         if tag.startswith("characteristics"):
             for name, cells in _characteristics([cells for _, cells in fields[tag]], n_samples, tag).items():
                 columns[distinct_names([*columns, name])[-1]] = cells
-    return columns
+    return {name: [re.sub(r"[\n\t]", " ", cell) for cell in cells] for name, cells in columns.items()}
 
 
 def _characteristics(rows: list[list[str]], n_samples: int, field: str) -> dict[str, list[str]]:
@@ -72,12 +93,20 @@ def _characteristics(rows: list[list[str]], n_samples: int, field: str) -> dict[
     columns: dict[str, list[str]] = defaultdict(lambda: [""] * n_samples)
     channel = "" if field.endswith("_ch1") else field.removeprefix("characteristics")
     for sample in range(n_samples):
-        pairs = [
-            cell.split(":", 1) if ":" in cell else ["characteristics", cell] for row in rows if (cell := row[sample])
-        ]
+        pairs = [pair for row in rows if row[sample] for pair in _pairs(row[sample])]
         for name, (_, value) in zip(distinct_names(tag.strip() + channel for tag, _ in pairs), pairs, strict=True):
             columns[name][sample] = value.strip()
     return columns
+
+
+def _pairs(cell: str) -> list[list[str]]:
+    """Tags and values: "subtype: A; sex: F" has two. A later tag ends as the first does, unlike "Cre:ERT2"."""
+    first = re.search(r":\s?", cell) or re.search("=", cell)
+    if first is None:
+        return [["characteristics", cell]]
+    sign = first[0][0]
+    parts = re.split(NEXT_TAG.format(sign=r":\s" if len(first[0]) > 1 else sign), cell.rstrip("; "))
+    return [part.split(sign, 1) if sign in part else ["characteristics", part] for part in parts]
 
 
 def read_soft(location: str, options: ReadOptions) -> Contents:

@@ -10,6 +10,8 @@ import pandas as pd
 from daskelm._data.annotations import table_of
 from daskelm._data.containers import ContainedMatrix, open_container, read_vector, require_annotated
 from daskelm._data.dataset import Contents
+from daskelm._data.feature_types import of_one_type
+from daskelm._data.gene_ids import named_genes
 from daskelm._data.read_options import ReadOptions
 from daskelm._errors import listing, require_choice
 
@@ -31,9 +33,12 @@ def read_loom(location: str, options: ReadOptions) -> Contents:
         notes = [f"Of {listing(layers)}, the values are those of {layer!r} (--layer)."] * (len(layers) > 1)
         samples = _annotations(root[of_cells], CELL_IDS, shape[0], options, location, notes)
         genes = _annotations(root[of_genes], GENE_IDS, shape[1], options, location, notes)
+        described = list(root[of_genes])
     require_annotated(shape, samples, genes, location)
     matrix = ContainedMatrix(location, False, layers[layer], shape, is_sparse=False, is_transposed=is_transposed)
-    return Contents(matrix, samples, genes, location, "loom", tuple(notes))
+    if options.id_column not in described:
+        genes = named_genes(genes, None, notes)
+    return of_one_type(Contents(matrix, samples, genes, location, "loom", tuple(notes)), options.feature_type)
 
 
 def _annotations(

@@ -9,14 +9,15 @@ from itertools import pairwise
 from daskelm._core.detection import HANDFUL
 from daskelm._data import vocabulary as words
 from daskelm._data.read_options import ReadOptions
+from daskelm._data.row_numbers import look_like_row_numbers
 from daskelm._data.tables.header import Table
 from daskelm._data.tables.numbers import is_missing, is_number
 from daskelm._data.tables.orientation import orientation
+from daskelm._data.tables.units import require_one_unit
 from daskelm._errors import DataError, listing, suggestion
 
 # A column's type is judged from this many of its cells.
 CELLS_JUDGED = 24
-UNIT = re.compile(r"(?i)(?:^|[\W_])(count|tpm|fpkm|rpkm|cpm|coverage)s?$")
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,9 @@ def infer_layout(table: Table, options: ReadOptions, text: list[int] | None = No
         _require_header(table, text, options)
     genes_in = options.genes or orientation(table, text, options.hints)
     annotations = {*text, *_numeric_annotations(table, set(text), genes_in, options)}
-    if options.id_column is None and _begins_with_ids(table, options, expected=genes_in == "rows" and not text):
+    if options.id_column is None and _begins_with_ids(
+        table, options, genes_in, expected=genes_in == "rows" and not text
+    ):
         annotations.add(0)
     calls = {at for at in text if genes_in == "rows" and at and _holds_calls(table.column(at))}
     calls |= {at for at in annotations if words.DETECTION_HEADING.fullmatch(words.heading(table.names[at]))}
@@ -50,6 +53,8 @@ def infer_layout(table: Table, options: ReadOptions, text: list[int] | None = No
     values = [at for at in values if table.names[at] or not all(map(is_missing, table.column(at)))]
     if options.annotations is None and (genes_in == "rows" or len(values) < 4):
         _require_wide(table, values, text)
+    if options.annotations is None:
+        _require_one_unit(table, values, genes_in)
     if not values:
         raise DataError(f"{table.location} holds no matrix, only annotations. Name the true ones with --annotation.")
     if options.genes is None and genes_in == "columns" and len(values) < HANDFUL and len(set(text) - {0}) >= 3:
@@ -139,7 +144,7 @@ def _are_more_ids(table: Table, position: int) -> bool:
     return 0 < position < 3 and name != "" and words.is_id_heading(name) and "." not in "".join(table.column(position))
 
 
-def _begins_with_ids(table: Table, options: ReadOptions, *, expected: bool) -> bool:
+def _begins_with_ids(table: Table, options: ReadOptions, genes_in: str, *, expected: bool) -> bool:
     """Whether a first column of numbers holds ids rather than values."""
     name, cells = table.names[0], table.column(0)
     if words.is_id_heading(name):
@@ -149,7 +154,35 @@ def _begins_with_ids(table: Table, options: ReadOptions, *, expected: bool) -> b
         return False
     if not all(cell.isdecimal() and len(cell) < 20 for cell in cells) or len(set(cells)) < len(cells):
         return False
-    return expected or _ascend(cells) or name.lower().endswith("id") or options.hints.sample_ids.issuperset(cells)
+    if expected or _ascend(cells) or options.hints.sample_ids.issuperset(cells):
+        return True
+    if re.search(r"(?i)(id|index|idx|number|[\W_](no|nr|num))\W*$|#|cell|sample|barcode", name):
+        return True
+    is_among_accessions = genes_in == "columns" and words.share_like(words.ACCESSION, table.names[1:]) > 0.9
+    return is_among_accessions or (_never_repeat(cells) and not _never_repeat(table.column(1))) or _dwarf(table)
+
+
+def _never_repeat(cells: list[str]) -> bool:
+    """Whether so many numbers, so close together, would have repeated had they been measured."""
+    if not look_like_row_numbers(cells) or not all(map(str.isdecimal, cells)):
+        return False
+    return len(cells) ** 2 / (2 * max(map(int, cells))) > 10
+
+
+def _dwarf(table: Table) -> bool:
+    """Whether the first column outweighs all the rest of a wide table together, as no gene does."""
+    rows = [[float(cell) for cell in row.cells if cell.isdecimal()] for row in table.preview]
+    is_wide = len(rows) > 5 and all(len(row) > 100 for row in rows)
+    return is_wide and sum(row[0] > 3 * sum(row[1:]) for row in rows) > 0.75 * len(rows)
+
+
+def _require_one_unit(table: Table, values: list[int], genes_in: str) -> None:
+    if genes_in == "columns":
+        require_one_unit(table.column(0), [], table.location, "")
+        return
+    are_whole = [not any(re.search(r"[.,]\d*[1-9]", row.cells[at]) for row in table.preview) for at in values]
+    names = [table.names[at] for at in values]
+    require_one_unit(names, are_whole, table.place, ", or name the others with --annotation")
 
 
 def _ascend(numbers: list[str]) -> bool:
@@ -169,12 +202,6 @@ def _require_wide(table: Table, values: list[int], text: list[int]) -> None:
     )
     if has_both_ids and len(values) < 4:
         raise DataError(f"{table.place}: a row for each gene and sample. Pivot it to a column for each sample.")
-    units = {match[1].lower() for at in values if (match := UNIT.search(table.names[at]))}
-    if len(units) > 1:
-        raise DataError(
-            f"{table.place}: its columns are in several units ({listing(sorted(units))}), so they are not all samples. "
-            "Keep those of one unit, or name the others with --annotation."
-        )
     for first, second in pairwise(at for at in text if table.names[at] == table.names[0] != ""):
         if table.column(first) != table.column(second):
             raise DataError(

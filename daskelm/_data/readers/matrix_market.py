@@ -1,0 +1,209 @@
+"""Matrix Market files with their lists of genes and barcodes, as 10x and other pipelines write them."""
+
+from __future__ import annotations
+
+import io
+import posixpath
+import re
+import warnings
+from dataclasses import dataclass
+from typing import IO
+
+import numpy as np
+import pandas as pd
+
+from daskelm._core.arrays import Array
+from daskelm._data import vocabulary as words
+from daskelm._data.annotations import distinct_names, require_distinct, table_of, typed
+from daskelm._data.containers import require_annotated
+from daskelm._data.dataset import Contents
+from daskelm._data.droplets import noting_empty_droplets
+from daskelm._data.feature_types import of_one_type
+from daskelm._data.gene_ids import named_genes
+from daskelm._data.limits import LONGEST_LINE, require_plausible_shape
+from daskelm._data.read_options import ReadOptions
+from daskelm._data.readers.mtx_folder import MtxFolder
+from daskelm._data.spool import SparseSpool
+from daskelm._data.tables.lines import Lines, numbered, open_lines, open_text
+from daskelm._data.tables.lists import read_list
+from daskelm._errors import DataError
+
+TEXT_AT_ONCE = 2**25
+BANNER = re.compile(
+    r"%%matrixmarket\s+matrix\s+(coordinate|array)\s+((unsigned-)?integer|real|double|pattern)\s+general"
+)
+
+
+@dataclass(frozen=True)
+class Header:
+    location: str
+    line: int  # of the sizes
+    shape: tuple[int, int]
+    n_entries: int
+    n_fields: int  # of an entry: a value alone, a place alone, or both
+    is_real: bool
+
+
+class _TooLarge(Exception):
+    """A count that 32 bits cannot hold."""
+
+
+def read_mtx(location: str, options: ReadOptions) -> Contents:
+    folder = MtxFolder(location)
+    with open_lines(folder.matrix) as lines:
+        header = _read_header(lines, folder.matrix)
+    gene_file, barcode_file, genes_in = _lists(folder, header, options)
+    samples, genes = _read_barcodes(barcode_file, header), _read_genes(gene_file, header)
+    if (symbol_file := folder.symbols_beside(gene_file)) and "symbol" not in genes:
+        symbols = _read_genes(symbol_file, header).index
+        genes = genes.assign(symbol=list(symbols)) if len(symbols) == len(genes) else genes
+    shape = len(samples), len(genes)
+    genes_in = genes_in or _orientation(header, shape, barcode_file)
+    require_annotated(header.shape[::-1] if genes_in == "rows" else header.shape, samples, genes, folder.matrix)
+    require_distinct(samples.index, location)
+    try:
+        spool = _read_values(header, genes_in, np.float64 if header.is_real else np.int32)
+    except _TooLarge:
+        spool = _read_values(header, genes_in, np.int64)
+    notes = [
+        f"Genes are in the {genes_in} of {posixpath.basename(folder.matrix)} (--genes-in). "
+        f"{posixpath.basename(gene_file)} names them, and {posixpath.basename(barcode_file)} the samples."
+    ]
+    genes = named_genes(genes, options.id_column if options.id_column in genes else None, notes)
+    contents = Contents(spool, samples, genes, location, "Matrix Market", tuple(notes))
+    return of_one_type(noting_empty_droplets(contents), options.feature_type)
+
+
+def _read_header(lines: Lines, location: str) -> Header:
+    banner = BANNER.match(next(lines, (0, ""))[1].strip().lower())
+    if banner is None:
+        raise DataError(f"{location}, line 1: only a general matrix of integer or real values is read. Export it so.")
+    is_dense = banner[1] == "array"
+    line, sizes = next(((n, text.split()) for n, text in lines if text.strip()[:1] not in ("", "%")), (2, []))
+    if len(sizes) != 3 - is_dense or not all(size.isdecimal() and len(size) < 20 for size in sizes):
+        raise DataError(f"{location}, line {line}: it must give the numbers of rows, columns and entries.")
+    shape = int(sizes[0]), int(sizes[1])
+    require_plausible_shape(max(shape), min(shape), location)
+    n_entries, n_fields = (shape[0] * shape[1], 1) if is_dense else (int(sizes[2]), 3 - (banner[2] == "pattern"))
+    return Header(location, line, shape, n_entries, n_fields, banner[2] in ("real", "double"))
+
+
+def _lists(folder: MtxFolder, header: Header, options: ReadOptions) -> tuple[str, str, str | None]:
+    """The files of genes and of barcodes, and where the genes are if that is known by now."""
+    if named := folder.lists("genes", "barcodes"):
+        return *named, options.genes
+    axes = folder.lists("rows", "columns")
+    if axes is None:
+        raise DataError(
+            f"{folder.matrix} needs a list of genes and one of barcodes beside it. Put them there, as features.tsv and "
+            "barcodes.tsv, under the same prefix."
+        )
+    genes_in = options.genes
+    if genes_in is None:
+        rows, columns = (_gene_likeness(file, header, options) for file in axes)
+        if rows == columns:
+            raise DataError(f"{folder.matrix}: cannot tell which list names the genes. Give --genes-in rows|columns.")
+        genes_in = "rows" if rows > columns else "columns"
+    return (*axes, genes_in) if genes_in == "rows" else (axes[1], axes[0], genes_in)
+
+
+def _gene_likeness(location: str, header: Header, options: ReadOptions) -> float:
+    ids = [row[0] for row in read_list(location, header.shape)[1]]
+    known = len(options.hints.gene_ids.intersection(ids)) - len(options.hints.sample_ids.intersection(ids))
+    shares = [words.share_like(pattern, ids) for pattern in (words.ACCESSION, words.SYMBOL, words.SAMPLE_ID)]
+    return known / max(len(ids), 1) + shares[0] + shares[1] - shares[2]
+
+
+def _orientation(header: Header, shape: tuple[int, int], barcode_file: str) -> str:
+    if header.shape == shape == shape[::-1] and not (
+        "matrix.mtx" in header.location and "barcodes.tsv" in barcode_file
+    ):
+        raise DataError(
+            f"{header.location} is square and not named as 10x's are, so its genes may be its rows or its columns. "
+            "Give --genes-in rows|columns."
+        )
+    return "columns" if header.shape == shape != shape[::-1] else "rows"
+
+
+def _read_barcodes(location: str, header: Header) -> pd.DataFrame:
+    headings, rows = read_list(location, header.shape)
+    columns = list(zip(*rows, strict=False)) or [()]
+    # A table of the cells may begin with their sample or type.
+    key = next((at for at, cells in enumerate(columns) if headings and len(set(cells)) == len(cells)), 0)
+    described = zip(distinct_names(headings), columns, strict=False)
+    return table_of(columns[key], {name: typed(cells) for at, (name, cells) in enumerate(described) if at != key})
+
+
+def _read_genes(location: str, header: Header) -> pd.DataFrame:
+    headings, rows = read_list(location, header.shape)
+    if not any(map(words.is_id_heading, filter(None, headings[1:]))) and len(headings) < 4:
+        # Where spaces separate the fields they also cut "Gene Expression", which no heading then accounts for.
+        rows = [[*row[:2], " ".join(row[2:])] if len(row) > 3 and " " not in row[2] else row for row in rows]
+        headings = ["id", "symbol", "feature_type"]
+    elif words.is_id_heading(headings[1]) and "symbol" not in headings and "id" not in headings[1].lower():
+        headings[1] = "symbol"
+    ids, *columns = list(zip(*rows, strict=False)) or [()]
+    return table_of(ids, dict(zip(distinct_names(headings[1:]), map(list, columns), strict=False)))
+
+
+def _read_values(header: Header, genes_in: str, dtype: type) -> SparseSpool:
+    spool = SparseSpool(header.shape[::-1] if genes_in == "rows" else header.shape, dtype, header.n_entries)
+    with open_text(header.location) as text:
+        _read_header(numbered(text, header.location), header.location)
+        n_found = _read_entries(text, header, spool, genes_in)
+    if n_found != header.n_entries:
+        raise DataError(
+            f"{header.location}, line {header.line}: declares {header.n_entries:,} entries, but {n_found:,} follow. "
+            "Download it again."
+        )
+    return spool
+
+
+def _read_entries(text: IO[str], header: Header, spool: SparseSpool, genes_in: str) -> int:
+    n_found, line = 0, header.line
+    while piece := text.read(TEXT_AT_ONCE):
+        piece += text.readline(LONGEST_LINE)
+        entries = _parse_entries(piece, header, n_found)
+        if entries is None:
+            raise DataError(
+                f"{header.location}, line {line + _first_bad_line(piece, header)}: this is not an entry "
+                "within the declared size and type. Download or export the file again."
+            )
+        n_found, line = n_found + len(entries[0]), line + piece.count("\n")
+        rows, columns, values = (part[entries[2] != 0] for part in entries) if header.n_fields == 1 else entries
+        if spool.dtype == np.int32 and np.abs(values).max(initial=0) >= 2**31:
+            raise _TooLarge
+        spool.add(*((columns, rows) if genes_in == "rows" else (rows, columns)), values.astype(spool.dtype))
+    return n_found
+
+
+def _parse_entries(piece: str, header: Header, n_before: int = 0) -> tuple[Array, Array, Array] | None:
+    """Rows, columns and values; or None if any line is not an entry."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            table = np.loadtxt(io.BytesIO(piece.encode()), comments="%", ndmin=2)
+    except ValueError:
+        return None
+    if not table.size:
+        table = np.empty((0, header.n_fields))
+    elif table.shape[1] != header.n_fields:
+        return None
+    values, places = np.ones(len(table)) if header.n_fields == 2 else table[:, -1], table[:, :2]
+    if header.n_fields == 1:
+        places = np.stack(np.divmod(n_before + np.arange(len(table)), max(header.shape[0], 1))[::-1], axis=1) + 1
+    with np.errstate(invalid="ignore"):
+        whole = places.astype(np.int32)
+        is_exact = np.array_equal(whole, places) and (header.is_real or np.array_equal(values.astype(np.int64), values))
+    if not is_exact or (whole < 1).any() or (whole > header.shape).any():
+        return None
+    return whole[:, 0] - 1, whole[:, 1] - 1, values
+
+
+def _first_bad_line(piece: str, header: Header) -> int:
+    lines = piece.split("\n")
+    good, bad = 0, len(lines)
+    while bad - good > 1:
+        middle = (good + bad) // 2
+        is_good = _parse_entries("\n".join(lines[good:middle]), header) is not None
+        good, bad = (middle, bad) if is_good else (good, middle)
+    return bad
