@@ -11,7 +11,8 @@ UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\
 
 
 def printable(value: object) -> str:
-    return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(value))
+    text = value.decode("utf-8", "backslashreplace") if isinstance(value, bytes) else str(value)
+    return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def as_html(value: object) -> str:

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import pandas as pd
+
 from daskelm._data.annotations import has_ids
 from daskelm._data.dataset import Contents
-from daskelm._engine.blocks import BadValue
+from daskelm._engine.blocks import BadValue, OddSample
 from daskelm._errors import DataError
 
 
@@ -16,8 +18,15 @@ def naming_bad_values(contents: Contents) -> Iterator[None]:
     try:
         yield
     except BadValue as bad:
-        sample, gene = (
-            repr(table.index[at]) if has_ids(table) else f"number {at + 1}"
-            for table, at in ((contents.samples, bad.sample), (contents.genes, bad.gene))
-        )
+        sample, gene = name_of(contents.samples, bad.sample), name_of(contents.genes, bad.gene)
         raise DataError(f"{contents.source}: the value for sample {sample} and gene {gene} {bad.problem}.") from None
+    except OddSample as odd:
+        raise DataError(
+            f"{contents.source} seems to mix scales: sample {name_of(contents.samples, odd.sample)} {odd.problem}. "
+            "Bring all its samples to one scale, and look for a stray value; or, if they are on one, name it with "
+            "--scale."
+        ) from None
+
+
+def name_of(table: pd.DataFrame, at: int) -> str:
+    return repr(table.index[at]) if has_ids(table) else f"number {at + 1}"

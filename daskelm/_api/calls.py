@@ -10,6 +10,7 @@ import pandas as pd
 
 from daskelm._core.arrays import Array
 from daskelm._core.calibration import Calibration
+from daskelm._data.annotations import text_of
 from daskelm._errors import DataError, wrong_argument
 from daskelm._model.predictor import Answers
 
@@ -29,7 +30,7 @@ class Thresholds:
         require_share("novelty_quantile", self.novelty_quantile)
         if not isinstance(self.unassigned, str):
             raise DataError(f"unassigned is {self.unassigned!r}; it must be text, as the other calls are.")
-        if self.unassigned.casefold() in {str(label).casefold() for label in classes}:
+        if self.unassigned.casefold() in {text_of(label).casefold() for label in classes}:
             raise DataError(
                 f"One of the model's classes is called {self.unassigned!r}, so that word cannot also mean no call. "
                 "Choose another with --unassigned."
@@ -51,7 +52,7 @@ def calls_table(
 ) -> pd.DataFrame:
     reasons = thresholds.reasons(answers, calibration)
     # Calls are text whatever the classes are, since a column that mixes types cannot be saved in an h5ad.
-    words = np.array([*map(str, classes), thresholds.unassigned], object)
+    words = np.array([*map(text_of, classes), thresholds.unassigned], object)
     columns = {
         "label": classes[answers.labels],
         "call": words[np.where(reasons == 0, answers.labels, -1)],
@@ -59,5 +60,5 @@ def calls_table(
         "agreement": answers.agreement,
         "reason": REASONS[reasons],
     }
-    by_class = {f"p({label})": column for label, column in zip(classes, answers.probabilities.T, strict=False)}
+    by_class = {f"p({text_of(label)})": column for label, column in zip(classes, answers.probabilities.T, strict=False)}
     return pd.DataFrame(columns | by_class, index=ids)

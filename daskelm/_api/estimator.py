@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from daskelm._api.calls import Thresholds, calls_table
 from daskelm._api.explaining import explanation
 from daskelm._api.fitting import Fitting, fit_model, plan_fitting
-from daskelm._api.inputs import labelled_contents
+from daskelm._api.inputs import labelled_contents, per_sample
 from daskelm._api.progress import runner_showing
 from daskelm._api.querying import Query, prepare_query
 from daskelm._api.reporting import model_facts, model_findings, write_report
@@ -24,9 +24,9 @@ from daskelm._api.training_genes import on_training_genes
 from daskelm._core.arrays import Array
 from daskelm._core.recipes import PAPERS, Settings
 from daskelm._data.dataset import Contents
-from daskelm._data.targets import Targets
+from daskelm._data.targets import Targets, class_numbers
 from daskelm._engine.checkpoint import Checkpoint
-from daskelm._errors import DataError, require_choice
+from daskelm._errors import DataError, listing, require_choice, warn
 from daskelm._files import Location
 from daskelm._html import card
 from daskelm._model.ensemble import Model
@@ -169,6 +169,25 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         query = self._query(X, scale, with_probabilities=True)
         return np.concatenate([answers.probabilities for answers in self._answers(query)])
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the labelled samples that `predict` gets right.
+
+        ``y`` and ``sample_weight`` are each a value for every sample, or the name of a sample column of ``X``.
+        """
+        query = self._query(X, columns=tuple(name for name in (y, sample_weight) if isinstance(name, str)))
+        truth = class_numbers(per_sample(query.contents, y, "y"), self.classes_)
+        is_labelled, weights = truth >= 0, np.ones(len(truth))
+        if sample_weight is not None:
+            weights = np.asarray(per_sample(query.contents, sample_weight, "sample_weight"), np.float64)
+        if not weights[is_labelled].sum() > 0:
+            raise DataError("No sample has both a label and a weight above 0, so there is nothing to score.")
+        if not is_labelled.all():
+            warn(f"{np.count_nonzero(~is_labelled):,} of {len(truth):,} samples have no label and are not scored.")
+        if np.all(truth[is_labelled] == len(self.classes_)):
+            warn(f"No label in y is one of the model's classes ({listing(self.classes_)}), so the score is 0.")
+        labels = np.concatenate([answers.labels for answers in self._answers(query)])
+        return float(np.average(labels == truth, weights=np.where(is_labelled, weights, 0)))
+
     def annotate(
         self,
         X: Any,
@@ -242,7 +261,7 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         return card(f"{type(self).__name__}, fitted", model_facts(self._model))
 
     def _prepare(self, X: Any, y: Any, groups: Any) -> Fitting:
-        return plan_fitting(*self._training_data(X, y, groups), self.class_weight)
+        return plan_fitting(*self._training_data(X, y, groups), self.class_weight, is_scale_stated=self.scale != "auto")
 
     def _training_data(self, X: Any, y: Any, groups: Any) -> tuple[Contents, Targets, Settings]:
         settings = self._settings()
@@ -299,10 +318,17 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
             del self.feature_names_in_
         return self
 
-    def _query(self, X: Any, scale: str = "auto", *, with_probabilities: bool = False) -> Query:
+    def _query(
+        self, X: Any, scale: str = "auto", *, with_probabilities: bool = False, columns: tuple[str, ...] = ()
+    ) -> Query:
         check_is_fitted(self)
         return prepare_query(
-            self._model, X, scale, min_coverage=self.min_coverage, with_probabilities=with_probabilities
+            self._model,
+            X,
+            scale,
+            min_coverage=self.min_coverage,
+            with_probabilities=with_probabilities,
+            columns=columns,
         )
 
     def _answers(self, query: Query) -> Iterator[Answers]:

@@ -5,20 +5,28 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 
 from daskelm._api.bad_values import naming_bad_values
-from daskelm._core.arrays import Array
+from daskelm._api.screening import (
+    require_no_stray_negatives,
+    require_one_scale,
+    warn_of_empty_classes,
+    warn_of_padded_training,
+)
+from daskelm._core.arrays import Array, Block
+from daskelm._core.detection import LOGS
+from daskelm._core.mixing import usual_samples
 from daskelm._core.recipes import Settings
 from daskelm._data.annotations import has_ids
 from daskelm._data.dataset import Contents
 from daskelm._data.genes import name_columns
 from daskelm._data.targets import Targets
-from daskelm._engine.blocks import Layout, layout_of, read_probe
+from daskelm._engine.blocks import Layout, layout_of, probe_rows, read_probe, require_usable
 from daskelm._engine.checkpoint import Checkpoint
 from daskelm._engine.execution import one_blas_thread
 from daskelm._engine.job import Training, plan_training
@@ -42,22 +50,34 @@ class Fitting:
 
 
 def plan_fitting(
-    contents: Contents, targets: Targets, settings: Settings, class_weight: Any, layout: Layout | None = None
+    contents: Contents, targets: Targets, settings: Settings, class_weight: Any, *, is_scale_stated: bool
 ) -> Fitting:
-    """Fits of one matrix that are given one ``layout`` can share its blocks."""
     multipliers = _multipliers(class_weight, targets.classes)
     with naming_bad_values(contents), one_blas_thread():
+        rows = probe_rows(contents.matrix, np.flatnonzero(targets.labels >= 0))
+        probe = read_probe(contents.matrix, rows)
+        require_one_scale(contents, probe, rows, is_stated=is_scale_stated)
+        if is_scale_stated:
+            require_usable(probe, rows, nonnegative=settings.scale in ("counts", *LOGS))
+        else:
+            require_no_stray_negatives(probe, rows, of_counts=None)
+        training = _plan(layout_of(contents.matrix.shape, probe), probe, targets, multipliers, settings)
+        warn_of_padded_training(contents, probe, rows, targets.labels, training.scale, training.profile)
+    usual = usual_samples(probe, training.scale.given, is_stated=is_scale_stated)
+    job = replace(training.job, layout=replace(training.job.layout, usual=usual))
+    return Fitting(contents, targets, replace(training, job=job))
+
+
+def plan_again(whole: Fitting, targets: Targets, settings: Settings, class_weight: Any) -> Training:
+    """Another fit of the same matrix, with which it can share blocks."""
+    contents, layout = whole.contents, replace(whole.training.job.layout, dtype=np.float32)
+    with naming_bad_values(contents), one_blas_thread():
         probe = read_probe(contents.matrix, np.flatnonzero(targets.labels >= 0))
-        training = plan_training(
-            layout or layout_of(contents.matrix.shape, probe),
-            probe,
-            targets.labels,
-            targets.groups,
-            len(targets.classes),
-            multipliers,
-            settings,
-        )
-    return Fitting(contents, targets, training)
+        return _plan(layout, probe, targets, _multipliers(class_weight, targets.classes), settings)
+
+
+def _plan(layout: Layout, probe: Block, targets: Targets, multipliers: Array | None, settings: Settings) -> Training:
+    return plan_training(layout, probe, targets.labels, targets.groups, len(targets.classes), multipliers, settings)
 
 
 def fit_model(runner: Runner, fitting: Fitting, parameters: dict[str, Any], checkpoint: Checkpoint | None) -> Model:
@@ -75,7 +95,7 @@ def model_of(fitting: Fitting, ensemble: Ensemble, parameters: dict[str, Any]) -
     contents, targets, training = fitting.contents, fitting.targets, fitting.training
     _warn_about(ensemble, training.job.settings)
     genes = contents.genes
-    return Model(
+    model = Model(
         ensemble=ensemble,
         classes=targets.classes,
         class_sizes=targets.sizes,
@@ -92,6 +112,8 @@ def model_of(fitting: Fitting, ensemble: Ensemble, parameters: dict[str, Any]) -
             "versions": {"daskelm": __version__} | {name: version(name) for name in ("numpy", "scipy", "dask")},
         },
     )
+    warn_of_empty_classes(model)
+    return model
 
 
 def _multipliers(class_weight: Any, classes: Array) -> Array | None:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
+from numbers import Number
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import check_array
 
@@ -28,7 +31,7 @@ def contents_of(X: Any, hints: Hints) -> Contents:
     if isinstance(X, Dataset):
         contents = X._contents(hints)
     elif isinstance(X, pd.DataFrame):
-        contents = _of_frame(X, hints.columns)
+        contents = _of_frame(X, hints)
     elif _is(X, "anndata", "AnnData"):
         contents = _of_anndata(X)
     elif _is(X, "xarray", "DataArray") or _is(X, "xarray", "Dataset"):
@@ -57,6 +60,7 @@ def matrix_of(values: Any) -> Matrix:
         from daskelm._engine.dask_input import DaskMatrix
 
         return SlicedMatrix(values) if is_lazy else DaskMatrix(values)
+    _require_array_like(values)
     if isinstance(values, np.ma.MaskedArray):
         values = np.ma.filled(values.astype(np.float64), np.nan)
     try:
@@ -66,17 +70,47 @@ def matrix_of(values: Any) -> Matrix:
         raise DataError(str(error)) from None
 
 
+def _require_array_like(values: Any) -> None:
+    """NumPy would unpack whatever can be indexed, and an AnnData's rows are AnnData, without end."""
+    if hasattr(values, "__array__") or sp.issparse(values):
+        return
+    if not _is_list(values):
+        raise DataError(
+            f"X is of the type {type(values).__name__}. Give samples x genes as a path, a dataset, an AnnData, a "
+            "DataFrame or an array."
+        )
+    for at, row in enumerate(values):
+        is_vector = hasattr(row, "__array__") and getattr(row, "ndim", None) == 1
+        if not (is_vector or _is_scalar(type(row)) or (_is_list(row) and all(map(_is_scalar, set(map(type, row)))))):
+            raise DataError(
+                f"X is a {type(values).__name__} whose item {at + 1}, of the type {type(row).__name__}, is no row of "
+                "numbers. Join data sets into one first, as with anndata.concat or pandas.concat, or files with "
+                "open_dataset([...])."
+            )
+    if len(values) and isinstance(values[0], str):
+        raise DataError("X is a list of text. To join several files, pass open_dataset([...]).")
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, Sequence) and not isinstance(value, str | bytes | range)
+
+
+def _is_scalar(kind: type) -> bool:
+    return issubclass(kind, Number | np.generic | str | bytes | None)
+
+
 def _is(value: Any, module: str, name: str) -> bool:
     """isinstance, without the slow import of a library that the user has not imported."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
-def _of_frame(frame: pd.DataFrame, columns: tuple[str, ...]) -> Contents:
-    for name in columns:
+def _of_frame(frame: pd.DataFrame, hints: Hints) -> Contents:
+    for name in hints.columns:
         if name not in frame.columns:
             raise DataError(f"X has no column {name!r}.{suggestion(name, frame.columns) or ' Name one that it has.'}")
-    annotations = {name: frame[name] for name in columns}
-    frame = frame.drop(columns=list(annotations)) if annotations else frame
+    annotations = {name: frame[name] for name in hints.columns}
+    unused = _columns_of_text(frame, hints.gene_ids) if hints.gene_ids else []
+    frame = frame.drop(columns=[*annotations, *unused]) if annotations or unused else frame
     if len(frame.columns) and all(
         isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0 for dtype in frame.dtypes
     ):
@@ -89,6 +123,17 @@ def _of_frame(frame: pd.DataFrame, columns: tuple[str, ...]) -> Contents:
     named = not frame.columns.equals(pd.RangeIndex(frame.shape[1]))
     samples = table_of(len(frame) if frame.index.equals(pd.RangeIndex(len(frame))) else frame.index, annotations)
     return Contents(matrix, samples, table_of(frame.columns if named else frame.shape[1]), "X")
+
+
+def _columns_of_text(frame: pd.DataFrame, genes: frozenset[str]) -> list[Any]:
+    """Those that are none of the ``genes``, and so describe the samples."""
+    return [
+        name
+        for at, (name, dtype) in enumerate(frame.dtypes.items())
+        if dtype.kind not in "biuf"
+        and str(name) not in genes
+        and pd.to_numeric(frame.iloc[:, at].astype(str), errors="coerce").isna().any()
+    ]
 
 
 def _as_numbers(frame: pd.DataFrame) -> Any:
@@ -121,9 +166,9 @@ def labelled_contents(X: Any, y: Any, groups: Any, *, drop_rare: bool) -> tuple[
     if y is None:
         raise DataError("Training requires y to be passed, but the target y is None. Give labels, or a column's name.")
     contents = contents_of(X, Hints(columns=tuple(name for name in (y, groups) if isinstance(name, str))))
-    labels = _per_sample(contents, y, "y")
+    labels = per_sample(contents, y, "y")
     columns = {role: name for role, name in (("label", y), ("group", groups)) if isinstance(name, str)}
-    groups = None if groups is None else _per_sample(contents, groups, "groups")
+    groups = None if groups is None else per_sample(contents, groups, "groups")
     name = f"The column {y!r} of {contents.source}" if isinstance(y, str) else "y"
     targets = replace(encode_targets(labels, groups, drop_rare=drop_rare, name=name), columns=columns)
     if targets.groups is not None:
@@ -133,25 +178,40 @@ def labelled_contents(X: Any, y: Any, groups: Any, *, drop_rare: bool) -> tuple[
     return contents, targets
 
 
-def _per_sample(contents: Contents, values: Any, name: str) -> Any:
+def per_sample(contents: Contents, values: Any, name: str) -> Any:
     if isinstance(values, str):
         return contents.samples[values]
     if isinstance(values, pd.Series | pd.DataFrame):
         _require_same_order(contents.samples, values.index, name)
-    if isinstance(values, list | tuple) and any(value is None or value != value for value in values):
-        # NumPy would make the text "nan" of a missing label among words.
-        values = np.array(values, object)
-    values = values if isinstance(values, pd.Series) else np.asarray(values)
+    values = _as_column(values, name)
     if values.ndim == 2 and values.shape[1] == 1:
         message = f"A column-vector {name} was passed when a 1d array was expected. It is read as one."
         warn(message, DataConversionWarning)
-        values = values.ravel()
+        values = values.iloc[:, 0] if isinstance(values, pd.DataFrame) else values.ravel()
     if values.shape != contents.matrix.shape[:1]:
         raise DataError(
             f"{name} has shape {values.shape}, but {contents.source} has {contents.matrix.shape[0]:,} samples. "
             "Give one value for each sample; samples are rows."
         )
     return values
+
+
+def _as_column(values: Any, name: str) -> Any:
+    """NumPy alone would turn numbers and missing values among words into text, and integers with gaps into floats."""
+    if isinstance(values, pd.Series | pd.DataFrame):
+        return values
+    if isinstance(values, pd.Index | pd.api.extensions.ExtensionArray):
+        return pd.Series(values)
+    if isinstance(values, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(values), np.array(None), values.data.astype(object))
+    if hasattr(values, "__array__") or isinstance(values, range):
+        return np.asarray(values)
+    kinds = set(map(type, values)) if _is_list(values) else {type(values)}
+    if not _is_list(values) or any(hasattr(kind, "obs") or issubclass(kind, Dataset) for kind in kinds):
+        found = listing(sorted(kind.__name__ for kind in kinds))
+        raise DataError(f"{name} is of the type {found}. Give a column's name, or a value for each sample.")
+    is_uniform = len(kinds) == 1 and kinds <= {str, bytes, np.str_, np.bytes_}
+    return np.array(values, None if is_uniform else object)
 
 
 def _require_same_order(samples: pd.DataFrame, ids: pd.Index, name: str) -> None:

@@ -8,17 +8,21 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from daskelm._api.bad_values import naming_bad_values
 from daskelm._api.calls import require_share
 from daskelm._api.inputs import contents_of
-from daskelm._api.scales import query_scale
+from daskelm._api.scales import query_scale, warn_of_zeros
+from daskelm._api.screening import require_no_stray_negatives, require_one_scale, warn_of_padded_query
 from daskelm._core.arrays import Array, column_sums, stored, with_values
+from daskelm._core.detection import HANDFUL
+from daskelm._core.mixing import usual_samples
 from daskelm._data.annotations import has_ids, table_of
 from daskelm._data.dataset import Contents
 from daskelm._data.genes import Matching, match_genes
 from daskelm._data.read_options import Hints
-from daskelm._engine.blocks import Layout, layout_of, read_probe
+from daskelm._engine.blocks import Layout, layout_of, probe_rows, read_probe
 from daskelm._engine.execution import one_blas_thread
 from daskelm._engine.prediction import predict_blocks
 from daskelm._engine.runner import Runner
@@ -66,13 +70,28 @@ class Query:
             warn(f"{n_missing:,} missing values were filled with their gene's training mean.")
 
 
-def prepare_query(model: Model, X: Any, scale: str, *, min_coverage: float, with_probabilities: bool = False) -> Query:
+def prepare_query(
+    model: Model,
+    X: Any,
+    scale: str,
+    *,
+    min_coverage: float,
+    with_probabilities: bool = False,
+    columns: tuple[str, ...] = (),
+) -> Query:
+    """``columns`` are sample columns that ``X`` must have."""
     require_share("min_coverage", min_coverage)
-    contents = contents_of(X, Hints(gene_ids=model.gene_names))
+    contents = _contents(model, X, columns)
     matching = _matching(model, contents)
     matches = matching.genes
+    rows, of_counts, is_stated = (
+        probe_rows(contents.matrix),
+        model.ensemble.scale.of_counts,
+        scale not in ("auto", None),
+    )
     with naming_bad_values(contents):
         probe = read_probe(contents.matrix)
+        require_no_stray_negatives(probe, rows, of_counts=of_counts)
     coverage = _coverage(model, matches)
     _require_coverage(coverage, min_coverage, model, contents)
     # A gene that no sample has a value for is as good as absent.
@@ -83,17 +102,33 @@ def prepare_query(model: Model, X: Any, scale: str, *, min_coverage: float, with
         and (measured := _coverage(model, matches[~is_blank])).importance < min_coverage
     ):
         _require_coverage(measured, min_coverage, model, contents)
-    given = query_scale(model, probe, np.flatnonzero(matches >= 0), scale, redact(contents.source))
+    matched = np.flatnonzero(matches >= 0)
+    require_one_scale(contents, probe if len(matched) < HANDFUL else probe[:, matched], rows, is_stated=is_stated)
+    given = query_scale(model, probe, matched, scale, redact(contents.source))
+    with one_blas_thread():
+        is_padded = warn_of_padded_query(model, contents, probe, rows, given, matches)
+    if not is_padded and not is_stated:
+        warn_of_zeros(model, probe[:, matched], contents.source)
     notes = matching.notes
     if given != model.ensemble.scale.given:
         notes.append(f"The values are taken for {given}, and brought to the model's scale (--scale).")
     for note in notes:
         logger.info("%s", worded(note))
-    of_counts = model.ensemble.scale.of_counts
-    layout = replace(layout_of(contents.matrix.shape, probe), dtype=np.float64, nonnegative=of_counts)
+    usual = usual_samples(probe, given, is_stated=is_stated)
+    layout = replace(layout_of(contents.matrix.shape, probe), dtype=np.float64, nonnegative=of_counts, usual=usual)
     with one_blas_thread():
         predictor = predictor_for(model.ensemble, given, matches)
     return Query(contents, layout, replace(predictor, with_probabilities=with_probabilities), coverage, notes)
+
+
+def _contents(model: Model, X: Any, columns: tuple[str, ...]) -> Contents:
+    """The columns that gave training its labels and groups are no genes here either."""
+    genes = model.gene_names
+    own = [name for role in ("label", "group") if (name := model.provenance.get(role)) and name not in genes]
+    if isinstance(X, pd.DataFrame):
+        columns = (*columns, *(name for name in own if name in X.columns))
+    contents = contents_of(X, Hints(gene_ids=genes, columns=columns))
+    return contents.with_columns(name for name in own if np.count_nonzero(contents.genes.index == name) == 1)
 
 
 def _matching(model: Model, contents: Contents) -> Matching:

@@ -38,7 +38,7 @@ def query_scale(model: Model, probe: Block, matched: Array, stated: str | None, 
         # What the model does not use may be no gene at all, but ages or totals.
         probe, whole = on_model_genes, shared
     elif model.n_genes >= HANDFUL and not sp.issparse(probe):
-        _require_one_scale(on_model_genes, source)
+        _require_no_stray_values(on_model_genes, source)
     is_covered = len(matched) > max(model.n_genes / 2, HANDFUL)
     if trained.of_counts:
         given = _scale_of_counts(detect_scale(probe, whole), whole, trained.given if is_alike else None)
@@ -52,15 +52,22 @@ def query_scale(model: Model, probe: Block, matched: Array, stated: str | None, 
         raise DataError(_refusal(model, shared, source))
     if is_covered and not trained.of_counts:
         _warn_of_drift(model.profile, shared, source)
-    if model.profile.zero < 0.3 and shared.zero > model.profile.zero + 0.3 and model.n_genes >= HANDFUL:
+    return given
+
+
+def warn_of_zeros(model: Model, on_model_genes: Block, source: str) -> None:
+    """This needs no more than one sample."""
+    if model.profile.zero >= 0.3 or model.n_genes < HANDFUL:
+        return
+    shared = Profile.of(on_model_genes)
+    if shared.largest and shared.zero > model.profile.zero + 0.3:
         warn(
             f"{shared.zero:.0%} of the values are zero in {source}, and {model.profile.zero:.0%} in the training data. "
             "If zeros stand for genes that were not measured, remove those genes."
         )
-    return given
 
 
-def _require_one_scale(values: Array, source: str) -> None:
+def _require_no_stray_values(values: Array, source: str) -> None:
     largest = np.fmax.reduce(values, axis=1)
     is_fractional = np.any(np.nan_to_num(values) % 1 != 0, axis=1)
     is_logged, is_large = is_fractional & (largest < LARGEST_LOG / 2), largest > 10 * LARGEST_LOG

@@ -10,9 +10,10 @@ import pandas as pd
 
 from daskelm._api.probing import probe_scale
 from daskelm._api.querying import prepare_query
-from daskelm._data.annotations import has_ids
+from daskelm._data.annotations import has_ids, text_of
 from daskelm._data.dataset import Contents, Dataset
 from daskelm._errors import DataError, listing, redact
+from daskelm._html import printable
 from daskelm._model.ensemble import Model
 
 MOST_CLASSES_SHOWN = 12
@@ -24,7 +25,7 @@ def describe_contents(contents: Contents) -> str:
 
 
 def describe_counts(counts: Mapping[Any, int]) -> str:
-    shown = ", ".join(f"{name} ({count:,})" for name, count in list(counts.items())[:MOST_CLASSES_SHOWN])
+    shown = ", ".join(f"{text_of(name)} ({count:,})" for name, count in list(counts.items())[:MOST_CLASSES_SHOWN])
     return shown + (f" and {len(counts) - MOST_CLASSES_SHOWN:,} more" if len(counts) > MOST_CLASSES_SHOWN else "")
 
 
@@ -81,9 +82,17 @@ def summarise_model(model: Model) -> dict[str, Any]:
         "selection": selection.method,
         "training_score" if selection.method == "training" else "selection_score": round(selection.score, 4),
         "diversity": {name: None if pd.isna(x) else round(x, 4) for name, x in selection.diversity.items()},
-        "parameters": model.parameters,
+        "parameters": shown_parameters(model),
         "versions": model.provenance["versions"],
     }
+
+
+def shown_parameters(model: Model) -> dict[str, Any]:
+    """JSON has no bytes, and no NumPy numbers."""
+    if not isinstance(weights := model.parameters["class_weight"], list):
+        return model.parameters
+    pairs = [[label if isinstance(label, int | float) else text_of(label), float(weight)] for label, weight in weights]
+    return model.parameters | {"class_weight": pairs}
 
 
 def summarise_training(contents: Contents, model: Model) -> dict[str, str]:
@@ -107,12 +116,13 @@ def as_text(summary: Mapping[str, Any]) -> str:
         elif isinstance(value, bool):
             value = "yes" if value else "no"
         items = value if isinstance(value, list) else [f"{value:,}" if isinstance(value, int) else str(value)]
-        lines.append(f"{key.replace('_', ' ').capitalize():<{width}}" + (f"\n{'':<{width}}".join(items) or "none"))
+        shown = map(printable, items)
+        lines.append(f"{key.replace('_', ' ').capitalize():<{width}}" + (f"\n{'':<{width}}".join(shown) or "none"))
     return "\n".join(lines)
 
 
 def _class_sizes(model: Model) -> dict[str, int]:
-    return dict(zip(map(str, model.classes), model.class_sizes.tolist(), strict=True))
+    return dict(zip(map(text_of, model.classes), model.class_sizes.tolist(), strict=True))
 
 
 def _some_ids(table: pd.DataFrame) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 
 from daskelm._api.bad_values import naming_bad_values
 from daskelm._api.estimator import ELMEnsembleClassifier
-from daskelm._api.fitting import Fitting, model_of, plan_fitting
+from daskelm._api.fitting import Fitting, model_of, plan_again
 from daskelm._api.progress import runner_showing
 from daskelm._api.validation_result import CrossValidation
 from daskelm._api.validation_tables import Design, Trial
@@ -155,9 +155,8 @@ def _plan_fold(estimator: ELMEnsembleClassifier, whole: Fitting, is_test: Array,
 
 
 def _replan(estimator: ELMEnsembleClassifier, whole: Fitting, targets: Targets, n_hidden: int | str) -> Training:
-    job = whole.training.job
-    settings, layout = replace(job.settings, n_hidden=n_hidden), replace(job.layout, dtype=np.float32)
-    return plan_fitting(whole.contents, targets, settings, estimator.class_weight, layout).training
+    settings = replace(whole.training.job.settings, n_hidden=n_hidden)
+    return plan_again(whole, targets, settings, estimator.class_weight)
 
 
 def _plan_memory(estimator: ELMEnsembleClassifier, whole: Fitting, design: Design, capacity: Capacity) -> MemoryPlan:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -12,12 +13,13 @@ import pandas as pd
 from daskelm._api import validation_tables as tables
 from daskelm._api.calls import REASONS, Thresholds
 from daskelm._api.reporting import data_facts, write_report
-from daskelm._api.summary import MOST_CLASSES_SHOWN, as_text
+from daskelm._api.summary import MOST_CLASSES_SHOWN, as_text, shown_parameters
 from daskelm._core.calibration import calibration_error, reliability
 from daskelm._core.metrics import confusion_matrix
+from daskelm._data.annotations import text_of
 from daskelm._data.targets import Targets, confined_classes
 from daskelm._files import Location
-from daskelm._html import card
+from daskelm._html import card, printable
 from daskelm._model.ensemble import Model
 from daskelm._model.predictor import join_answers
 from daskelm._report.findings import Findings, Validation
@@ -106,7 +108,7 @@ class CrossValidation:
         parts = [shown(self._scores_with_spread()), shown(self.classes)]
         parts += [self.confusion] if len(self.classes) <= MOST_CLASSES_SHOWN else []
         parts += map(shown, self._extra_tables())
-        return "\n\n".join([as_text(self._facts()), *(table.to_string() for table in parts)])
+        return "\n\n".join([as_text(self._facts()), *map(_as_text, parts)])
 
     def _repr_html_(self) -> str:
         classes = html_table(self.classes)
@@ -161,7 +163,7 @@ class CrossValidation:
 
     def _as_json(self) -> dict[str, Any]:
         def plain(table: pd.DataFrame | None, orient: str) -> Any:
-            return None if table is None else json.loads(table.to_json(orient=orient))
+            return None if table is None else json.loads(_renamed(table, text_of).to_json(orient=orient))
 
         design = self._design
         return {
@@ -177,5 +179,13 @@ class CrossValidation:
             "comparison": plain(self.comparison, "index"),
             "sweep": plain(self.sweep, "records"),
             "sweep_best": plain(self.sweep_best, "index"),
-            "parameters": self._model.parameters,
+            "parameters": shown_parameters(self._model),
         }
+
+
+def _renamed(table: pd.DataFrame, spell: Callable[[Any], str]) -> pd.DataFrame:
+    return table.rename(index=spell, columns=spell)
+
+
+def _as_text(table: pd.DataFrame) -> str:
+    return str(_renamed(table, lambda name: printable(text_of(name))).to_string())

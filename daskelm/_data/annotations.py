@@ -41,6 +41,11 @@ def cleaned(cell: str) -> str:
     return unguarded(cell.strip().strip("\u200b"))
 
 
+def text_of(value: object) -> str:
+    """A label as it is shown and written."""
+    return value.decode("utf-8", "backslashreplace") if isinstance(value, bytes) else str(value)
+
+
 def distinct_names(names: Iterable[str]) -> list[str]:
     """Repeats get a number: tissue, tissue 2."""
     taken: dict[str, None] = {}
@@ -86,7 +91,7 @@ def encode_column(column: pd.Series) -> tuple[str, Array]:
     if kind in ("integer", "boolean", "floating"):
         return kind, column.astype("Float64").to_numpy(np.float64, na_value=np.nan)
     codes, levels = pd.factorize(column)
-    return "category" if is_category else "text", np.array([*map(str, levels), ""], object)[codes]
+    return "category" if is_category else "text", np.array([*map(text_of, levels), ""], object)[codes]
 
 
 def decode_column(kind: str, values: Array) -> Any:

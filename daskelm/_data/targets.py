@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,8 +10,16 @@ import numpy as np
 import pandas as pd
 
 from daskelm._core.arrays import Array
-from daskelm._data.annotations import MISSING_WORDS
+from daskelm._data.annotations import MISSING_WORDS, text_of
 from daskelm._errors import DataError, listing, warn
+
+# R's missing integers, of 32 and 64 bits, reach other languages as these numbers.
+R_MISSING = (-(2**31), -(2**63))
+# These may be real classes, so they are kept.
+VAGUE = re.compile(
+    r"(un|not ?)(known|assigned|classified|labell?ed|annotated|determined|identified|defined|specified|reported"
+    r"|available|applicable)( cells?| cell type)?|missing|no (label|data|call)|n ?a|nan|null|\?+"
+)
 
 
 @dataclass(frozen=True)
@@ -28,14 +37,12 @@ class Targets:
 def encode_targets(labels: Any, groups: Any, *, drop_rare: bool, name: str) -> Targets:
     """``name`` is how messages refer to the labels."""
     codes, classes = _encode(labels, name)
-    if classes.dtype.kind == "f" and not np.all(np.isfinite(classes) & (classes == np.rint(classes))):
-        raise DataError(
-            f"Unknown label type: {name} holds continuous values ({listing(classes, 3)}). Give a class to each sample."
-        )
     n_unlabelled = int(np.count_nonzero(codes < 0))
     sizes = np.bincount(codes[codes >= 0], minlength=len(classes))
+    _require_classes(classes, sizes, name, drop_rare=drop_rare)
+    _warn_of_twins(classes, name)
     if len(classes) >= 2 and (sizes < 2).any():
-        rare = f"{name} has classes with only 1 sample: {listing(classes[sizes < 2])}."
+        rare = f"{name} has classes with only 1 sample: {listing(map(text_of, classes[sizes < 2]))}."
         if not drop_rare:
             raise DataError(f"{rare} Merge them into others, or leave them out with --drop-rare.")
         warn(f"{rare} They are left out of training.")
@@ -45,31 +52,89 @@ def encode_targets(labels: Any, groups: Any, *, drop_rare: bool, name: str) -> T
         raise DataError(f"{name} has {found}. Give labels with at least two classes.")
     if n_unlabelled:
         warn(f"{n_unlabelled:,} of {len(codes):,} samples have no label and are left out.")
-    _warn_of_case(classes, name)
+    if vague := [text for text in map(text_of, classes) if VAGUE.fullmatch(_words(text))]:
+        warn(
+            f"{name} has labels that may stand for no label: {listing(vague)}. Each is learned as a class. To leave "
+            "those samples out, make their labels missing (NA)."
+        )
     codes = codes.astype(np.int16 if len(classes) < 2**15 else np.int32)
     return Targets(classes, codes, None if groups is None else _encode_groups(groups, codes))
 
 
+def class_numbers(labels: Any, classes: Array) -> Array:
+    """Each label's position in ``classes``: -1 where it is missing, and ``len(classes)`` where it is none of them.
+
+    A label that is no class may still be spelled as just one is, for a file need not keep a label's type or spaces.
+    """
+    codes, levels = _encode(labels, "y")
+    exact = {label: at for at, label in enumerate(classes.tolist())}
+    spellings = [_tidied(label) for label in classes.tolist()]
+    spelled = {text: at for at, text in enumerate(spellings) if spellings.count(text) == 1}
+    return np.array([*(exact.get(x, spelled.get(_tidied(x), len(classes))) for x in levels.tolist()), -1])[codes]
+
+
 def _encode(values: Any, name: str) -> tuple[Array, Array]:
-    """Codes (-1 where missing) and the sorted distinct values, text without its stray spaces."""
+    """Codes (-1 where missing) and the sorted distinct values, as they were given."""
     codes, levels = pd.factorize(values)
     levels = np.asarray(levels)
-    if levels.dtype.kind not in "OUT":
-        order = np.argsort(levels)
-        return np.append(np.argsort(order), -1)[codes], levels[order]
-    words = [" ".join(level.split()) if isinstance(level, str) else level for level in levels.tolist()]
-    known = {word for word in words if not (isinstance(word, str) and word in MISSING_WORDS)}
+    known = np.flatnonzero([not _is_missing(level) for level in levels.tolist()])
+    classes = levels[known]
+    if classes.dtype == object and all(isinstance(label, int | float | np.number | np.bool_) for label in classes):
+        classes = np.array(classes.tolist())
     try:
-        classes = sorted(known)
+        order = np.argsort(classes)
     except TypeError:
-        raise DataError(f"{name} mixes text and numbers ({listing(known)}). Use one or the other.") from None
-    position = {word: at for at, word in enumerate(classes)}
-    dtype = levels.dtype if all(isinstance(word, str) for word in classes) else None
-    return np.array([*(position.get(word, -1) for word in words), -1])[codes], np.array(classes, dtype)
+        kinds = sorted({type(label).__name__ for label in classes})
+        mix = "text and numbers" if "str" in kinds and {"int", "float"} & set(kinds) else "values that have no order"
+        raise DataError(f"{name} mixes {mix} ({listing(classes)}; {', '.join(kinds)}). Use one type.") from None
+    position = np.full(len(levels) + 1, -1)
+    position[known[order]] = np.arange(len(known))
+    return position[codes], classes[order]
+
+
+def _is_missing(label: object) -> bool:
+    return _tidied(label) in MISSING_WORDS if isinstance(label, str | bytes) else label in R_MISSING
+
+
+def _tidied(label: object) -> str:
+    return " ".join(re.sub("[\u200b\ufeff]", "", text_of(label)).split())
+
+
+def _words(text: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+|\?+", text.casefold()))
+
+
+def _require_classes(classes: Array, sizes: Array, name: str, *, drop_rare: bool) -> None:
+    """Measurements and ids have many values. Numbers that stand for classes leave few gaps from 0 or 1 upwards."""
+    if classes.dtype.kind == "f" and not np.all(np.isfinite(classes) & (classes == np.rint(classes))):
+        raise DataError(
+            f"Unknown label type: {name} holds continuous values ({listing(classes, 3)}). Give a class to each sample."
+        )
+    n_single = np.count_nonzero(sizes == 1)
+    if len(classes) < 6:
+        return
+    if classes.dtype.kind in "iuf" and not -1 <= classes[0] <= classes[-1] <= 1.2 * len(classes):
+        is_doubtful, kind = len(classes) > 20 or n_single > len(classes) / 2, "a measurement"
+    else:
+        is_doubtful, kind = n_single > sizes.sum() / 2, "ids or measurements"
+    if not is_doubtful:
+        return
+    found = (
+        f"{name} looks like {kind}, and not like classes: it has {len(classes):,} different values in {sizes.sum():,} "
+        f"samples, from {text_of(classes[0])!r} to {text_of(classes[-1])!r}. Choose another column, or group the "
+        "values into a few classes."
+    )
+    if n_single and not drop_rare:
+        raise DataError(found)
+    warn(f"{found} As it is, each value is a class.")
 
 
 def _encode_groups(groups: Any, labels: Array) -> Array:
     codes, names = _encode(groups, "The group column")
+    if names.dtype.kind in "OSUT":
+        # A stray space must not put one patient on both sides of a split.
+        names, merged = np.unique(np.array([_tidied(name) for name in names], object), return_inverse=True)
+        codes = np.append(merged, -1)[codes]
     ungrouped = np.flatnonzero((codes < 0) & (labels >= 0))
     if len(ungrouped):
         raise DataError(
@@ -100,10 +165,13 @@ def warn_of_batches(targets: Targets, batches: Any, kind: str) -> None:
         )
 
 
-def _warn_of_case(classes: Array, name: str) -> None:
-    folded = pd.Index([str(label).casefold() for label in classes])
-    if not folded.is_unique:
-        warn(
-            f"{name} has classes that differ only by case: {listing(classes[folded.duplicated(keep=False)], 8)}. "
-            "They are kept apart; spell them alike if they are one."
-        )
+def _warn_of_twins(classes: Array, name: str) -> None:
+    texts = pd.Index([text_of(label) for label in classes], dtype=object)
+    unspaced = texts.map(lambda text: _tidied(text).replace(" ", ""))
+    is_recased = unspaced.to_series().groupby(unspaced.map(str.casefold)).transform("nunique").to_numpy() > 1
+    for difference, are_twins in (("white space", unspaced.duplicated(keep=False)), ("case", is_recased)):
+        if are_twins.any():
+            warn(
+                f"{name} has classes that differ only by {difference}: {listing(texts[are_twins], 8)}. "
+                "They are kept apart; spell them alike if they are one."
+            )

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from daskelm._core.arrays import Array, Block, dense, spans, stack, stored, with_values
+from daskelm._core.mixing import Logged, Unlogged
 from daskelm._data.matrix import Matrix, MemoryMatrix, read_rows
 from daskelm._engine.graph import Graph, Parcel, Ref
 from daskelm._errors import DataError
@@ -33,6 +34,17 @@ class BadValue(DataError):
         return BadValue, (self.problem, self.sample, self.gene)
 
 
+class OddSample(DataError):
+    """A sample that is on another scale than the probe's."""
+
+    def __init__(self, problem: str, sample: int) -> None:
+        super().__init__(problem)
+        self.problem, self.sample = problem, sample
+
+    def __reduce__(self) -> tuple[type, tuple[str, int]]:
+        return OddSample, (self.problem, self.sample)
+
+
 @dataclass(frozen=True)
 class Layout:
     shape: tuple[int, int]
@@ -40,6 +52,7 @@ class Layout:
     row_values: int  # that a typical row holds in that form
     dtype: type = np.float32
     nonnegative: bool = False
+    usual: Logged | Unlogged | None = None  # what every sample must be like
 
     @property
     def block_rows(self) -> int:
@@ -60,15 +73,20 @@ def layout_of(shape: tuple[int, int], probe: Block) -> Layout:
     return Layout(shape, False, shape[1])
 
 
-def read_probe(matrix: Matrix, rows: Array | None = None) -> Block:
-    """A few hundred of the given rows, in runs spread evenly over them, as float32; sparse if mostly zeros."""
+def probe_rows(matrix: Matrix, rows: Array | None = None) -> Array:
+    """A few hundred of the given rows, in runs spread evenly over them."""
     n_rows = matrix.shape[0] if rows is None else len(rows)
     run = int(np.clip(PROBE_VALUES // matrix.shape[1] // PROBE_RUNS, 1, 24))
     if n_rows > run * PROBE_RUNS:
         places = (np.linspace(0, n_rows - run, PROBE_RUNS).astype(np.int64)[:, None] + np.arange(run)).ravel()
     else:
         places = np.arange(n_rows)
-    chosen = places if rows is None else rows[places]
+    return places if rows is None else rows[places]
+
+
+def read_probe(matrix: Matrix, rows: Array | None = None) -> Block:
+    """The values of `probe_rows`, as float32; sparse if mostly zeros."""
+    chosen = probe_rows(matrix, rows)
     probe = _cast(read_rows(matrix, chosen), np.float32)
     require_usable(probe, chosen, nonnegative=False)
     if np.count_nonzero(stored(probe)) >= SPARSE_BELOW * len(chosen) * matrix.shape[1]:
@@ -99,7 +117,11 @@ class BlockSpan:
             piece = _cast(piece, self.layout.dtype)
             pieces.append(sp.csr_array(piece) if self.layout.is_sparse else np.ascontiguousarray(dense(piece)))
         block = stack(pieces)
-        require_usable(block, np.arange(start, stop) if rows is None else rows, nonnegative=self.layout.nonnegative)
+        samples, usual = np.arange(start, stop) if rows is None else rows, self.layout.usual
+        require_usable(block, samples, nonnegative=self.layout.nonnegative)
+        if usual and len(odd := usual.strangers(block)):
+            looks, rest = ("unlogged", "logged") if isinstance(usual, Logged) else ("logged", "unlogged")
+            raise OddSample(f"looks {looks}, but the values were taken for {rest} ones", int(samples[odd[0]]))
         return block
 
 

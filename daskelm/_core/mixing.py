@@ -1,0 +1,154 @@
+"""Find samples that are on another scale than the rest of their matrix."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+
+from daskelm._core.arrays import Array, Block, row_sums, stored, with_values
+from daskelm._core.detection import HANDFUL, LARGEST_LOG, LOGS
+
+# A sample with fewer non-zero values shows no scale.
+FEWEST_VALUES = 10
+# Fewer large values than this may be stray columns, such as ages or totals.
+FEWEST_LARGE = 8
+GLIMPSE = 64
+MOST_EXAMINED = 32
+
+
+@dataclass(frozen=True)
+class Looks:
+    """Each array has a number for each sample."""
+
+    n_values: Array  # neither zero nor missing
+    n_fractional: Array
+    n_large: Array  # above any log
+    peak: Array
+
+    @classmethod
+    def of(cls, block: Block) -> Looks:
+        values = np.nan_to_num(stored(block))
+        marks = (values != 0, values != np.rint(values), values > LARGEST_LOG)
+        n_values, n_fractional, n_large = (row_sums(with_values(block, mark.astype(np.int32))) for mark in marks)
+        return cls(n_values, n_fractional, n_large, _peaks(block))
+
+    @property
+    def are_counts(self) -> Array:
+        return (self.n_values >= FEWEST_VALUES) & (self.n_fractional == 0) & (self.peak > 2)
+
+    @property
+    def are_unlogged(self) -> Array:
+        return self.are_counts | (self.n_large >= FEWEST_LARGE)
+
+    @property
+    def are_fractional(self) -> Array:
+        return (self.n_values >= FEWEST_VALUES) & (self.n_fractional > 0.8 * self.n_values)
+
+
+@dataclass(frozen=True)
+class Unlogged:
+    """What a matrix's unlogged samples are like."""
+
+    are_whole: bool
+    peak: float
+    n_values: float
+
+    @classmethod
+    def of(cls, looks: Looks, rows: Array) -> Unlogged:
+        are_whole = bool(np.mean(looks.n_fractional[rows] == 0) > 0.9)
+        return cls(are_whole, float(np.median(looks.peak[rows])), float(np.median(looks.n_values[rows])))
+
+    def strangers(self, block: Block) -> Array:
+        """Rows that are logged. Small fractions alone do not show it, for a shallow, normalised sample has them too."""
+        rows = np.flatnonzero(_has_fractions(block))
+        rows = rows[_peaks(block)[rows] <= LARGEST_LOG] if len(rows) else rows
+        rows = rows[:: len(rows) // MOST_EXAMINED + 1]
+        if not len(rows):
+            return rows
+        looks, scales = Looks.of(block[rows]), np.array([_scale_of_steps(block[[row]]) for row in rows])
+        is_full = looks.are_fractional & (looks.n_values >= self.n_values / 2)
+        stands_out = self.peak > 10 * LARGEST_LOG or (self.are_whole & (scales != "counts"))
+        return rows[np.isin(scales, list(LOGS)) | (is_full & stands_out)]
+
+
+@dataclass(frozen=True)
+class Logged:
+    """What a matrix's logged samples are like."""
+
+    most_large: int  # values above any log that one of them may have
+
+    def strangers(self, block: Block) -> Array:
+        """Rows that are not logged."""
+        rows = np.flatnonzero(~_has_fractions(block) | (_peaks(block) > LARGEST_LOG))
+        if not len(rows):
+            return rows
+        looks = Looks.of(block[rows])
+        return rows[looks.are_counts | (looks.n_large > self.most_large)]
+
+
+def usual_samples(probe: Block, given: str, *, is_stated: bool) -> Logged | Unlogged | None:
+    """What to hold the other samples against, if the probe shows enough. ``given`` is the scale that it is read on."""
+    looks = Looks.of(probe)
+    if is_stated or probe.shape[1] < HANDFUL or not looks.n_values.any():
+        return None
+    n_large = int(looks.n_large.max())
+    if given in LOGS:
+        return None if looks.are_counts.any() else Logged(2 * n_large)
+    if given != "none" or np.mean(looks.are_unlogged) > 0.9:
+        usual = Unlogged.of(looks, looks.n_values > 0)
+        return None if given == "none" and len(usual.strangers(probe)) else usual
+    is_logged = looks.are_fractional.any() and not looks.are_unlogged.any()
+    return Logged(max(4 * n_large, FEWEST_LARGE - 1)) if is_logged else None
+
+
+def two_scales(probe: Block) -> dict[str, int]:
+    """A row on each of two scales, by the scale's description; or nothing, where the samples agree."""
+    if probe.shape[1] < HANDFUL:
+        return {}
+    looks = Looks.of(probe)
+    if looks.are_unlogged.any():
+        logged = Unlogged.of(looks, looks.are_unlogged).strangers(probe)
+        return {"logged": int(logged[0]), "unlogged": int(looks.are_unlogged.argmax())} if len(logged) else {}
+    rows = range(0, probe.shape[0], probe.shape[0] // MOST_EXAMINED + 1)
+    bases = {scale: row for row in rows if (scale := _scale_of_steps(probe[[row]])) in LOGS}
+    return dict(list(bases.items())[:2]) if len(bases) > 1 else {}
+
+
+def _peaks(block: Block) -> Array:
+    if not sp.issparse(block):
+        return np.fmax.reduce(block, axis=1, initial=0)
+    peaks, filled = np.zeros(block.shape[0]), np.diff(block.indptr) > 0
+    peaks[filled] = np.fmax.reduceat(block.data, block.indptr[:-1][filled])
+    return peaks
+
+
+def _has_fractions(block: Block) -> Array:
+    """By a few values of each row, which spares most blocks a pass."""
+    if not sp.issparse(block):
+        values = block[:, :: max(block.shape[1] // (4 * GLIMPSE), 1)]
+    elif block.nnz:
+        places = (
+            block.indptr[:-1, None] + np.diff(block.indptr).astype(np.int64)[:, None] * np.arange(GLIMPSE) // GLIMPSE
+        )
+        values = block.data.take(places, mode="clip")
+    else:
+        values = np.zeros((block.shape[0], 1))
+    return np.any(np.abs(values - np.rint(values)) > 0, axis=1)
+
+
+def _scale_of_steps(sample: Block) -> str:
+    """The scale on which a sample's lowest values are 1, 2 and other whole multiples of one count, or "none"."""
+    values = stored(sample).ravel()
+    levels, repeats = np.unique(values[values > 0], return_counts=True)
+    if len(levels) < 4 or repeats[0] < 3 or levels[-1] > LARGEST_LOG:
+        return "none"
+    levels, distances = levels[:6].astype(np.float64), []
+    for name, linear in [("counts", levels), *((name, np.expm1(levels * base)) for name, base in LOGS.items())]:
+        ratios = linear / linear[0]
+        steps = np.rint(ratios)
+        is_ladder = steps[1] == 2 and np.all(np.diff(steps) > 0)
+        distances.append((float(np.abs(ratios - steps).max()) if is_ladder else np.inf, name))
+    (best, name), (second, _) = sorted(distances)[:2]
+    return name if best < 0.05 and second > 4 * best else "none"
