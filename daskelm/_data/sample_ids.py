@@ -80,7 +80,8 @@ def _respellings(ours: Sequence[str], theirs: Sequence[str]) -> Iterator[tuple[s
 
 def match_samples(ours: Sequence[str], theirs: Sequence[str]) -> tuple[Array, dict[str, int]]:
     """For each of our ids its position among theirs, or -1; and how many matched apart from each respelling."""
-    found, respelled = np.full(len(ours), -1), {}
+    found = np.full(len(ours), -1)
+    respelled: dict[str, int] = {}
     for what, our_keys, their_keys in _respellings(ours, theirs):
         our_counts, their_counts, taken = Counter(our_keys), Counter(their_keys), set(found.tolist())
         position = {key: at for at, key in enumerate(their_keys) if their_counts[key] == 1 and at not in taken}
