@@ -72,6 +72,7 @@ def _n_genes(dataset: xr.Dataset) -> int:
 
 def _positions(dataset: xr.Dataset, dimension: str, length: int) -> Array | None:
     """Which of the sparse values' rows or columns the selection kept."""
+    positions: Array | None
     if POSITIONS[dimension] in dataset:
         positions = dataset[POSITIONS[dimension]].values
     elif dimension in dataset.sizes or dimension in dataset.variables:

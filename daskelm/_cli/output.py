@@ -60,11 +60,11 @@ class _WholeWrites(io.RawIOBase):
 
 def make_writes_whole() -> None:
     """From now on, each write to standard output is whole or an error."""
-    if sys.stdout is None:
+    stream = sys.__stdout__
+    if stream is None:
         sys.stdout = io.TextIOWrapper(_WholeWrites(-1), write_through=True)
-    elif sys.stdout is sys.__stdout__:
-        whole = _WholeWrites(sys.stdout.fileno())
-        sys.stdout = io.TextIOWrapper(whole, sys.stdout.encoding, sys.stdout.errors, write_through=True)
+    elif sys.stdout is stream:
+        sys.stdout = io.TextIOWrapper(_WholeWrites(stream.fileno()), stream.encoding, stream.errors, write_through=True)
 
 
 @contextmanager

@@ -46,7 +46,7 @@ def create_arrays(location: str, contents: Contents, indptr: Array | None, rows_
             _write_vector(group, POSITIONS[dimension], positions, dimension).attrs[MARKER] = {"of": length}
     taken = {DENSE, *SPARSE, "sample", "gene", "entry", "row_boundary"}
     # The arrays repeat what is said of them, since xarray clears the group's attributes when it appends a column.
-    identity = {"format_version": FORMAT_VERSION, "id": uuid.uuid4().hex}
+    identity: dict[str, Any] = {"format_version": FORMAT_VERSION, "id": uuid.uuid4().hex}
     group[DENSE if indptr is None else SPARSE[0]].attrs[MARKER] = identity
     return identity | {
         "written_by": __version__,
