@@ -87,7 +87,7 @@ class LocalRunner(Runner):
                 if key in pending:
                     receive(pending.pop(key), result)
 
-        last = list(pending)
+        last: list[Any] = list(pending)
         if self.in_process:
             # The scheduler can then forget each result as soon as it is delivered.
             deliveries = [Task((f"deliver-{token}", at), deliver, key, TaskRef(key)) for at, key in enumerate(last)]
