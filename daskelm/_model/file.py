@@ -27,7 +27,7 @@ LONGEST_CLASS_BYTES = 2**20
 
 def save_model(model: Model, location: Location) -> None:
     # The dataclasses' field names are the format's keys, so renaming one needs a new version and a migration.
-    document = {"format": FORMAT, "format_version": FORMAT_VERSION} | asdict(model)
+    document: dict[str, Any] = {"format": FORMAT, "format_version": FORMAT_VERSION} | asdict(model)
     labels = model.classes.tolist()
     document["classes"] = {"dtype": _class_type(model.classes), "values": labels}
     if isinstance(labels[0], bytes):
