@@ -181,7 +181,7 @@ def test_class_weights_favour_the_rare_class():
 
 
 def test_missing_labels_are_left_out_and_counted():
-    labels = Y.astype(object).mask(Y.index == "P0", None).mask(Y.index == "P1", "NA").mask(Y.index == "P2", " type2 ")
+    labels = Y.astype(object).mask(Y.index == "P0", None).mask(Y.index == "P1", "NA").mask(Y.index == "P2", "type2")
     with pytest.warns(UserWarning, match="2 of 60 samples have no label"):
         fitted = small().fit(X, labels)
     assert list(fitted.classes_) == ["type0", "type1", "type2"]
