@@ -14,11 +14,11 @@ from sklearn.model_selection import StratifiedKFold
 from daskelm import ELMEnsembleClassifier
 from daskelm._core.metrics import g_mean
 from daskelm._core.pruning import prune
-from daskelm._engine.graph import Graph
-from daskelm._engine.runner import ThreadRunner
-from daskelm._engine.training import add_training
-from daskelm._engine.validation import Pool
+from daskelm._graphs.graph import Graph
+from daskelm._graphs.training import add_training
+from daskelm._graphs.validation import Pool
 from daskelm._model.predictor import predictor_for
+from daskelm._runtime.runner import ThreadRunner
 
 N_MEMBERS = 50
 SIZES = np.arange(1, N_MEMBERS + 1)

@@ -58,7 +58,7 @@ def fit_xgboost(counts, labels):
     import dask.array as da
     from xgboost import dask as xgboost
 
-    from daskelm._engine.cluster import local_cluster
+    from daskelm._clusters.local import local_cluster
 
     classes, codes = np.unique(labels, return_inverse=True)
     values = log_normalised(counts)

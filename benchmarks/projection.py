@@ -6,16 +6,15 @@ import time
 from collections import Counter
 
 import numpy as np
+from daskelm._engine.job import plan_training
 
 from daskelm import ELMEnsembleClassifier
 from daskelm._core.arrays import nbytes
+from daskelm._data.blocks import layout_of, read_probe
 from daskelm._data.simulation import SimulatedMatrix
-from daskelm._engine.blocks import layout_of, read_probe
-from daskelm._engine.graph import Call
-from daskelm._engine.job import plan_training
-from daskelm._engine.memory import plan_memory
-from daskelm._engine.runner import Capacity
-from daskelm._engine.training import training_graph
+from daskelm._graphs.graph import Call
+from daskelm._graphs.training import training_graph
+from daskelm._plan.memory import Capacity, plan_memory
 
 N_CELLS, N_GENES, N_CLASSES, N_WORKERS = 100_000_000, 20_000, 20, 100
 

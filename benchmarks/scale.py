@@ -13,10 +13,10 @@ from measure import DASKELM, measure, run_named, scratch
 import daskelm
 from daskelm._core.arrays import spans
 from daskelm._data.annotations import table_of
-from daskelm._data.dataset import Contents
+from daskelm._data.contents import Contents
 from daskelm._data.matrix import Matrix
-from daskelm._engine.conversion import write_store
-from daskelm._engine.runner import ThreadRunner
+from daskelm._graphs.conversion import write_store
+from daskelm._runtime.runner import ThreadRunner
 
 CAP = ["--workers", 2, "--memory-limit", "2GB"]
 

@@ -13,8 +13,8 @@ from sklearn.linear_model import SGDClassifier
 from sklearn.metrics import f1_score
 
 import daskelm
+from daskelm._clusters.local import local_cluster
 from daskelm._core.arrays import spans
-from daskelm._engine.cluster import local_cluster
 
 
 def timed(work, repeats=2):

@@ -9,9 +9,9 @@ from daskelm._errors import DataError
 from daskelm._version import __version__
 
 if TYPE_CHECKING:
+    from daskelm._api.data.opening import open_dataset
     from daskelm._api.estimator import ELMEnsembleClassifier, load_model
-    from daskelm._api.opening import open_dataset
-    from daskelm._api.validation import cross_validate
+    from daskelm._api.validation.folds import cross_validate
 
 __all__ = ["DataError", "ELMEnsembleClassifier", "__version__", "cross_validate", "load_model", "open_dataset"]
 
@@ -19,8 +19,8 @@ __all__ = ["DataError", "ELMEnsembleClassifier", "__version__", "cross_validate"
 _HOMES = {
     "ELMEnsembleClassifier": "estimator",
     "load_model": "estimator",
-    "open_dataset": "opening",
-    "cross_validate": "validation",
+    "open_dataset": "data.opening",
+    "cross_validate": "validation.folds",
 }
 
 

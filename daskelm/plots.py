@@ -10,12 +10,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from sklearn.utils.validation import check_is_fitted
-
-from daskelm._api.estimator import ELMEnsembleClassifier
-from daskelm._api.explaining import explanation
-from daskelm._api.reporting import TOP_GENES, model_findings
-from daskelm._api.validation_result import CrossValidation
+from daskelm._api.describing.explaining import explanation
+from daskelm._api.describing.reporting import TOP_GENES, model_findings
+from daskelm._api.estimator import ELMEnsembleClassifier, model_of
+from daskelm._api.validation.result import CrossValidation
 from daskelm._errors import DataError, listing
 from daskelm._report.findings import Findings, require_matplotlib
 
@@ -83,8 +81,7 @@ def _findings(source: object) -> Findings:
         return source._findings()
     if not isinstance(source, ELMEnsembleClassifier):
         raise DataError(f"Plots take a fitted model or the result of cross_validate, not {type(source).__name__}.")
-    check_is_fitted(source)
-    return model_findings(source._model)
+    return model_findings(model_of(source))
 
 
 def __dir__() -> list[str]:

@@ -6,7 +6,7 @@ os.environ["SCIPY_ARRAY_API"] = "1"
 import pytest
 from distributed import Client, LocalCluster
 
-from daskelm._engine import blocks
+from daskelm._core import layout
 
 
 def _cluster(n_workers):
@@ -29,4 +29,4 @@ def one_worker():
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Cut even a small matrix into many blocks. Only the client decides where blocks end."""
-    monkeypatch.setattr(blocks, "MOST_BLOCK_ROWS", 50)
+    monkeypatch.setattr(layout, "MOST_BLOCK_ROWS", 50)

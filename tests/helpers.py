@@ -17,13 +17,13 @@ import pytest
 import scipy.sparse as sp
 from forked import run_forked
 
-from daskelm._api.inputs import contents_of
+from daskelm._api import converting
+from daskelm._api.data.objects import contents_of
+from daskelm._api.training.fitting import prepare_fit
 from daskelm._data.read_options import Hints
 from daskelm._data.simulation import SimulatedMatrix
-from daskelm._engine import conversion
-from daskelm._engine.graph import Graph
-from daskelm._engine.runner import ThreadRunner
-from daskelm._engine.training import add_training
+from daskelm._graphs.graph import Graph
+from daskelm._graphs.training import add_training
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the public data sets in ../shared/data")
@@ -72,10 +72,14 @@ def assert_same_model(first, second):
     np.testing.assert_equal(asdict(first._model.ensemble), asdict(second._model.ensemble))
 
 
+def prepared(model, X, y, groups=None):
+    return prepare_fit(model.get_params(), X, y, groups)
+
+
 def graph_of(model, X, y, groups=None):
-    fitting = model._prepare(X, y, groups)
+    fitting = prepared(model, X, y, groups)
     graph = Graph()
-    return graph, add_training(graph, fitting.contents.matrix, fitting.training), fitting
+    return graph, add_training(graph, fitting.contents.matrix, fitting.plan), fitting
 
 
 @contextmanager
@@ -86,7 +90,7 @@ def active(client):
 
 
 def write_store(data, path, **options):
-    conversion.write_store(ThreadRunner(), contents_of(data, Hints()), str(path), **options)
+    converting.write_store(contents_of(data, Hints()), str(path), **options)
     return path
 
 

@@ -14,13 +14,14 @@ from distributed import Client, Security
 import daskelm
 from daskelm import DataError
 from daskelm._cli.main import cli
-from daskelm._engine import batch
-from daskelm._engine.allocation import allocation_capacity
-from daskelm._engine.cluster import local_cluster
-from daskelm._engine.jobqueue import JobQueue
-from daskelm._engine.runner import Capacity, ThreadRunner
-from daskelm._engine.site import read_site
+from daskelm._clusters import launching
+from daskelm._clusters.allocation import allocation_capacity
+from daskelm._clusters.jobqueue import JobQueue
+from daskelm._clusters.local import local_cluster
+from daskelm._clusters.site import read_site
 from daskelm._errors import ClusterError
+from daskelm._plan.memory import Capacity
+from daskelm._runtime.runner import ThreadRunner
 
 EXAMPLE = Path(__file__).parents[1] / "deploy/hpc/site.yaml"
 DRY_RUN = ["train", str(Path(daskelm.__file__).parent / "_demo/khan_train.csv.gz"), "--label", "label", "--dry-run"]
@@ -89,7 +90,7 @@ def test_paths_reach_the_worker_as_text(tmp_path):
 def test_the_key_is_private_whatever_the_umask_and_is_removed():
     earlier = os.umask(0)
     try:
-        with batch.private_key(read_site("slurm", None)) as (_, path):
+        with launching.private_key(read_site("slurm", None)) as (_, path):
             assert os.stat(path).st_mode & 0o777 == 0o600
     finally:
         os.umask(earlier)

@@ -160,7 +160,7 @@ def test_recipe_and_scale_are_chosen_from_the_values(model):
 
 def test_rows_sorted_by_class_cost_no_accuracy(monkeypatch):
     """Large enough that the basis samples come from only some blocks, and members from a draw."""
-    monkeypatch.setattr("daskelm._engine.blocks.MOST_BLOCK_ROWS", 250)
+    monkeypatch.setattr("daskelm._core.layout.MOST_BLOCK_ROWS", 250)
     data = cells(32_000, 300, n_classes=8)
     training, test = data[:26_000], data[26_000:]
     order = np.argsort(training.obs["label"].to_numpy(), kind="stable")

@@ -10,17 +10,19 @@ import psutil
 import pytest
 from dask.utils import key_split
 from distributed import get_task_stream
-from helpers import active, assert_same_model, cells, cohort, graph_of, write_store
+from helpers import active, assert_same_model, cells, cohort, graph_of, prepared, write_store
 from threadpoolctl import threadpool_limits
 
 from daskelm import ELMEnsembleClassifier, open_dataset
-from daskelm._data import store_writer
-from daskelm._engine.cluster import local_cluster
-from daskelm._engine.cluster_runner import ClusterRunner
-from daskelm._engine.execution import blas_threads
-from daskelm._engine.graph import FAN_IN, Call, Graph
-from daskelm._engine.runner import ThreadRunner, current_runner
-from daskelm._engine.training import add_training
+from daskelm._clusters.local import local_cluster
+from daskelm._data.stores import writer as store_writer
+from daskelm._graphs.graph import Call, Graph
+from daskelm._graphs.task import blas_threads
+from daskelm._graphs.training import add_training
+from daskelm._plan.memory import FAN_IN
+from daskelm._runtime.choosing import current_runner
+from daskelm._runtime.distributed_runner import ClusterRunner
+from daskelm._runtime.runner import ThreadRunner
 
 DATA = cells(400, 200, density=0.2)
 
@@ -45,8 +47,8 @@ def test_a_task_for_each_member_and_trees_of_bounded_fan_in():
     graph, refs, _ = graph_of(estimator(n_members=201), DATA, "label")
     tasks = graph.dask_tasks([ref for ref in graph.nodes if ref.name == "member"], "0" * 32, {})
     assert Counter(map(key_split, tasks)) == {"member": 201}
-    (votes,) = [ref for ref in graph.nodes[refs.ensemble].inputs if ref.name == "merge-votes"]
-    for root, names in ((refs.ballots, ("merge-matrices", "count-matrices")), (votes, ("merge-votes", "vote"))):
+    votes = [ref for ref in graph.nodes if ref.name == "merge-votes"][-1]
+    for root, names in ((refs.matrices, ("merge-matrices", "count-matrices")), (votes, ("merge-votes", "vote"))):
         fan_ins, members = tree_below(graph, root, names)
         assert members == list(range(201))
         assert max(fan_ins) <= FAN_IN
@@ -65,7 +67,7 @@ def test_members_run_on_both_workers(two_workers):
 
 @pytest.mark.parametrize("parameters", [{}, {"recipe": "cohort"}, {"recipe": "paper", "selection": "holdout"}])
 def test_one_seed_gives_one_model(parameters, one_worker, two_workers, tmp_path, monkeypatch, small_blocks):
-    monkeypatch.setattr("daskelm._engine.job.MOST_VALUES_FOR_ONE_TASK", 0)
+    monkeypatch.setattr("daskelm._plan.plan.MOST_VALUES_FOR_ONE_TASK", 0)
     expected = estimator(**parameters).fit(DATA, "label")
     labels = expected.predict(DATA)
     assert 0.3 < expected.selection_score_ < 0.95, "the classes must overlap, or any model would give these labels"
@@ -93,12 +95,12 @@ def test_one_seed_gives_one_model(parameters, one_worker, two_workers, tmp_path,
 
 
 def test_grouping_a_stores_blocks_changes_no_sum(tmp_path, monkeypatch):
-    monkeypatch.setattr("daskelm._engine.blocks.MOST_BLOCK_ROWS", 5)
+    monkeypatch.setattr("daskelm._core.layout.MOST_BLOCK_ROWS", 5)
     data = cells(403, 60)
     n_tasks, sums = [], []
     for source in (data, write_store(data, tmp_path / "cells.zarr")):
-        fitting, graph = estimator()._prepare(source, "label", None), Graph()
-        add_training(graph, fitting.contents.matrix, fitting.training)
+        fitting, graph = prepared(estimator(), source, "label", None), Graph()
+        add_training(graph, fitting.contents.matrix, fitting.plan)
         n_tasks.append(sum(ref.name == "class-sums" for ref in graph.nodes))
         sums += ThreadRunner().compute(graph, [ref for ref in graph.milestones if ref.name == "merge-sums"])
     assert n_tasks == [81, 21]
@@ -130,13 +132,13 @@ def test_a_member_does_not_depend_on_the_size_of_the_pool():
 @pytest.mark.parametrize("selection", ["folds", "holdout"])
 @pytest.mark.parametrize("recipe", ["cohort", "cells"])
 def test_no_label_reaches_its_own_selection_prediction(selection, recipe):
-    fitting = estimator(n_members=4, n_keep=1, selection=selection, recipe=recipe)._prepare(DATA, "label", None)
-    roles = fitting.training.roles
+    fitting = prepared(estimator(n_members=4, n_keep=1, selection=selection, recipe=recipe), DATA, "label", None)
+    roles = fitting.plan.roles
     held = roles.parts == 0
 
     def predictions(labels):
         graph = Graph()
-        training = replace(fitting.training, roles=replace(roles, labels=labels))
+        training = replace(fitting.plan, roles=replace(roles, labels=labels))
         members = ThreadRunner().compute(graph, add_training(graph, fitting.contents.matrix, training).members)
         return np.array([member.labels for member in members])
 

@@ -148,7 +148,7 @@ def test_ctrl_c_leaves_no_half_written_store(folder):
 
 @pytest.mark.parametrize("recipe", ["cohort", "paper"])
 def test_checkpoints_in_python(tmp_path, recipe, monkeypatch, small_blocks, caplog):
-    monkeypatch.setattr("daskelm._engine.job.MOST_VALUES_FOR_ONE_TASK", 0)
+    monkeypatch.setattr("daskelm._plan.plan.MOST_VALUES_FOR_ONE_TASK", 0)
     X, y = cohort()
 
     def fit(X=X, y=y, **parameters):

@@ -6,14 +6,13 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from helpers import cells, write_store
+from helpers import cells, prepared, write_store
 
 from daskelm import DataError, ELMEnsembleClassifier
 from daskelm._core.detection import Profile, detect_scale
-from daskelm._engine.graph import Graph, Parcel
-from daskelm._engine.memory import plan_memory
-from daskelm._engine.runner import Capacity, ThreadRunner
-from daskelm._engine.training import training_graph
+from daskelm._graphs.graph import Graph, Parcel
+from daskelm._plan.memory import BASELINE, USABLE, Capacity, Memory, Stage, plan_memory
+from daskelm._runtime.runner import ThreadRunner
 
 
 def dense(n_samples, n_genes):
@@ -41,9 +40,8 @@ def test_no_task_allocates_more_than_planned(make, model, tmp_path, request):
     if request.node.callspec.id == "many blocks":
         request.getfixturevalue("small_blocks")
     X, y = make()
-    fitting = model._prepare(write_store(X, tmp_path / "store"), y, None)
-    plan = plan_memory(fitting.training, Capacity(1, 1, None, is_cluster=True))
-    graph, _ = training_graph(fitting.contents.matrix, fitting.training, plan)
+    fitting = prepared(model, write_store(X, tmp_path / "store"), y, None)
+    graph, _ = fitting.graph(Capacity(1, 1, None, is_cluster=True))
     results, shares = {}, {}
 
     def value_of(argument):
@@ -51,15 +49,14 @@ def test_no_task_allocates_more_than_planned(make, model, tmp_path, request):
 
     for ref, node in graph.nodes.items():
         if isinstance(node, Parcel):
-            results[id(ref)] = node.pack()
+            results[id(ref)] = node.value
             continue
         arguments = list(map(value_of, node.arguments))
         tracemalloc.start()
         results[id(ref)] = node.function(*arguments)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        if ref.name in plan.task_bytes:
-            shares[ref.name] = max(shares.get(ref.name, 0), peak / plan.task_bytes[ref.name])
+        shares[ref.name] = max(shares.get(ref.name, 0), peak / graph.memory.stages[node.stage].working)
     assert 0.25 < max(shares.values()) <= 1, shares
 
 
@@ -74,7 +71,7 @@ def test_a_wide_matrix_s_scale_is_detected_in_a_few_copies_of_its_probe():
 
 
 def test_what_cannot_fit_is_refused_with_the_setting_to_change():
-    training = ELMEnsembleClassifier(n_hidden=20_000)._prepare(*dense(6000, 50), None).training
+    training = prepared(ELMEnsembleClassifier(n_hidden=20_000), *dense(6000, 50), None).plan
     plan_memory(training, Capacity(2, 1, 64 * 10**9, is_cluster=True)).require_fit()
     with pytest.raises(DataError, match=r"member stage needs.*memory_limit=.*n_hidden="):
         plan_memory(training, Capacity(2, 1, 2 * 10**9, is_cluster=True)).require_fit()
@@ -91,6 +88,8 @@ def test_tasks_in_flight_stay_within_the_budget(budget, at_once):
         counts.append(len(running))
         running.remove(number)
 
-    graph = Graph({"work": 100}, budget)
+    limit = budget and (BASELINE + budget) / USABLE
+    graph = Graph(Memory({"work": Stage(100, 0, 0, "")}, Capacity(1, 4, limit, is_cluster=True)))
+    graph.stage = "work"
     ThreadRunner(4).compute(graph, [graph.call("work", work, number) for number in range(8)])
     assert max(counts) == at_once

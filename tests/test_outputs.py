@@ -10,7 +10,7 @@ import scipy.io
 from helpers import DASKELM, by_gene, cells, cohort, run, saved, write_store
 
 from daskelm import DataError, ELMEnsembleClassifier, load_model, open_dataset
-from daskelm._data import store_writer
+from daskelm._data.stores import writer as store_writer
 
 X, Y = cohort(12, 40)
 

@@ -11,9 +11,10 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import balanced_accuracy_score, recall_score
 
 from daskelm import ELMEnsembleClassifier
-from daskelm._engine.graph import Graph
-from daskelm._engine.runner import ThreadRunner
-from daskelm._engine.training import add_training
+from daskelm._graphs.graph import Graph
+from daskelm._graphs.training import add_training
+from daskelm._plan.memory import plan_memory
+from daskelm._runtime.runner import ThreadRunner
 
 X, Y = make_classification(700, 6, n_informative=4, n_classes=3, flip_y=0.1, shift=50, scale=None, random_state=0)
 SCALED = 2 * (X - X.min(axis=0)) / np.ptp(X, axis=0) - 1
@@ -34,8 +35,8 @@ def nodes_of(member):
 @pytest.fixture(params=["one task", "streamed"])
 def any_size(request, monkeypatch, small_blocks):
     if request.param == "streamed":
-        monkeypatch.setattr("daskelm._engine.job.MOST_VALUES_FOR_ONE_TASK", 0)
-        monkeypatch.setattr("daskelm._engine.streamed.BATCH_VALUES", 4000)
+        monkeypatch.setattr("daskelm._plan.plan.MOST_VALUES_FOR_ONE_TASK", 0)
+        monkeypatch.setattr("daskelm._plan.plan.TEAM_VALUES", 4000)
 
 
 @pytest.mark.parametrize("activation", ["sigmoid", "rbf"])
@@ -84,19 +85,19 @@ def test_streaming_changes_no_selection_prediction(selection, monkeypatch, small
     labels = np.where(np.arange(len(Y)) // 70 == 2, np.nan, Y)
     with pytest.warns(UserWarning, match="no label"):
         direct = paper("df-d-elm", selection=selection).fit(X, labels)
-        monkeypatch.setattr("daskelm._engine.job.MOST_VALUES_FOR_ONE_TASK", 0)
+        monkeypatch.setattr("daskelm._plan.plan.MOST_VALUES_FOR_ONE_TASK", 0)
         streamed = paper("df-d-elm", selection=selection).fit(X, labels)
     np.testing.assert_array_equal(streamed.double_fault_, direct.double_fault_)
     np.testing.assert_array_equal(streamed.predict(X), direct.predict(X))
 
 
 def test_keeping_hidden_nodes_in_memory_changes_nothing(monkeypatch, small_blocks):
-    monkeypatch.setattr("daskelm._engine.job.MOST_VALUES_FOR_ONE_TASK", 0)
+    monkeypatch.setattr("daskelm._plan.plan.MOST_VALUES_FOR_ONE_TASK", 0)
     model = paper("df-d-elm", ridge=1.0).fit(X, Y)
     fitting = graph_of(model, X, Y)[2]
     for keep_nodes in (False, True):
-        graph = Graph()
-        refs = add_training(graph, fitting.contents.matrix, fitting.training, keep_nodes=keep_nodes)
+        graph = Graph(replace(plan_memory(fitting.plan, ThreadRunner().capacity()), keeps_nodes=keep_nodes))
+        refs = add_training(graph, fitting.contents.matrix, fitting.plan)
         other = paper("elm")._adopt(replace(model._model, ensemble=ThreadRunner().compute(graph, [refs.ensemble])[0]))
         assert_same_model(other, model)
 

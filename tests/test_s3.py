@@ -13,7 +13,7 @@ import s3fs
 from helpers import cells, free_port, run, started, values_of, wait_until, write_store
 
 from daskelm import DataError, ELMEnsembleClassifier, open_dataset
-from daskelm._data import store_writer
+from daskelm._data.stores import writer as store_writer
 
 pytestmark = pytest.mark.skipif(not shutil.which("minio"), reason="needs minio on PATH; .ci/run installs it")
 KEY, SECRET = "testkey", "very-secret-value"

@@ -18,10 +18,10 @@ from distributed import Client, LocalCluster, Security, Worker
 from helpers import DASKELM, active, assert_same_model, cohort, started, wait_until
 
 from daskelm import ELMEnsembleClassifier, cross_validate
-from daskelm._engine.graph import Graph
-from daskelm._engine.openssl import isolate_tls_errors
-from daskelm._engine.runner import current_runner
+from daskelm._clusters.openssl import isolate_tls_errors
 from daskelm._errors import ClusterError
+from daskelm._graphs.graph import Graph
+from daskelm._runtime.runner import current_runner
 
 X, y = cohort(30, 40)
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}

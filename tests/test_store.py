@@ -12,9 +12,9 @@ from helpers import assert_same_model, cells, values_of, write_store
 
 from daskelm import DataError, ELMEnsembleClassifier, open_dataset
 from daskelm._data import spool, store_writer
-from daskelm._data.chunk_files import chunk_files
 from daskelm._data.matrix import MemoryMatrix, read_rows
 from daskelm._data.simulation import SimulatedMatrix
+from daskelm._data.stores.direct_reading import chunk_files
 
 
 @pytest.fixture(params=["sparse", "dense"])

@@ -16,9 +16,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from daskelm import DataError, ELMEnsembleClassifier, cross_validate
-from daskelm._api import validation
 from daskelm._core.pruning import RULES
-from daskelm._engine import baseline, blocks
+from daskelm._data.blocks import Stretch
+from daskelm._plan.memory import Memory
 
 X, Y = cohort(45, 80, effect=0.12)
 ONCE = {"n_folds": 3, "n_repeats": 1}
@@ -117,8 +117,8 @@ def test_a_test_sample_cannot_affect_its_folds_model(estimator):
 
 
 def test_a_cluster_gives_the_same_and_gets_each_block_once(two_workers, tmp_path, small_blocks, monkeypatch):
-    data, packed, pack = cells(200, 100), [], blocks._pack
-    monkeypatch.setattr(blocks, "_pack", lambda matrix, place: packed.append(place.start) or pack(matrix, place))
+    data, packed, pack = cells(200, 100), [], Stretch.packed
+    monkeypatch.setattr(Stretch, "packed", lambda rows: packed.append(rows.place.start) or pack(rows))
     expected = cross_validate(small(), data, "label", compare=True, **ONCE)
     store = str(write_store(data, tmp_path / "cells.zarr"))
     with active(two_workers):
@@ -131,7 +131,7 @@ def test_a_cluster_gives_the_same_and_gets_each_block_once(two_workers, tmp_path
 
 def test_folds_may_run_one_at_a_time(monkeypatch):
     expected = cross_validate(small(), X, Y, **ONCE)
-    monkeypatch.setattr(validation.MemoryPlan, "fits_at_once", 1)
+    monkeypatch.setattr(Memory, "fits_at_once", 1)
     pd.testing.assert_frame_equal(cross_validate(small(), X, Y, **ONCE).predictions, expected.predictions)
 
 
@@ -206,7 +206,7 @@ def test_the_baseline_is_scikit_learns_logistic_regression(n_classes, is_sparse,
 
 
 def test_a_baseline_that_saw_less_says_so(monkeypatch):
-    monkeypatch.setattr(baseline, "MOST_VALUES", 80 * 12)
+    monkeypatch.setattr("daskelm._plan.plan.MOST_BASELINE_VALUES", 80 * 12)
     result = cross_validate(small(), *cohort(45, 80), **ONCE)
     assert "trained on 12 of each fold's samples" in repr(result)
     assert result.scores.loc["logistic regression", "accuracy"] > 0.9
@@ -243,7 +243,7 @@ def test_wilcoxon_tests_pair_the_folds_and_holm_corrects_them():
 @pytest.mark.parametrize("name", ["elm", "v-elm", "d-d-elm", "velm-ap"])
 def test_the_papers_recipes_compare_and_sweep(name, is_streamed, monkeypatch):
     if is_streamed:
-        monkeypatch.setattr("daskelm._engine.job.MOST_VALUES_FOR_ONE_TASK", 0)
+        monkeypatch.setattr("daskelm._plan.plan.MOST_VALUES_FOR_ONE_TASK", 0)
     estimator = paper(name) if name == "elm" else paper(name, n_members=6)
     result = cross_validate(estimator, X, Y, n_folds=2, n_repeats=1, baseline=False, compare=True, sweep=[8, 3])
     sizes = [1] if name == "elm" else [1, 3, 5, 6]

@@ -18,8 +18,8 @@ from distributed import Client, LocalCluster, Security, WorkerPlugin, get_task_s
 from helpers import active, assert_same_model, cells, started, wait_until, write_store
 
 from daskelm import ELMEnsembleClassifier
-from daskelm._engine.cluster import local_cluster
-from daskelm._engine.openssl import isolate_tls_errors
+from daskelm._clusters.local import local_cluster
+from daskelm._clusters.openssl import isolate_tls_errors
 from daskelm._errors import ClusterError
 
 DATA = cells(400, 200, density=0.2)
@@ -78,7 +78,7 @@ STAGES = ["class-sums", "merge-sums", "embedding", "embed-block", "member", "mer
 
 
 @pytest.mark.parametrize(
-    ("stage", "source"), [(stage, "store") for stage in STAGES] + [("embed-block", "memory"), ("predict", "memory")]
+    ("stage", "source"), [(stage, "store") for stage in STAGES] + [("embed-block", "memory"), ("embed-query", "memory")]
 )
 def test_a_worker_killed_in_any_stage_changes_nothing(stage, source, with_two_workers, tmp_path, small_blocks):
     expected = estimator().fit(DATA, "label")

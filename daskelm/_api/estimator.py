@@ -2,36 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import fields, replace
-from numbers import Integral
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import check_random_state, estimator_html_repr, metadata_routing
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.utils import estimator_html_repr, metadata_routing
 from sklearn.utils.validation import check_is_fitted
 
-from daskelm._api.calls import Thresholds, calls_table
-from daskelm._api.explaining import explanation
-from daskelm._api.fitting import Fitting, fit_model, plan_fitting
-from daskelm._api.inputs import labelled_contents, per_sample
-from daskelm._api.progress import runner_showing
-from daskelm._api.querying import Query, prepare_query
-from daskelm._api.reporting import model_facts, model_findings, write_report
-from daskelm._api.training_genes import on_training_genes
+from daskelm._api.data.labelling import per_sample
+from daskelm._api.describing.explaining import explanation
+from daskelm._api.describing.reporting import model_facts, model_findings, write_report
+from daskelm._api.querying.calls import Thresholds
+from daskelm._api.querying.query import Query, prepare_query
+from daskelm._api.training.fitting import prepare_fit
 from daskelm._core.arrays import Array
-from daskelm._core.recipes import PAPERS, Settings
-from daskelm._data.dataset import Contents
-from daskelm._data.targets import Targets, class_numbers
-from daskelm._engine.checkpoint import Checkpoint
+from daskelm._data.labels.targets import class_numbers
 from daskelm._errors import DataError, listing, require_choice, warn
 from daskelm._files import Location
 from daskelm._html import card
-from daskelm._model.ensemble import Model
+from daskelm._model.ensemble import Ensemble, Model
 from daskelm._model.file import read_model, save_model
-from daskelm._model.predictor import Answers
+from daskelm._plan.settings import PAPERS
+from daskelm._runtime.choosing import current_runner
+
+if TYPE_CHECKING:
+    import xarray
+    from dask.delayed import Delayed
 
 
 class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
@@ -153,21 +152,31 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         checkpoint
             A folder or URL that keeps finished stages and members. The same call picks up from them.
         """
-        fitting = self._prepare(X, y, groups)
-        return self._fit(fitting, self._checkpoint(fitting, checkpoint))
+        fitting = prepare_fit(self.get_params(), X, y, groups)
+        return self._adopt(fitting.run(fitting.checkpoint(checkpoint)))
+
+    def fit_delayed(self, X: Any, y: Any, groups: Any = None) -> Delayed:
+        """The graph that `fit` computes, as a ``dask.delayed`` object. Its value is a fitted copy of this estimator.
+
+        The arguments are checked now, which reads the labels and a few hundred samples.
+        """
+        fitting = prepare_fit(self.get_params(), X, y, groups)
+        graph, ensemble = fitting.graph(current_runner().capacity())
+        finish = graph.send("names", fitting.finisher())
+        return graph.delayed(graph.call("estimator", _fitted, clone(self), finish, ensemble))
 
     def predict(self, X: Any, *, scale: str = "auto") -> Array:
         """The winner of the vote for each sample. Genes are matched by name where both sides have names.
 
         ``scale`` is that of ``X``, which need not be the training data's.
         """
-        labels = np.concatenate([answers.labels for answers in self._answers(self._query(X, scale))])
+        labels = self._query(X, scale).labels(verbose=self.verbose)
         return self.classes_[labels]
 
     def predict_proba(self, X: Any, *, scale: str = "auto") -> Array:
         """Calibrated probabilities (samples, classes). The largest is always that of the label that `predict` gives."""
         query = self._query(X, scale, with_probabilities=True)
-        return np.concatenate([answers.probabilities for answers in self._answers(query)])
+        return np.concatenate([answers.probabilities for answers in query.answers(verbose=self.verbose)])
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the labelled samples that `predict` gets right.
@@ -185,7 +194,7 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
             warn(f"{np.count_nonzero(~is_labelled):,} of {len(truth):,} samples have no label and are not scored.")
         if np.all(truth[is_labelled] == len(self.classes_)):
             warn(f"No label in y is one of the model's classes ({listing(self.classes_)}), so the score is 0.")
-        labels = np.concatenate([answers.labels for answers in self._answers(query)])
+        labels = query.labels(verbose=self.verbose)
         return float(np.average(labels == truth, weights=np.where(is_labelled, weights, 0)))
 
     def annotate(
@@ -219,8 +228,28 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
             "unlike training", "low confidence", or empty.
         """
         thresholds = Thresholds(min_confidence, novelty_quantile, unassigned)
-        table = pd.concat(self._annotations(self._query(X, scale), thresholds))
+        thresholds.check(model_of(self).classes)
+        table = pd.concat(self._query(X, scale).tables(thresholds, verbose=self.verbose))
         return table.set_axis(X.index) if isinstance(X, pd.DataFrame) else table
+
+    def annotate_lazy(
+        self,
+        X: Any,
+        *,
+        scale: str = "auto",
+        min_confidence: float = Thresholds.min_confidence,
+        novelty_quantile: float = Thresholds.novelty_quantile,
+        unassigned: str = Thresholds.unassigned,
+    ) -> xarray.Dataset:
+        """`annotate`'s columns by ``sample``, and ``probability`` by ``sample`` and ``classes``, as Dask arrays.
+
+        The values are read when the result is computed, and its ``to_zarr`` writes from the workers.
+        """
+        from daskelm._api.querying.lazy import lazy_calls
+
+        thresholds = Thresholds(min_confidence, novelty_quantile, unassigned)
+        thresholds.check(model_of(self).classes)
+        return lazy_calls(self._query(X, scale, with_probabilities=True), thresholds)
 
     def explain(self, top: int = 20) -> pd.DataFrame:
         """The ``top`` genes of each class.
@@ -232,22 +261,21 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
             speaks for the class; and ``stability``, the share of the kept members that have it in their own top, with
             that sign. Where the data had symbols beside its ids, ``gene`` is the symbol and ``gene_id`` follows.
         """
-        check_is_fitted(self)
-        return explanation(self._model, top)
+        return explanation(model_of(self), top)
 
     def report(self, path: Location) -> None:
         """Write one self-contained HTML file about the model. It needs the ``report`` extra.
 
         Its scores are of the selection samples, and so optimistic. `cross_validate`'s report has those of test folds.
         """
-        check_is_fitted(self)
-        write_report(path, model_findings(self._model), model_facts(self._model))
+        write_report(path, model_findings(model_of(self)), model_facts(self._model))
 
     def save(self, path: Location) -> None:
         """Write the model to a file or URL, for `load_model`. An earlier file is replaced only by a whole one."""
-        check_is_fitted(self)
         # This one is used at prediction, so a change since the fit counts.
-        save_model(replace(self._model, parameters=self._model.parameters | {"min_coverage": self.min_coverage}), path)
+        save_model(
+            replace(model_of(self), parameters=self._model.parameters | {"min_coverage": self.min_coverage}), path
+        )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -259,49 +287,6 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         if not hasattr(self, "_model"):
             return estimator_html_repr(self)
         return card(f"{type(self).__name__}, fitted", model_facts(self._model))
-
-    def _prepare(self, X: Any, y: Any, groups: Any) -> Fitting:
-        return plan_fitting(*self._training_data(X, y, groups), self.class_weight, is_scale_stated=self.scale != "auto")
-
-    def _training_data(self, X: Any, y: Any, groups: Any) -> tuple[Contents, Targets, Settings]:
-        settings = self._settings()
-        contents, targets = labelled_contents(X, y, groups, drop_rare=self.drop_rare)
-        contents, settings = on_training_genes(contents, targets.labels, settings, self.panel)
-        return contents, targets, settings
-
-    def _checkpoint(self, fitting: Fitting, folder: Location | None) -> Checkpoint | None:
-        if folder is None:
-            return None
-        if not isinstance(self.random_state, Integral):
-            raise DataError("A checkpoint can be resumed only with the same seed. Set random_state to a number.")
-        return Checkpoint(folder, fitting.contents.matrix, fitting.training)
-
-    def _fit(self, fitting: Fitting, checkpoint: Checkpoint | None) -> Self:
-        parameters = self._plain_parameters(fitting.training.job.settings.seed)
-        with runner_showing("Training", verbose=self.verbose) as runner:
-            return self._adopt(fit_model(runner, fitting, parameters, checkpoint))
-
-    def _settings(self) -> Settings:
-        if isinstance(self.random_state, Integral):
-            seed = int(self.random_state)
-        elif isinstance(self.random_state, np.random.Generator):
-            seed = int(self.random_state.integers(2**31))
-        else:
-            seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        if seed < 0:
-            raise DataError(f"The seed is {seed}; it must be at least 0.")
-        names = [field.name for field in fields(Settings) if field.name != "seed"]
-        return Settings(**{name: getattr(self, name) for name in names}, seed=seed)
-
-    def _plain_parameters(self, seed: int) -> dict[str, Any]:
-        """The parameters as JSON can hold them, with the seed that was used."""
-        parameters = self.get_params() | {"random_state": seed}
-        if isinstance(self.class_weight, Mapping):
-            parameters["class_weight"] = list(self.class_weight.items())
-        if self.panel is not None:
-            parameters["panel"] = list(map(str, self.panel))
-        del parameters["verbose"]
-        return parameters
 
     def _adopt(self, model: Model) -> Self:
         self._model, selection = model, model.ensemble.selection
@@ -318,30 +303,17 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
             del self.feature_names_in_
         return self
 
-    def _query(
-        self, X: Any, scale: str = "auto", *, with_probabilities: bool = False, columns: tuple[str, ...] = ()
-    ) -> Query:
-        check_is_fitted(self)
-        return prepare_query(
-            self._model,
-            X,
-            scale,
-            min_coverage=self.min_coverage,
-            with_probabilities=with_probabilities,
-            columns=columns,
-        )
+    def _query(self, X: Any, scale: str = "auto", **options: Any) -> Query:
+        return prepare_query(model_of(self), X, scale, min_coverage=self.min_coverage, **options)
 
-    def _answers(self, query: Query) -> Iterator[Answers]:
-        with runner_showing("Predicting", verbose=self.verbose) as runner:
-            yield from query.answers(runner)
 
-    def _annotations(self, query: Query, thresholds: Thresholds) -> Iterator[pd.DataFrame]:
-        thresholds.check(self.classes_)
-        ids, start = query.contents.samples.index.rename("sample"), 0
-        for answers in self._answers(query):
-            these = ids[start : start + len(answers.labels)]
-            yield calls_table(answers, self.classes_, query.predictor.calibration, thresholds, these)
-            start += len(answers.labels)
+def model_of(estimator: ELMEnsembleClassifier) -> Model:
+    check_is_fitted(estimator)
+    return estimator._model
+
+
+def _fitted(estimator: ELMEnsembleClassifier, finish: Callable[[Ensemble], Model], ensemble: Ensemble) -> Any:
+    return clone(estimator)._adopt(finish(ensemble))
 
 
 def load_model(path: Location) -> ELMEnsembleClassifier:

@@ -13,8 +13,8 @@ from daskelm._cli.options import POSITIVE, Options, given
 from daskelm._errors import DataError
 
 if TYPE_CHECKING:
-    from daskelm._engine.jobqueue import JobQueue
-    from daskelm._engine.runner import Capacity
+    from daskelm._clusters.jobqueue import JobQueue
+    from daskelm._plan.memory import Capacity
 
 cluster_options = together(
     click.option("--workers", type=POSITIVE, metavar="N", help="Start N worker processes: here, or with --jobqueue."),
@@ -71,8 +71,8 @@ def is_here(options: Options) -> bool:
 
 
 def _job_queue(options: Options) -> JobQueue:
-    from daskelm._engine.jobqueue import JobQueue
-    from daskelm._engine.site import read_site
+    from daskelm._clusters.jobqueue import JobQueue
+    from daskelm._clusters.site import read_site
 
     return JobQueue(options["jobqueue"], read_site(options["jobqueue"], options["site"]), options["workers"])
 
@@ -87,15 +87,16 @@ def job_script_section(options: Options) -> str:
 
 def capacity(options: Options) -> Capacity:
     """What the options ask for. A cluster that they would start need not be started to know."""
-    from daskelm._engine.host import worker_memory
-    from daskelm._engine.runner import Capacity, current_runner
+    from daskelm._host import worker_memory
+    from daskelm._plan.memory import Capacity
+    from daskelm._runtime.choosing import current_runner
 
     kind = _kind(options)
     if kind == "local":
         n_workers = options["workers"] or 1
         return Capacity(n_workers, options["threads"] or 1, worker_memory(options["memory_limit"], n_workers), True)
     if kind == "allocation":
-        from daskelm._engine.allocation import allocation_capacity
+        from daskelm._clusters.allocation import allocation_capacity
 
         return allocation_capacity(options["memory_limit"])
     if kind == "jobqueue":
@@ -119,14 +120,14 @@ def cluster(options: Options) -> Iterator[None]:
 
 
 def _client(kind: str, options: Options) -> AbstractContextManager[object]:
-    from daskelm._engine.cluster import local_cluster, remote_cluster
+    from daskelm._clusters.local import local_cluster, remote_cluster
 
     if kind == "local":
         size = capacity(options)
         return local_cluster(size.n_workers, size.n_threads, size.memory, options["dashboard"])
     if kind == "allocation":
-        from daskelm._engine.allocation import allocation_cluster
-        from daskelm._engine.site import read_site
+        from daskelm._clusters.allocation import allocation_cluster
+        from daskelm._clusters.site import read_site
 
         return allocation_cluster(read_site("slurm", options["site"]), capacity(options), options["dashboard"])
     if kind == "jobqueue":

@@ -14,7 +14,7 @@ from daskelm._cli.options import POSITIVE, Options
 from daskelm._cli.reading import files_read, open_data, query_scale_option, reading_options
 
 if TYPE_CHECKING:
-    from daskelm._data.dataset import Contents
+    from daskelm._data.contents import Contents
 
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace the store if it exists.")
 
@@ -27,7 +27,7 @@ overwrite_option = click.option("--overwrite", is_flag=True, help="Replace the s
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def inspect(path: str, model_path: str | None, as_json: bool, **options: Any) -> None:
     """Say what a data file or a model holds, and what was inferred."""
-    from daskelm._api.summary import as_text, summarise_data, summarise_model, summarise_suitability
+    from daskelm._api.describing.summary import as_text, summarise_data, summarise_model, summarise_suitability
     from daskelm._model.file import is_model_file, read_model
 
     if options["scale"] not in (None, "auto") and not model_path:
@@ -78,7 +78,7 @@ def simulate(store: str, samples: int, genes: int, classes: int, density: float,
 
 
 def _checked_target(store: str, inputs: list[str | None], options: Options) -> str:
-    from daskelm._data.publishing import check_replaceable
+    from daskelm._data.stores.publishing import check_replaceable
     from daskelm._files import check_output, resolve
 
     check_output(store, inputs, folder=True)
@@ -87,12 +87,10 @@ def _checked_target(store: str, inputs: list[str | None], options: Options) -> s
 
 
 def _write(contents: Contents, target: str, options: Options) -> None:
-    from daskelm._api.bad_values import naming_bad_values
-    from daskelm._api.progress import runner_showing
-    from daskelm._api.summary import describe_contents
-    from daskelm._engine.conversion import write_store
+    from daskelm._api.converting import write_store
+    from daskelm._api.describing.summary import describe_contents
     from daskelm._errors import redact
 
-    with cluster(options), runner_showing("Writing", verbose=True) as runner, naming_bad_values(contents):
-        write_store(runner, contents, target, overwrite=options["overwrite"])
+    with cluster(options):
+        write_store(contents, target, overwrite=options["overwrite"], verbose=True)
     click.echo(redact(f"Wrote {describe_contents(contents)} to {target}"))

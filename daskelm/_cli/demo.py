@@ -18,8 +18,8 @@ DATA = Path(__file__).parent.parent / "_demo"
 @cluster_options
 def demo(seed: int, **options: Any) -> None:
     """Train on 63 childhood tumours and label 20 more, on a local cluster of two workers."""
+    from daskelm._api.data.opening import open_dataset
     from daskelm._api.estimator import ELMEnsembleClassifier
-    from daskelm._api.opening import open_dataset
 
     if is_here(options):
         options["workers"] = options["workers"] or 2

@@ -43,7 +43,7 @@ def _check_report(output: str, inputs: list[str | None]) -> None:
 @cluster_options
 def cv(data: str, as_json: bool, report_path: str | None, **options: Any) -> None:
     """Cross-validate on DATA, with everything fitted inside each fold."""
-    from daskelm._api.validation import cross_validate
+    from daskelm._api.validation.folds import cross_validate
 
     if report_path is not None:
         _check_report(report_path, [data, *files_read(options)])

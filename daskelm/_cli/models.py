@@ -25,31 +25,32 @@ from daskelm._errors import redact
 @cluster_options
 def train(data: str, output: str, dry_run: bool, **options: Any) -> None:
     """Train a pruned ensemble on DATA."""
-    from daskelm._api.planning import describe_plan
-    from daskelm._api.summary import as_text, summarise_training
-    from daskelm._engine.memory import plan_memory
+    from daskelm._api.describing.dry_run import describe_plan
+    from daskelm._api.describing.summary import as_text, summarise_training
+    from daskelm._api.training.fitting import prepare_fit
     from daskelm._files import check_output
+    from daskelm._model.file import save_model
+    from daskelm._plan.memory import plan_memory
 
     if output:
         check_output(output, [data, *files_read(options)])
     elif not dry_run:
         raise click.UsageError("Missing option '-o' / '--output'.")
-    model = estimator(options)
-    fitting = model._prepare(open_data(data, options), options["label"], options["group"])
+    fitting = prepare_fit(estimator(options).get_params(), open_data(data, options), options["label"], options["group"])
     # A remote cluster's limits are otherwise checked once it is connected.
     if dry_run or not is_remote(options):
-        memory = plan_memory(fitting.training, capacity(options))
+        memory = plan_memory(fitting.plan, capacity(options))
         if dry_run:
             click.echo(describe_plan(fitting, memory) + job_script_section(options))
         memory.require_fit()
     if dry_run:
         return
-    checkpoint = model._checkpoint(fitting, options["checkpoint"])
+    checkpoint = fitting.checkpoint(options["checkpoint"])
     check_output(output)
     with cluster(options):
-        model._fit(fitting, checkpoint)
-    model.save(output)
-    click.echo(as_text(summarise_training(fitting.contents, model._model) | {"model": redact(output)}))
+        model = fitting.run(checkpoint)
+    save_model(model, output)
+    click.echo(as_text(summarise_training(fitting.contents, model) | {"model": redact(output)}))
 
 
 @click.command(cls=Command)
@@ -71,19 +72,22 @@ def train(data: str, output: str, dry_run: bool, **options: Any) -> None:
 @cluster_options
 def predict(model_path: str, data: str, probabilities: bool, **options: Any) -> None:
     """Label every sample of DATA, in order."""
-    from daskelm._api.calls import Thresholds
-    from daskelm._api.estimator import load_model
-    from daskelm._api.summary import as_text, describe_contents, describe_counts
+    from daskelm._api.describing.summary import as_text, describe_contents, describe_counts
+    from daskelm._api.querying.calls import Thresholds
+    from daskelm._api.querying.query import prepare_query
+    from daskelm._model.file import read_model
 
     calls: Counter[str] = Counter()
     reasons: Counter[str] = Counter()
     with table_output(options, [model_path, data, *files_read(options)]) as write:
-        model = load_model(model_path).set_params(verbose=True, **given(options, ["min_coverage"]))
+        model = read_model(model_path)
         thresholds = Thresholds(**given(options, ["min_confidence", "novelty_quantile", "unassigned"]))
-        thresholds.check(model.classes_)
-        query = model._query(open_data(data, options, model._model), options["scale"], with_probabilities=probabilities)
+        thresholds.check(model.classes)
+        least = (model.parameters | given(options, ["min_coverage"]))["min_coverage"]
+        dataset = open_data(data, options, model)
+        query = prepare_query(model, dataset, options["scale"], min_coverage=least, with_probabilities=probabilities)
         with cluster(options):
-            for table in model._annotations(query, thresholds):
+            for table in query.tables(thresholds, verbose=True):
                 write(table)
                 calls.update(table["call"][table["reason"] == ""].value_counts().to_dict())
                 reasons.update(table["reason"][table["reason"] != ""].value_counts().to_dict())

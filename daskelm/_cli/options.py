@@ -61,7 +61,8 @@ training_options = together(
 
 def estimator(options: Options) -> ELMEnsembleClassifier:
     from daskelm._api.estimator import ELMEnsembleClassifier
-    from daskelm._data.gene_lists import read_gene_list
+    from daskelm._api.training.parameters import checked_settings
+    from daskelm._data.genes.lists import read_gene_list
     from daskelm._files import resolve
 
     model = ELMEnsembleClassifier.from_paper(options["paper"]) if options["paper"] else ELMEnsembleClassifier()
@@ -69,5 +70,5 @@ def estimator(options: Options) -> ELMEnsembleClassifier:
     if parameters.get("class_weight") == "none":
         parameters["class_weight"] = None
     model.set_params(**parameters, panel=options["genes"] and read_gene_list(resolve(options["genes"])), verbose=True)
-    model._settings()  # so that a mistake shows before any file is read
+    checked_settings(model.get_params())  # so that a mistake shows before any file is read
     return model

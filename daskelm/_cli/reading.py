@@ -13,7 +13,7 @@ from daskelm._cli.options import Options, given
 from daskelm._cli.output import STANDARD_OUTPUT
 
 if TYPE_CHECKING:
-    from daskelm._data.dataset import Dataset
+    from daskelm._api.data.dataset import Dataset
     from daskelm._model.ensemble import Model
 
 reading_options = together(
@@ -53,7 +53,7 @@ def files_read(options: Options) -> list[str | None]:
 
 
 def open_data(path: str | Sequence[str], options: Options, model: Model | None = None) -> Dataset:
-    from daskelm._api.opening import open_with
+    from daskelm._api.data.opening import open_with
     from daskelm._data.read_options import Hints, ReadOptions
     from daskelm._files import require_unread
 

@@ -14,6 +14,9 @@ Array: TypeAlias = NDArray[Any]
 # Samples x genes: an ndarray or a csr_array. SciPy ships no types, so a union would check nothing.
 Block: TypeAlias = Any
 
+# Kernels work on slabs of about this many values, which stay in the processor's cache between passes.
+SLAB_VALUES = 2**19
+
 
 class Record:
     """Base of the dataclasses that travel between tasks: it lets Dask see how much memory they hold."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -52,6 +53,22 @@ class Profile:
             high=float(high),
             largest=largest,
         )
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A few hundred samples, by which a matrix is judged."""
+
+    values: Block  # float32, and sparse if mostly zeros
+    rows: Array
+
+    @cached_property
+    def profile(self) -> Profile:
+        return Profile.of(self.values)
+
+    @cached_property
+    def scale(self) -> str:
+        return detect_scale(self.values, self.profile)
 
 
 def detect_scale(probe: Block, profile: Profile) -> str:

@@ -12,7 +12,7 @@ from daskelm._core.metrics import hits_by_class
 
 
 @dataclass(frozen=True)
-class Ballots(Record):
+class Dissimilarity(Record):
     """Some members' prediction vectors, and the counts that compare them."""
 
     labels: Array  # (members, samples)
@@ -26,28 +26,30 @@ class Ballots(Record):
         return np.bincount(self.truth, minlength=self.hits.shape[1])
 
 
-def ballots_of_one(labels: Array, truth: Array, n_classes: int) -> Ballots:
+def dissimilarity_of_one(labels: Array, truth: Array, n_classes: int) -> Dissimilarity:
     hits = hits_by_class(labels, truth, n_classes)
-    return Ballots(labels[None], truth, np.zeros((1, 1), np.int64), np.array([[len(truth) - hits.sum()]]), hits[None])
+    return Dissimilarity(
+        labels[None], truth, np.zeros((1, 1), np.int64), np.array([[len(truth) - hits.sum()]]), hits[None]
+    )
 
 
-def merge_ballots(partials: Sequence[Ballots]) -> Ballots:
+def merge_dissimilarities(partials: Sequence[Dissimilarity]) -> Dissimilarity:
     """Join partial results in order, counting only the pairs that none has counted yet."""
-    labels, truth = np.vstack([ballots.labels for ballots in partials]), partials[0].truth
+    labels, truth = np.vstack([matrices.labels for matrices in partials]), partials[0].truth
     disagreement = np.zeros((len(labels), len(labels)), np.int64)
     double_fault = np.zeros_like(disagreement)
     start = 0
-    for ballots in partials:
-        stop = start + len(ballots.labels)
-        disagreement[start:stop, start:stop] = ballots.disagreement
-        double_fault[start:stop, start:stop] = ballots.double_fault
+    for matrices in partials:
+        stop = start + len(matrices.labels)
+        disagreement[start:stop, start:stop] = matrices.disagreement
+        double_fault[start:stop, start:stop] = matrices.double_fault
         if start:
-            across = _count_pairs(labels[:start], ballots.labels, truth)
+            across = _count_pairs(labels[:start], matrices.labels, truth)
             for matrix, counts in zip((disagreement, double_fault), across, strict=True):
                 matrix[:start, start:stop] = counts
                 matrix[start:stop, :start] = counts.T
         start = stop
-    return Ballots(labels, truth, disagreement, double_fault, np.vstack([ballots.hits for ballots in partials]))
+    return Dissimilarity(labels, truth, disagreement, double_fault, np.vstack([matrices.hits for matrices in partials]))
 
 
 def _count_pairs(first: Array, second: Array, truth: Array) -> tuple[Array, Array]:
@@ -62,12 +64,12 @@ def _count_pairs(first: Array, second: Array, truth: Array) -> tuple[Array, Arra
     return differ, both_wrong
 
 
-def kappa(ballots: Ballots) -> Array:
+def kappa(matrices: Dissimilarity) -> Array:
     """Cohen's kappa of each pair's labels; 1 where both give one and the same label throughout."""
-    n_samples = len(ballots.truth)
-    shares = np.array([np.bincount(labels, minlength=ballots.hits.shape[1]) for labels in ballots.labels]) / n_samples
+    n_samples = len(matrices.truth)
+    shares = np.array([np.bincount(labels, minlength=matrices.hits.shape[1]) for labels in matrices.labels]) / n_samples
     by_chance = 1 - shares @ shares.T
-    return 1 - _ratio(ballots.disagreement / n_samples, by_chance, 0.0)
+    return 1 - _ratio(matrices.disagreement / n_samples, by_chance, 0.0)
 
 
 def q_and_correlation(double_fault: Array, n_samples: int) -> tuple[Array, Array]:
@@ -79,17 +81,17 @@ def q_and_correlation(double_fault: Array, n_samples: int) -> tuple[Array, Array
     return _ratio(a * d - b * c, a * d + b * c, np.nan), _ratio(a * d - b * c, margins, np.nan)
 
 
-def pool_diversity(ballots: Ballots) -> dict[str, float]:
+def pool_diversity(matrices: Dissimilarity) -> dict[str, float]:
     """Each measure for the whole pool; the pairwise ones as means over the pairs for which they are defined."""
-    n_members, n_samples = ballots.labels.shape
+    n_members, n_samples = matrices.labels.shape
     n_right = np.zeros(n_samples)
-    for labels in ballots.labels:
-        n_right += labels == ballots.truth
-    q, correlation = q_and_correlation(ballots.double_fault, n_samples)
+    for labels in matrices.labels:
+        n_right += labels == matrices.truth
+    q, correlation = q_and_correlation(matrices.double_fault, n_samples)
     pairwise = {
-        "disagreement": ballots.disagreement / n_samples,
-        "double_fault": ballots.double_fault / n_samples,
-        "kappa": kappa(ballots),
+        "disagreement": matrices.disagreement / n_samples,
+        "double_fault": matrices.double_fault / n_samples,
+        "kappa": kappa(matrices),
         "q": q,
         "correlation": correlation,
     }

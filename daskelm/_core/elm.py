@@ -105,7 +105,7 @@ class LeastSquares(Record):
     """All that the output weights need to know of some samples. W holds the sample weights.
 
     In float32 ``system`` is [H'WH | H'WT]. That squares the condition number, which only a ridge makes harmless,
-    so in float64 it is the R factor of sqrt(W) [H | T] instead.
+    so in float64 it is the R factor of sqrt(W) [H | T] instead. Fewer samples than nodes are their own factor.
     """
 
     system: Array  # (nodes, nodes + classes) float64; fewer rows where an R factor has seen few samples
@@ -142,6 +142,8 @@ def solve(problem: LeastSquares, ridge: float | str) -> Array:
     left, right = problem.system[:, : problem.n_nodes], problem.system[:, problem.n_nodes :]
     if not problem.is_factor:
         return _solve_ridge(left, right, ridge, problem.n_samples)
+    if not needs_float64(ridge, problem.n_samples) and len(left) < problem.n_nodes:
+        return left.T @ _solve_ridge(left @ left.T, right, ridge, problem.n_samples)
     u, singular, vt = np.linalg.svd(left, full_matrices=False)
     # The usual rank tolerance, which is also that of the pinv in the papers' MATLAB.
     rank = np.count_nonzero(singular > singular[0] * max(problem.n_samples, problem.n_nodes) * np.finfo(float).eps)
@@ -149,16 +151,15 @@ def solve(problem: LeastSquares, ridge: float | str) -> Array:
     return vt[:rank].T @ (shrunk[:, None] * (u[:, :rank].T @ right))
 
 
-def fit_output(hidden: HiddenLayer, inputs: Array, labels: Array, class_weights: Array, ridge: float | str) -> Array:
-    """Output weights for samples that are all at hand. H is made a slab at a time, which stays in the cache."""
+def reduce_samples(hidden: HiddenLayer, inputs: Array, labels: Array, class_weights: Array) -> LeastSquares:
+    """The problem of samples that are all at hand. H is made a slab at a time, which stays in the cache."""
     n_nodes = len(hidden.bias)
-    if inputs.dtype == np.float32 and len(inputs) < n_nodes:
-        # With more nodes than samples the samples x samples system is the smaller.
-        nodes, targets = _weighted(hidden(inputs).astype(np.float64), labels, class_weights)
-        return nodes.T @ _solve_ridge(nodes @ nodes.T, targets, ridge, len(nodes))
+    if len(inputs) < n_nodes:
+        system = np.hstack(_weighted(hidden(inputs).astype(np.float64), labels, class_weights))
+        return LeastSquares(system, n_nodes, len(inputs), True)
     slabs = [slice(*rows) for rows in spans(len(inputs), max(2**20 // n_nodes, 4 * n_nodes))]
     partials = (least_squares(hidden(inputs[slab]), labels[slab], class_weights) for slab in slabs)
-    return solve(reduce(lambda *pair: merge_least_squares(pair), partials), ridge)
+    return reduce(lambda *pair: merge_least_squares(pair), partials)
 
 
 def _r_factor(matrix: Array, n_nodes: int) -> Array:

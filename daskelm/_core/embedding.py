@@ -2,16 +2,35 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
 
-from daskelm._core.arrays import Array, Block, Record, dense_columns, random_stream
+from daskelm._core.arrays import SLAB_VALUES, Array, Block, Record, dense_columns, random_stream, spans
+from daskelm._core.detection import HANDFUL
+from daskelm._core.moments import Ranges
 from daskelm._core.relevance import GeneScores
 
 # Directions with less than this share of the leading one's variance are float32 rounding.
 NEGLIGIBLE = 1e-5
+
+
+@dataclass(frozen=True)
+class Projection:
+    """How to weight the genes, and on how many directions to project them."""
+
+    powers: tuple[float, ...]  # of the genes' relevance, one for each embedding; the safest alone come first
+    n_genes: int  # that an embedding keeps
+    floor: float  # added to each gene's spread, as a multiple of the median spread
+    n_components: int
+    n_basis_samples: int  # from which the principal directions are taken
+
+    def suited_to(self, n_genes: int, n_members: int) -> Projection:
+        # A handful of features have units of their own, so the median spread says nothing about any of them.
+        floor = self.floor if n_genes >= HANDFUL else 1e-3
+        return replace(self, powers=self.powers[:n_members], n_genes=min(self.n_genes, n_genes), floor=floor)
 
 
 @dataclass(frozen=True)
@@ -58,9 +77,23 @@ class Embedding(Record):
         return replace(self, basis=basis, **kept)
 
 
-def range_embedding(low: Array, high: Array, class_means: Array) -> Embedding:
-    """Map each feature's range to [-1, 1], and a constant feature to 0."""
-    low, high = low.astype(np.float64), high.astype(np.float64)
+def embed_block(scaled: Block, embeddings: Sequence[Embedding]) -> list[Array]:
+    """The coordinates under each embedding."""
+    slabs = (
+        scaled[start:stop] for start, stop in spans(scaled.shape[0], max(SLAB_VALUES // len(embeddings[0].genes), 128))
+    )
+    return join_coordinates([[embedding(slab) for embedding in embeddings] for slab in slabs])
+
+
+def join_coordinates(pieces: Sequence[list[Array]]) -> list[Array]:
+    return [np.concatenate(of_embedding) for of_embedding in zip(*pieces, strict=True)]
+
+
+def range_embedding(ranges: Ranges, sizes: Array) -> Embedding:
+    """Map each feature's range to [-1, 1], and a constant feature to 0. ``sizes`` are the classes'."""
+    low, high, sums = ranges.low.astype(np.float64), ranges.high.astype(np.float64), ranges.sums
+    class_means = np.tile(sums.totals.sum(axis=0) / sizes.sum(), (len(sizes), 1))
+    class_means[sums.groups] = sums.totals / sizes[sums.groups, None]
     centre, gain = (low + high) / 2, np.divide(2, high - low, out=np.zeros_like(low), where=high > low)
     centroids = ((class_means - centre) * gain).astype(np.float32)
     return Embedding(np.arange(len(low)), centre, gain, centroids, None, np.empty((0, 0)), np.empty(0))

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from daskelm._core.arrays import Array, Block, Record, column_sums, slabs, stored, with_values
+
+# This many samples give a class's mean to within 1% of its spread, and summing more would be most of a large run.
+MOST_SUMMED_OF_A_CLASS = 2**14
 
 
 @dataclass(frozen=True)
@@ -34,15 +38,16 @@ def class_sums(
     block: Block,
     labels: Array,
     parts: Array,
-    n_classes: int,
     scale: Callable[[Block], Block],
     slab_rows: int,
-    draw: Callable[[int, Array], Array] = lambda label, rows: rows,
+    sizes: Array,
+    rng: np.random.Generator,
 ) -> ClassSums:
     """Sum a block's samples. Those with a negative label are left out.
 
-    ``draw`` may pick some of a class's rows, whose sums are then scaled up to stand for them all.
+    ``sizes`` are those of the classes in all blocks. A draw from a large class is scaled up to stand for all its rows.
     """
+    n_classes, shares = len(sizes), MOST_SUMMED_OF_A_CLASS / np.maximum(sizes, 1)
     groups = np.where(labels >= 0, parts.astype(np.int64) * n_classes + labels, -1)
     present = np.unique(groups[groups >= 0])
     present_parts = np.unique(present // n_classes)
@@ -50,7 +55,8 @@ def class_sums(
     squares = np.zeros((len(present_parts), block.shape[1]))
     for at, group in enumerate(present):
         rows = np.flatnonzero(groups == group)
-        drawn, part = draw(group % n_classes, rows), np.searchsorted(present_parts, group // n_classes)
+        share, part = shares[group % n_classes], np.searchsorted(present_parts, group // n_classes)
+        drawn = rows if share >= 1 else np.sort(rng.choice(rows, math.ceil(len(rows) * share), replace=False))
         for slab in slabs(block, drawn, slab_rows):
             scaled = scale(slab)
             wide = stored(scaled).astype(np.float64)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskelm._core.arrays import Array, Record, random_stream
-from daskelm._core.diversity import Ballots, kappa
+from daskelm._core.diversity import Dissimilarity, kappa
 from daskelm._core.metrics import g_mean, recalls
 from daskelm._core.splits import draw_rows
 from daskelm._core.voting import GrowingVote, score_by_size
@@ -25,15 +25,15 @@ MARGIN = 0.075
 
 @dataclass(frozen=True)
 class Evidence:
-    ballots: Ballots
-    labels: Array  # (members, samples) a bounded part of the ballots', for the rules that search
+    matrices: Dissimilarity
+    labels: Array  # (members, samples) a bounded part of the prediction vectors, for the rules that search
     truth: Array
     embeddings: Array  # (members,) the embedding that each member reads
     seed: int
 
     @property
     def n_classes(self) -> int:
-        return self.ballots.hits.shape[1]
+        return self.matrices.hits.shape[1]
 
     def in_turn(self, order: Array) -> Array:
         """Keep the order within each embedding, but take the embeddings in turn.
@@ -49,28 +49,28 @@ class Evidence:
 
 def by_double_fault(evidence: Evidence) -> Array:
     """DF-D-ELM, reconstructed: fewest errors shared with the other members first."""
-    counts = evidence.ballots.double_fault
+    counts = evidence.matrices.double_fault
     return evidence.in_turn(np.argsort(counts.sum(axis=1) - np.diag(counts), kind="stable"))
 
 
 def by_disagreement(evidence: Evidence) -> Array:
     """D-D-ELM, reconstructed: among mostly right members the outliers go last, among mostly wrong ones first."""
-    ballots = evidence.ballots
-    mostly_right = ballots.hits.sum(axis=1).mean() > len(ballots.truth) / 2
-    sums = ballots.disagreement.sum(axis=1)
+    matrices = evidence.matrices
+    mostly_right = matrices.hits.sum(axis=1).mean() > len(matrices.truth) / 2
+    sums = matrices.disagreement.sum(axis=1)
     return evidence.in_turn(np.argsort(sums if mostly_right else -sums, kind="stable"))
 
 
 def by_g_mean(evidence: Evidence) -> Array:
     """VELM_AP (Shukla and Yadav 2015): falling G-mean, then falling balanced accuracy."""
-    recall = recalls(evidence.ballots.hits, evidence.ballots.class_sizes)
+    recall = recalls(evidence.matrices.hits, evidence.matrices.class_sizes)
     return evidence.in_turn(np.lexsort((-recall.mean(axis=1).round(12), -g_mean(recall).round(12))))
 
 
 def by_kappa(evidence: Evidence) -> Array:
     """Whole pairs, by rising Cohen's kappa."""
     first, second = np.triu_indices(len(evidence.labels), 1)
-    pairs = np.argsort(kappa(evidence.ballots)[first, second].round(12), kind="stable")
+    pairs = np.argsort(kappa(evidence.matrices)[first, second].round(12), kind="stable")
     mentions = np.append(np.column_stack([first, second])[pairs], 0)
     return mentions[np.sort(np.unique(mentions, return_index=True)[1])]
 
@@ -141,28 +141,25 @@ class Pruning(Record):
         return np.sort(self.order[: self.n_kept])
 
 
-def prune(ballots: Ballots, rule: str, n_keep: int | float | str, embeddings: Array, seed: int) -> Pruning:
+def prune(matrices: Dissimilarity, rule: str, n_keep: int | float | str, n_embeddings: int, seed: int) -> Pruning:
     """``n_keep`` is a count, a share of the pool, or "auto"."""
-    searched = draw_rows(ballots.truth, MOST_SAMPLES_FOR_SEARCH, random_stream(seed, "search"), power=1)
-    order = RULES[rule](Evidence(ballots, ballots.labels[:, searched], ballots.truth[searched], embeddings, seed))
-    scored = draw_rows(ballots.truth, MOST_SAMPLES_FOR_SIZE, random_stream(seed, "size"), power=0.5)
-    scores = score_by_size(ballots.labels[:, scored][order], ballots.truth[scored], ballots.hits.shape[1])
+    labels, truth = matrices.labels, matrices.truth
+    searched = draw_rows(truth, MOST_SAMPLES_FOR_SEARCH, random_stream(seed, "search"), power=1)
+    embeddings = np.arange(len(labels)) % n_embeddings
+    order = RULES[rule](Evidence(matrices, labels[:, searched], truth[searched], embeddings, seed))
+    scored = draw_rows(truth, MOST_SAMPLES_FOR_SIZE, random_stream(seed, "size"), power=0.5)
+    scores = score_by_size(labels[:, scored][order], truth[scored], matrices.hits.shape[1])
     return Pruning(order, scores, len(order) if rule == "none" else kept_size(n_keep, scores))
 
 
 def kept_size(n_keep: int | float | str, score_by_size: Array) -> int:
     if isinstance(n_keep, int):
-        return n_keep
+        return min(n_keep, len(score_by_size))
     if isinstance(n_keep, float):
         return len(score_by_size) if n_keep == 1 else _odd_at_most(n_keep * len(score_by_size))
     half = _odd_at_most(len(score_by_size) / 2)
     good_enough = (size for size in range(FEWEST_KEPT, half, 2) if score_by_size[size - 1] >= score_by_size[-1] - 1e-9)
     return next(good_enough, half)
-
-
-def most_kept(rule: str, n_keep: int | float | str, n_members: int) -> int:
-    """The size where no smaller vote matches the whole pool."""
-    return n_members if rule == "none" else kept_size(n_keep, np.arange(n_members))
 
 
 def _odd_at_most(size: float) -> int:

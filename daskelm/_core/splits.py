@@ -1,10 +1,28 @@
-"""Stratified draws of samples, and folds that keep groups whole."""
+"""The roles of samples: stratified draws, and folds that keep groups whole."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from daskelm._core.arrays import Array
+from daskelm._core.arrays import Array, Record
+
+
+@dataclass(frozen=True)
+class Roles(Record):
+    """What each sample is for. Row numbers are sorted."""
+
+    method: str  # of selection: "folds", "holdout" or "training"
+    labels: Array  # (samples,) class numbers, -1 for a sample that is left out
+    parts: Array  # (samples,)
+    selection: Array  # rows
+    with_scores: Array  # places within selection, for which members report scores as well as labels
+    gathered: Array  # rows from which members draw, and selection; none where members are streamed
+    basis: Array  # rows from which principal directions are taken
+
+    def labelled(self, start: int, stop: int) -> Array:
+        return start + np.flatnonzero(self.labels[start:stop] >= 0)
 
 
 def rows_by_class(labels: Array) -> list[Array]:

@@ -11,8 +11,8 @@ import scipy.sparse as sp
 
 from daskelm._core.arrays import Block, stack
 from daskelm._data.annotations import has_ids
-from daskelm._data.dataset import ORIGIN, Contents
-from daskelm._data.genes import match_genes
+from daskelm._data.contents import ORIGIN, Contents
+from daskelm._data.genes.matching import match_genes
 from daskelm._data.matrix import Matrix
 from daskelm._errors import DataError, listing, redact, warn
 

@@ -16,7 +16,7 @@ from daskelm._data.declared import arrays_in, require_loadable, require_readable
 from daskelm._data.limits import require_plausible_shape
 from daskelm._data.matrix import READ_VALUES, Matrix, canonical, read_compressed
 from daskelm._data.spool import SparseSpool
-from daskelm._data.store_description import SPARSE
+from daskelm._data.stores.description import SPARSE
 from daskelm._errors import DataError
 from daskelm._files import filesystem, is_remote, open_binary, reading
 
@@ -26,7 +26,7 @@ def open_container(location: str, is_zarr: bool, shared_as: str | None = None) -
     """The root group. What goes wrong while it is open is reported as damage to the file."""
     try:
         if is_zarr:
-            from daskelm._data.chunks import open_group
+            from daskelm._data.stores.zarr_access import open_group
 
             # Other tools leave out chunks of zeros, so here a missing one is not always damage.
             yield open_group(location, strict=False)
@@ -63,7 +63,7 @@ def check_frame(frame: Any, location: str) -> None:
     """Before a group of annotations is loaded."""
     require_loadable(list(arrays_in(frame)), location)
     if hasattr(frame, "store"):
-        from daskelm._data.omitted_chunks import require_all_ids
+        from daskelm._data.stores.omitted_chunks import require_all_ids
 
         require_all_ids(frame, location)
 
@@ -114,7 +114,7 @@ class ContainedMatrix(Matrix):
                 f"{self.shape[0] + 1:,}. It is corrupt; write it again from its source."
             )
         if self.is_zarr:
-            from daskelm._data.omitted_chunks import check_omitted_chunks
+            from daskelm._data.stores.omitted_chunks import check_omitted_chunks
 
             check_omitted_chunks(root, self.path, self.location)
 
@@ -139,7 +139,7 @@ class ContainedMatrix(Matrix):
     def _array(self, root: Any, path: str) -> Any:
         if not self.is_zarr:
             return root[path]
-        from daskelm._data.chunks import CheckedArray
+        from daskelm._data.stores.zarr_access import CheckedArray
 
         return CheckedArray(root, path, self.location)
 

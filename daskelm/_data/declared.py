@@ -10,7 +10,7 @@ from typing import Any
 from daskelm._data.limits import ALWAYS_UNPACKED, MOST_PACKING, TEXT_BYTES, require_plausible_shape
 from daskelm._errors import DataError
 from daskelm._files import filesystem
-from daskelm._memory import require_memory
+from daskelm._host import require_memory
 
 LARGER_MACHINE = "Split the file, or use a machine with more memory."
 

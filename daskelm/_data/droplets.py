@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from daskelm._data.containers import ContainedMatrix
-from daskelm._data.dataset import Contents
+from daskelm._data.contents import Contents
 
 FEWEST_BARCODES = 100
 # Cell callers seldom keep a barcode with fewer genes.

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from daskelm._core.arrays import Array, Block, nbytes, spans, stack
 from daskelm._errors import DataError
-from daskelm._memory import require_memory
+from daskelm._host import require_memory
 
 # How much of a matrix of unknown density is read at once.
 READ_VALUES = 2**23
@@ -25,6 +25,8 @@ class Matrix(ABC):
     is_portable = False
     # How many values a sparse matrix stores, where that is known without reading it.
     n_entries: int | None = None
+    # The first row of each chunk, and the end, where reading any row of a chunk costs as much as reading them all.
+    chunk_edges: Array | None = None
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Block:
@@ -77,14 +79,11 @@ class SlicedMatrix(Matrix):
 
     def __init__(self, array: Any) -> None:
         self.array, self.shape, self.dtype = array, tuple(array.shape), np.dtype(array.dtype)
-        self.is_sparse = sp.issparse(self._load(0, 1))
+        self.is_sparse = sp.issparse(array[:1])
 
     def read(self, start: int, stop: int) -> Block:
-        block = self._load(start, stop)
+        block = self.array[start:stop]
         return canonical(sp.csr_array(block)) if self.is_sparse else np.asarray(block)
-
-    def _load(self, start: int, stop: int) -> Any:
-        return self.array[start:stop]
 
 
 class GeneSubset(Matrix):
@@ -92,9 +91,10 @@ class GeneSubset(Matrix):
         self.whole, self.genes = whole, genes
         self.shape, self.dtype = (whole.shape[0], len(genes)), whole.dtype
         self.is_sparse, self.is_portable = whole.is_sparse, whole.is_portable
+        self.chunk_edges = whole.chunk_edges
 
     def read(self, start: int, stop: int) -> Block:
-        ranges = spans(stop - start, self.whole.rows_per_read)
+        ranges = spans(stop - start, self.whole.rows_per_read if self.chunk_edges is None else stop - start)
         block = stack([self.whole.read(start + first, start + last)[:, self.genes] for first, last in ranges])
         return canonical(block) if self.is_sparse else block
 
@@ -177,6 +177,8 @@ def read_rows(matrix: Matrix, rows: Array) -> Block:
     """The given sorted rows. Stretches of neighbours are read together, and the gaps between them not at all."""
     step, pieces, at = matrix.rows_per_read, [], 0
     ends_of_runs = np.append(np.flatnonzero(np.diff(rows) > max(step // 16, 1)) + 1, len(rows))
+    if matrix.chunk_edges is not None:
+        step, ends_of_runs = matrix.shape[0], np.searchsorted(rows, matrix.chunk_edges)
     while at < len(rows):
         end = min(np.searchsorted(rows, rows[at] + step), ends_of_runs[np.searchsorted(ends_of_runs, at, "right")])
         pieces.append(matrix.read(int(rows[at]), int(rows[end - 1]) + 1)[rows[at:end] - rows[at]])

@@ -11,7 +11,7 @@ from daskelm._core.arrays import Array, Block, random_stream, stack
 from daskelm._data.limits import MOST_SAMPLES
 from daskelm._data.matrix import Matrix
 from daskelm._errors import DataError
-from daskelm._memory import require_memory
+from daskelm._host import require_memory
 
 MARKER_FOLD = 3.0
 FAMILY_FOLD = 4.0

@@ -14,7 +14,7 @@ from typing import IO, Any
 import numpy as np
 
 from daskelm._core.arrays import Array
-from daskelm._memory import ALWAYS_FITS, require_memory
+from daskelm._host import ALWAYS_FITS, require_memory
 
 DOCUMENT = "daskelm.json"
 # Arrays are stored as they are, and lists of genes pack about tenfold.

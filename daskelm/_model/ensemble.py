@@ -10,34 +10,8 @@ from daskelm._core.calibration import Calibration
 from daskelm._core.detection import Profile
 from daskelm._core.elm import Member
 from daskelm._core.embedding import Embedding
-from daskelm._core.pruning import Pruning
 from daskelm._core.scale import Scale
-
-
-@dataclass(frozen=True)
-class Selection(Record):
-    """What the members' predictions for the selection samples showed."""
-
-    method: str  # "folds", "holdout", or "training", whose scores are no estimate of accuracy
-    score: float  # the whole pool's balanced accuracy
-    disagreement: Array  # (members, members)
-    double_fault: Array  # (members, members)
-    hits: Array  # (members, classes)
-    confusion: Array  # (true class, label) counts of the kept members' vote
-    diversity: dict[str, float]
-    pruning: Pruning
-
-    @property
-    def n_samples(self) -> int:
-        return int(self.confusion.sum())
-
-    def describe(self) -> str:
-        meaning = {
-            "folds": "selection score, on inner folds",
-            "holdout": "selection score, on held-out samples",
-            "training": "training score, which is no estimate of accuracy",
-        }[self.method]
-        return f"{self.score:.3f} ({meaning}: the whole pool's balanced accuracy on {self.n_samples:,} samples)"
+from daskelm._core.selection import Selection
 
 
 @dataclass(frozen=True)

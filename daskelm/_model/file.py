@@ -3,31 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import asdict, fields
 from typing import Any
 
 import numpy as np
 
 from daskelm._core.arrays import Array
-from daskelm._core.calibration import Calibration
-from daskelm._core.detection import Profile
-from daskelm._core.elm import HiddenLayer, Member
-from daskelm._core.embedding import Embedding
-from daskelm._core.pruning import Pruning
-from daskelm._core.scale import Scale
 from daskelm._errors import DataError
 from daskelm._files import Location, open_binary, replacing, resolve
 from daskelm._model.archive import DAMAGE, DOCUMENT, read_archive, write_archive
-from daskelm._model.ensemble import Ensemble, Model, Selection
+from daskelm._model.ensemble import Model
+from daskelm._model.schema import FORMAT_VERSION, MODEL, migrated
 
 FORMAT = "daskelm-model"
-FORMAT_VERSION = 1
 LONGEST_CLASS_BYTES = 2**20
 
 
 def save_model(model: Model, location: Location) -> None:
-    # The dataclasses' field names are the format's keys, so renaming one needs a new version and a migration.
-    document: dict[str, Any] = {"format": FORMAT, "format_version": FORMAT_VERSION} | asdict(model)
+    document: dict[str, Any] = {"format": FORMAT, "format_version": FORMAT_VERSION} | MODEL.write(model)
     labels = model.classes.tolist()
     document["classes"] = {"dtype": _class_type(model.classes), "values": labels}
     if isinstance(labels[0], bytes):
@@ -90,22 +82,10 @@ def _check_format(document: dict[str, Any], location: str) -> None:
 def _model_of(document: dict[str, Any]) -> Model:
     if document["classes"].get("bytes"):
         document = _with_labels(document, lambda x: x.encode("latin-1") if isinstance(x, str) else x)
-    saved = document["ensemble"]
-    selection = saved["selection"]
-    ensemble = Ensemble(
-        **saved
-        | {
-            "scale": Scale(**saved["scale"]),
-            "calibration": Calibration(**saved["calibration"]),
-            "embeddings": [Embedding(**embedding) for embedding in saved["embeddings"]],
-            "members": [Member(**member | {"hidden": HiddenLayer(**member["hidden"])}) for member in saved["members"]],
-            "selection": Selection(**selection | {"pruning": Pruning(**selection["pruning"])}),
-        }
-    )
-    if document["n_genes"] != len(ensemble.scale.fill):
-        raise ValueError(f"it declares {document['n_genes']:,} genes, and has {len(ensemble.scale.fill):,}")
     if np.dtype(document["classes"]["dtype"]).itemsize > LONGEST_CLASS_BYTES:
         raise ValueError(f"it declares classes of the type {document['classes']['dtype']}")
     classes = np.array(document["classes"]["values"], document["classes"]["dtype"])
-    rebuilt: dict[str, Any] = {"ensemble": ensemble, "classes": classes, "profile": Profile(**document["profile"])}
-    return Model(**{field.name: document[field.name] for field in fields(Model)} | rebuilt)
+    model = MODEL.read(migrated(document) | {"classes": classes})
+    if model.n_genes != len(model.ensemble.scale.fill):
+        raise ValueError(f"it declares {model.n_genes:,} genes, and has {len(model.ensemble.scale.fill):,}")
+    return model

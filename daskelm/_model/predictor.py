@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
 import scipy.sparse as sp
 
-from daskelm._core.arrays import Array, Block, Record, dense, row_sums, spans, stored, with_values
+from daskelm._core.arrays import SLAB_VALUES, Array, Block, Record, dense, row_sums, spans, stored, with_values
 from daskelm._core.calibration import Calibration, similarity
 from daskelm._core.detection import HANDFUL
 from daskelm._core.elm import Member
-from daskelm._core.embedding import Embedding
+from daskelm._core.embedding import Embedding, join_coordinates
 from daskelm._core.scale import Scale, undo_log
-from daskelm._core.voting import cast_vote, empty_tally
+from daskelm._core.voting import Tally, cast_vote, empty_tally
 from daskelm._model.ensemble import Ensemble
-
-SLAB_VALUES = 2**20
 
 
 @dataclass(frozen=True)
@@ -31,6 +29,15 @@ class Answers(Record):
     is_empty: Array
     n_missing: Array
     probabilities: Array  # (samples, classes), or no columns where they were not asked for
+
+
+@dataclass(frozen=True)
+class Embedded(Record):
+    """Some samples as the members see them."""
+
+    coordinates: list[Array]  # by embedding
+    is_empty: Array
+    n_missing: Array
 
 
 @dataclass(frozen=True)
@@ -48,52 +55,51 @@ class Predictor(Record):
     def n_classes(self) -> int:
         return self.members[0].output.shape[1]
 
-    def __call__(self, block: Block) -> Answers:
-        return join_answers([self._answer(linear) for linear in self.slabs(block)])
-
-    def slabs(self, block: Block, width: int = 1) -> Iterator[Block]:
-        """A few rows at a time, unlogged and on the model's genes; fewer if the caller needs ``width`` values for each.
-
-        They are float64, in which a sample's place in its block changes its scores by no more than about 1e-15.
-        """
+    def embed(self, block: Block) -> Embedded:
+        """It works in float64, in which a sample's place in its block changes its scores by about 1e-15."""
         is_narrowed = sp.issparse(block) and self.embeddings[0].basis is not None
-        n_genes = (
-            max(len(e.genes) for e in self.embeddings) if is_narrowed else max(block.shape[1], len(self.scale.fill))
-        )
-        for start, stop in spans(
-            block.shape[0], max(SLAB_VALUES // max(n_genes, width, len(self.members[0].output)), 8)
-        ):
-            linear = undo_log(block[start:stop].astype(np.float64), self.given)
-            yield linear if self.gene_map is None else linear @ self.gene_map
+        width = max(len(e.genes) for e in self.embeddings) if is_narrowed else max(block.shape[1], len(self.scale.fill))
+        slabs = [self._embed(block[start:stop]) for start, stop in spans(block.shape[0], max(SLAB_VALUES // width, 8))]
+        is_empty, n_missing = (np.concatenate([slab[at] for slab in slabs]) for at in (1, 2))
+        return Embedded(join_coordinates([slab[0] for slab in slabs]), is_empty, n_missing)
 
-    def coordinates(self, linear: Block) -> list[Array]:
+    def _embed(self, block: Block) -> tuple[list[Array], Array, Array]:
+        linear = undo_log(block.astype(np.float64), self.given)
+        linear = linear if self.gene_map is None else linear @ self.gene_map
         scaled = self.scale.of_linear(linear)
         if len(self.absent) and self.embeddings[0].basis is None:
             # The papers' recipes know nothing of how genes vary together, so the mean is their best estimate.
             scaled = np.array(dense(scaled))
             scaled[:, self.absent] = self.scale.fill[self.absent]
-        return [embedding(scaled) for embedding in self.embeddings]
-
-    def _answer(self, linear: Block) -> Answers:
-        coordinates, n_samples = self.coordinates(linear), linear.shape[0]
-        tally = empty_tally(n_samples, n_samples, self.n_classes)
-        for member in self.members:
-            scores = member.scores(coordinates[member.embedding])
-            cast_vote(tally, scores.argmax(axis=1), scores)
-        labels, probabilities = tally.winners(), self.calibration.probabilities(tally)
-        cosines = [similarity(x, e.centroids, labels) for x, e in zip(coordinates, self.embeddings, strict=True)]
         n_missing, n_measured = _count(linear, np.isnan(stored(linear))), linear.shape[1] - len(self.absent)
         # Among a handful of features, zero throughout is a value like any other.
         can_be_zeros = linear.shape[1] < HANDFUL and not self.scale.of_counts
+        is_empty = n_missing == (n_measured if can_be_zeros else _count(linear, stored(linear) != 0))
+        return [embedding(scaled) for embedding in self.embeddings], is_empty, n_missing
+
+    def answer(self, embedded: Embedded, tally: Tally) -> Answers:
+        labels, probabilities = tally.winners(), self.calibration.probabilities(tally)
+        pairs = zip(embedded.coordinates, self.embeddings, strict=True)
         return Answers(
             labels=labels,
             confidence=probabilities.max(axis=1),
             agreement=tally.votes.max(axis=1) / len(self.members),
-            similarity=np.mean(cosines, axis=0),
-            is_empty=n_missing == (n_measured if can_be_zeros else _count(linear, stored(linear) != 0)),
-            n_missing=n_missing,
-            probabilities=probabilities if self.with_probabilities else np.empty((n_samples, 0)),
+            similarity=np.mean([similarity(x, embedding.centroids, labels) for x, embedding in pairs], axis=0),
+            is_empty=embedded.is_empty,
+            n_missing=embedded.n_missing,
+            probabilities=probabilities if self.with_probabilities else np.empty((len(labels), 0)),
         )
+
+
+def vote(places: Sequence[int], predictor: Predictor, embedded: Embedded) -> Tally:
+    """That of some of the predictor's members."""
+    n_samples, members = len(embedded.is_empty), [predictor.members[at] for at in places]
+    tally = empty_tally(n_samples, n_samples, predictor.n_classes)
+    for rows in (slice(*rows) for rows in spans(n_samples, max(SLAB_VALUES // len(members[0].output), 8))):
+        for member in members:
+            scores = member.scores(embedded.coordinates[member.embedding][rows])
+            cast_vote(Tally(tally.votes[rows], tally.scores[rows]), scores.argmax(axis=1), scores)
+    return tally
 
 
 def _count(block: Block, marked: Array) -> Array:

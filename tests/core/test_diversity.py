@@ -5,7 +5,13 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import cohen_kappa_score
 
-from daskelm._core.diversity import ballots_of_one, kappa, merge_ballots, pool_diversity, q_and_correlation
+from daskelm._core.diversity import (
+    dissimilarity_of_one,
+    kappa,
+    merge_dissimilarities,
+    pool_diversity,
+    q_and_correlation,
+)
 
 
 def predictions(n_members, n_samples, n_classes=4, seed=0):
@@ -16,7 +22,9 @@ def predictions(n_members, n_samples, n_classes=4, seed=0):
 
 
 def ballots_of(labels, truth, n_classes=4):
-    return merge_ballots([ballots_of_one(np.asarray(one), np.asarray(truth), n_classes) for one in labels])
+    return merge_dissimilarities(
+        [dissimilarity_of_one(np.asarray(one), np.asarray(truth), n_classes) for one in labels]
+    )
 
 
 def yules_q(right, other):
@@ -28,32 +36,32 @@ def yules_q(right, other):
 @pytest.mark.parametrize("seed", range(3))
 def test_any_grouping_of_ballots_gives_the_brute_force_counts(n_samples, n_classes, seed):
     labels, truth = predictions(9, n_samples, n_classes, seed)
-    partials, rng = [ballots_of_one(one, truth, n_classes) for one in labels], np.random.default_rng(seed)
+    partials, rng = [dissimilarity_of_one(one, truth, n_classes) for one in labels], np.random.default_rng(seed)
     while len(partials) > 1:
         start = rng.integers(len(partials))
         group = slice(start, start + rng.integers(1, 5))
-        partials[group] = [merge_ballots(partials[group])]
-    (ballots,) = partials
-    assert_array_equal(ballots.labels, labels)
-    assert_array_equal(ballots.disagreement, [[np.sum(x != y) for y in labels] for x in labels])
-    assert_array_equal(ballots.double_fault, [[np.sum((x != truth) & (y != truth)) for y in labels] for x in labels])
-    assert_array_equal(ballots.hits, [[np.sum(x[truth == c] == c) for c in range(n_classes)] for x in labels])
-    assert_array_equal(ballots.class_sizes, [np.sum(truth == c) for c in range(n_classes)])
+        partials[group] = [merge_dissimilarities(partials[group])]
+    (matrices,) = partials
+    assert_array_equal(matrices.labels, labels)
+    assert_array_equal(matrices.disagreement, [[np.sum(x != y) for y in labels] for x in labels])
+    assert_array_equal(matrices.double_fault, [[np.sum((x != truth) & (y != truth)) for y in labels] for x in labels])
+    assert_array_equal(matrices.hits, [[np.sum(x[truth == c] == c) for c in range(n_classes)] for x in labels])
+    assert_array_equal(matrices.class_sizes, [np.sum(truth == c) for c in range(n_classes)])
 
 
 def test_two_different_wrong_labels_are_a_disagreement_and_a_double_fault():
-    ballots = ballots_of([[1], [2]], [0])
-    assert (ballots.disagreement[0, 1], ballots.double_fault[0, 1]) == (1, 1)
+    matrices = ballots_of([[1], [2]], [0])
+    assert (matrices.disagreement[0, 1], matrices.double_fault[0, 1]) == (1, 1)
 
 
 def test_pairwise_measures_follow_their_definitions():
     labels, truth = predictions(4, 120)
-    ballots, right = ballots_of(labels, truth), labels == truth
-    q, correlation = q_and_correlation(ballots.double_fault, 120)
+    matrices, right = ballots_of(labels, truth), labels == truth
+    q, correlation = q_and_correlation(matrices.double_fault, 120)
     assert_allclose(correlation, np.corrcoef(right), atol=1e-12)
     for i, j in product(range(4), repeat=2):
         assert q[i, j] == pytest.approx(yules_q(right[i], right[j]))
-        assert kappa(ballots)[i, j] == pytest.approx(cohen_kappa_score(labels[i], labels[j]))
+        assert kappa(matrices)[i, j] == pytest.approx(cohen_kappa_score(labels[i], labels[j]))
 
 
 def test_constant_members_have_a_kappa():
@@ -63,8 +71,8 @@ def test_constant_members_have_a_kappa():
 @pytest.mark.parametrize("n_samples", [7, 49, 103])
 def test_q_and_correlation_are_undefined_for_members_always_right_or_always_wrong(n_samples):
     labels, truth = predictions(3, n_samples)
-    ballots = ballots_of([truth, (truth + 1) % 4, *labels], truth)
-    for matrix in q_and_correlation(ballots.double_fault, n_samples):
+    matrices = ballots_of([truth, (truth + 1) % 4, *labels], truth)
+    for matrix in q_and_correlation(matrices.double_fault, n_samples):
         assert np.isnan(matrix[:2]).all()
         assert np.isnan(matrix[:, :2]).all()
 

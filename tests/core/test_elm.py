@@ -11,6 +11,10 @@ WEIGHTS = np.array([0.5, 1.0, 3.0])
 EQUAL = np.ones(3)
 
 
+def fit_output(layer, inputs, labels, weights, ridge):
+    return elm.solve(elm.reduce_samples(layer, inputs, labels, weights), ridge)
+
+
 def problem(n_samples, n_nodes, dtype, activation="tanh", n_inputs=8):
     rng = np.random.default_rng(0)
     inputs = (rng.normal(size=(n_samples, n_inputs)) / n_inputs**0.5).astype(dtype)
@@ -90,7 +94,7 @@ def test_a_layer_in_a_frame_reads_the_frames_coordinates():
 def test_output_weights_are_weighted_ridge_regression(shape, dtype, ridge):
     layer, inputs, labels = problem(*shape, dtype)
     output, expected = (
-        elm.fit_output(layer, inputs, labels, WEIGHTS, ridge),
+        fit_output(layer, inputs, labels, WEIGHTS, ridge),
         sklearn_ridge(layer(inputs), labels, ridge),
     )
     assert relative_error(output, expected) < (1e-4 if dtype == np.float32 else 1e-9)
@@ -107,7 +111,7 @@ def test_blocks_merge_to_the_same_ridge_regression(dtype, ridge):
 @pytest.mark.parametrize(("dtype", "ridge"), [(np.float32, "auto"), (np.float64, 1e-6)])
 def test_samples_beyond_one_slab_all_count(dtype, ridge):
     layer, inputs, labels = problem(17_000, 64, dtype)
-    output = elm.fit_output(layer, inputs, labels, WEIGHTS, ridge)
+    output = fit_output(layer, inputs, labels, WEIGHTS, ridge)
     assert relative_error(output, sklearn_ridge(layer(inputs), labels, ridge)) < 1e-2
 
 
@@ -115,7 +119,7 @@ def test_samples_beyond_one_slab_all_count(dtype, ridge):
 def test_no_ridge_gives_the_pseudo_inverse(shape):
     layer, inputs, labels = problem(*shape, np.float64)
     expected = np.linalg.pinv(layer(inputs)) @ targets(labels)
-    assert relative_error(elm.fit_output(layer, inputs, labels, EQUAL, 0.0), expected) < 1e-9
+    assert relative_error(fit_output(layer, inputs, labels, EQUAL, 0.0), expected) < 1e-9
 
 
 def test_merged_factors_give_the_pseudo_inverse_of_an_ill_conditioned_h():
@@ -148,7 +152,7 @@ def test_float32_is_used_only_where_the_ridge_hides_its_rounding():
     assert not elm.needs_float64("auto", 500)
     least = next(ridge for ridge in np.logspace(-8, 2, 41) if not elm.needs_float64(ridge, 500))
     nodes = layer(inputs.astype(np.float64))
-    output = elm.fit_output(layer, inputs, labels, WEIGHTS, least)
+    output = fit_output(layer, inputs, labels, WEIGHTS, least)
     assert relative_error(nodes @ output, nodes @ sklearn_ridge(nodes, labels, least)) < 1e-2
 
 

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import subspace_angles
 
 from daskelm._core.embedding import common_frame, fit_embedding, range_embedding
+from daskelm._core.moments import gene_ranges
 from daskelm._core.relevance import score_genes
 
 
@@ -130,9 +131,9 @@ def test_the_values_unit_does_not_matter(unit):
 
 def test_the_papers_embedding_maps_each_range_to_plus_and_minus_one():
     values = np.array([[0, 7, -4], [5, 7, -2], [20, 7, -3]], float)
-    embedding = range_embedding(values.min(0), values.max(0), values[:2])
+    embedding = range_embedding(gene_ranges(values, np.arange(3), lambda block: block), np.ones(3))
     assert_allclose(embedding(values), [[-1, 0, -1], [-0.5, 0, 1], [1, 0, 0]])
-    assert_allclose(embedding.centroids, embedding(values[:2]))
+    assert_allclose(embedding.centroids, embedding(values))
 
 
 @pytest.mark.parametrize("n_present", [3, 25])

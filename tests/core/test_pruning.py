@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from daskelm._core import pruning
-from daskelm._core.diversity import ballots_of_one, merge_ballots
+from daskelm._core.diversity import dissimilarity_of_one, merge_dissimilarities
 from daskelm._core.pruning import RULES, kept_size, prune
 from daskelm._core.voting import score_by_size
 
@@ -21,9 +21,9 @@ def predictions(seed, noise=0.5, n_members=9):
     return np.where(rng.random(guesses.shape) < noise, guesses, truth), truth
 
 
-def pruned(labels, truth, rule, n_keep=1, embeddings=None, seed=0):
-    ballots = merge_ballots([ballots_of_one(one, truth, 3) for one in labels])
-    return prune(ballots, rule, n_keep, np.zeros(len(labels), int) if embeddings is None else embeddings, seed)
+def pruned(labels, truth, rule, n_keep=1, n_embeddings=1, seed=0):
+    matrices = merge_dissimilarities([dissimilarity_of_one(one, truth, 3) for one in labels])
+    return prune(matrices, rule, n_keep, n_embeddings, seed)
 
 
 # The references use exact fractions, and the lower number goes first among equals.
@@ -108,7 +108,7 @@ def test_each_rule_orders_as_its_naive_version(rule, seed, noise):
 def test_rankings_take_the_embeddings_in_turn(rule):
     labels, truth = predictions(0, n_members=11)
     embeddings = np.arange(11) % 4
-    order, ranking = pruned(labels, truth, rule, embeddings=embeddings).order, RANKINGS[rule](labels, truth)
+    order, ranking = pruned(labels, truth, rule, n_embeddings=4).order, RANKINGS[rule](labels, truth)
     queues = [[i for i in ranking if embeddings[i] == e] for e in range(4)]
     for turn in range(3):
         assert set(order[4 * turn : 4 * turn + 4]) == {queue[turn] for queue in queues if turn < len(queue)}

@@ -10,7 +10,7 @@ from helpers import by_gene, cells, cohort, run, saved, values_of
 
 from daskelm import DataError, ELMEnsembleClassifier, open_dataset
 from daskelm._data.annotations import table_of
-from daskelm._data.genes import match_genes
+from daskelm._data.genes.matching import match_genes
 
 COUNTS, LABELS = cohort(45, 200, effect=0.08)
 QUERY, _ = cohort(12, 200, effect=0.08, seed=5)

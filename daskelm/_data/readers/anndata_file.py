@@ -17,10 +17,10 @@ from daskelm._data.containers import (
     require_annotated,
     transposed,
 )
-from daskelm._data.dataset import Contents
+from daskelm._data.contents import Contents
 from daskelm._data.droplets import noting_empty_droplets
-from daskelm._data.feature_types import of_one_type
-from daskelm._data.gene_ids import named_genes
+from daskelm._data.genes.feature_types import of_one_type
+from daskelm._data.genes.id_column import named_genes
 from daskelm._data.matrix import Matrix
 from daskelm._data.read_options import ReadOptions
 from daskelm._errors import DataError, listing, require_choice

@@ -6,7 +6,7 @@ import posixpath
 from dataclasses import replace
 
 from daskelm._data import vocabulary as words
-from daskelm._data.dataset import Contents
+from daskelm._data.contents import Contents
 from daskelm._data.read_options import ReadOptions
 from daskelm._data.readers import sample_counts
 from daskelm._data.tables.body import read_body

@@ -7,9 +7,9 @@ import re
 from typing import IO, Any
 
 from daskelm._data.containers import open_container
-from daskelm._data.dataset import Contents
+from daskelm._data.contents import Contents
 from daskelm._data.read_options import ReadOptions
-from daskelm._data.store_description import DENSE, SPARSE
+from daskelm._data.stores.description import DENSE, SPARSE
 from daskelm._data.tables.lines import encoding_of, unpacked
 from daskelm._data.tables.workbook import is_workbook
 from daskelm._errors import DataError, listing, require_choice

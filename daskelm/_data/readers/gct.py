@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import islice
 
 from daskelm._data.annotations import cleaned, distinct_names, typed
-from daskelm._data.dataset import Contents
+from daskelm._data.contents import Contents
 from daskelm._data.limits import require_plausible_shape
 from daskelm._data.read_options import ReadOptions
 from daskelm._data.tables.body import read_body

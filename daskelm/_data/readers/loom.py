@@ -9,9 +9,9 @@ import pandas as pd
 
 from daskelm._data.annotations import table_of
 from daskelm._data.containers import ContainedMatrix, open_container, read_vector, require_annotated
-from daskelm._data.dataset import Contents
-from daskelm._data.feature_types import of_one_type
-from daskelm._data.gene_ids import named_genes
+from daskelm._data.contents import Contents
+from daskelm._data.genes.feature_types import of_one_type
+from daskelm._data.genes.id_column import named_genes
 from daskelm._data.read_options import ReadOptions
 from daskelm._errors import listing, require_choice
 

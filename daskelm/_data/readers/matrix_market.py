@@ -16,10 +16,10 @@ from daskelm._core.arrays import Array
 from daskelm._data import vocabulary as words
 from daskelm._data.annotations import distinct_names, require_distinct, table_of, typed
 from daskelm._data.containers import require_annotated
-from daskelm._data.dataset import Contents
+from daskelm._data.contents import Contents
 from daskelm._data.droplets import noting_empty_droplets
-from daskelm._data.feature_types import of_one_type
-from daskelm._data.gene_ids import named_genes
+from daskelm._data.genes.feature_types import of_one_type
+from daskelm._data.genes.id_column import named_genes
 from daskelm._data.limits import LONGEST_LINE, require_plausible_shape
 from daskelm._data.read_options import ReadOptions
 from daskelm._data.readers.mtx_folder import MtxFolder

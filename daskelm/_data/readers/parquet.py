@@ -11,7 +11,7 @@ import numpy as np
 
 from daskelm._data import vocabulary as words
 from daskelm._data.annotations import has_ids, table_of
-from daskelm._data.dataset import Contents
+from daskelm._data.contents import Contents
 from daskelm._data.limits import require_plausible_shape
 from daskelm._data.read_options import ReadOptions
 from daskelm._data.spool import BATCH_VALUES, DenseSpool

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from daskelm._data.annotations import table_of
-from daskelm._data.dataset import Contents
+from daskelm._data.contents import Contents
 from daskelm._data.simulation import SimulatedMatrix
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from daskelm._data.annotations import require_distinct, table_of
 from daskelm._data.containers import ContainedMatrix, open_container, read_vector, require_annotated
-from daskelm._data.dataset import Contents
+from daskelm._data.contents import Contents
 from daskelm._data.droplets import noting_empty_droplets
-from daskelm._data.feature_types import of_one_type
+from daskelm._data.genes.feature_types import of_one_type
 from daskelm._data.read_options import ReadOptions
 from daskelm._errors import DataError, listing, require_choice
 

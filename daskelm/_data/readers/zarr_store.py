@@ -8,13 +8,13 @@ import pandas as pd
 
 from daskelm._core.arrays import Array
 from daskelm._data.annotations import decode_column, table_of
-from daskelm._data.chunks import CheckedArray, open_group
-from daskelm._data.dataset import Contents
+from daskelm._data.contents import Contents
 from daskelm._data.declared import require_loadable
 from daskelm._data.matrix import are_positions, selected
 from daskelm._data.read_options import ReadOptions
-from daskelm._data.store import SAVED_SELECTION, StoreMatrix, require_shape
-from daskelm._data.store_description import DIMENSIONS, MARKER, POSITIONS, description_of, vectors_of
+from daskelm._data.stores.description import DIMENSIONS, MARKER, POSITIONS, description_of, vectors_of
+from daskelm._data.stores.matrix import SAVED_SELECTION, StoreMatrix, require_shape
+from daskelm._data.stores.zarr_access import CheckedArray, open_group
 from daskelm._errors import DataError
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 
 from daskelm._data import vocabulary as words
 from daskelm._data.annotations import cleaned, distinct_names, require_distinct, table_of, typed
-from daskelm._data.dataset import Contents, Routine
+from daskelm._data.contents import Contents, Routine
 from daskelm._data.read_options import ReadOptions
 from daskelm._data.row_numbers import look_like_row_numbers
 from daskelm._data.spool import DenseSpool

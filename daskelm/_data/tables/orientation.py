@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from daskelm._data import vocabulary as words
-from daskelm._data.dataset import UnclearOrientation
-from daskelm._data.genes import share_among
+from daskelm._data.contents import UnclearOrientation
+from daskelm._data.genes.matching import share_among
 from daskelm._data.read_options import Hints
 from daskelm._data.sample_ids import share_of_samples
 from daskelm._data.tables.header import Table

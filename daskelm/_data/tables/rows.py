@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from typing import NamedTuple
 
-from daskelm._data.dataset import Routine
+from daskelm._data.contents import Routine
 from daskelm._data.read_options import SEPARATORS, ReadOptions
 from daskelm._data.tables.lines import Lines, open_lines
 from daskelm._data.tables.workbook import is_workbook, open_sheet

@@ -52,7 +52,7 @@ dask.yaml: |
         - |
           import contextlib
           with contextlib.suppress(ImportError):
-              from daskelm._engine.openssl import isolate_tls_errors
+              from daskelm._clusters.openssl import isolate_tls_errors
               isolate_tls_errors()
     {{- end }}
     {{- end }}

@@ -1,0 +1,159 @@
+"""Whatever the user passes as X, as the data layer's contents."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from numbers import Number
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from sklearn.utils import check_array
+
+from daskelm._api.data.dataset import Dataset
+from daskelm._api.data.opening import open_dataset, open_with
+from daskelm._data.annotations import table_of
+from daskelm._data.contents import Contents
+from daskelm._data.genes.feature_types import of_one_type
+from daskelm._data.matrix import Matrix, MemoryMatrix, SlicedMatrix
+from daskelm._data.read_options import Hints, ReadOptions
+from daskelm._errors import DataError, listing, suggestion
+
+
+def contents_of(X: Any, hints: Hints) -> Contents:
+    if isinstance(X, str | os.PathLike):
+        X = open_with(X, None, None, ReadOptions(hints=hints))
+    if isinstance(X, Dataset):
+        contents = X._contents(hints)
+    elif isinstance(X, pd.DataFrame):
+        contents = _of_frame(X, hints)
+    elif _is(X, "anndata", "AnnData"):
+        contents = _of_anndata(X)
+    elif _is(X, "xarray", "DataArray") or _is(X, "xarray", "Dataset"):
+        from daskelm._api.data.xarrays import contents_of_xarray
+
+        contents = contents_of_xarray(X, matrix_of)
+    else:
+        matrix = matrix_of(X)
+        names = list(getattr(X, "columns", ()))
+        contents = Contents(matrix, table_of(matrix.shape[0]), table_of(names or matrix.shape[1]), "X")
+    if 0 in contents.matrix.shape:
+        raise DataError(
+            f"{contents.source} has {contents.matrix.shape[0]} samples and {contents.matrix.shape[1]} genes."
+        )
+    return contents.with_columns(hints.columns)
+
+
+def matrix_of(values: Any) -> Matrix:
+    is_lazy = _is(values, "zarr", "Array") or _is(values, "h5py", "Dataset") or hasattr(values, "to_memory")
+    if is_lazy or _is(values, "dask.array", "Array"):
+        if len(values.shape) != 2 or not np.all(np.array(values.shape) > 0) or values.dtype.kind not in "biuf":
+            raise DataError(
+                f"X has shape {values.shape} and type {values.dtype}; it must be numbers, samples x genes, of a known "
+                "size (for a Dask array, call compute_chunk_sizes)."
+            )
+        from daskelm._api.data.dask_arrays import DaskMatrix
+
+        return SlicedMatrix(values) if is_lazy else DaskMatrix(values)
+    _require_array_like(values)
+    if isinstance(values, np.ma.MaskedArray):
+        values = np.ma.filled(values.astype(np.float64), np.nan)
+    try:
+        # Infinities are left to the engine, which names the sample and the gene.
+        return MemoryMatrix(check_array(values, accept_sparse="csr", ensure_all_finite=False, input_name="X"))
+    except ValueError as error:
+        raise DataError(str(error)) from None
+
+
+def _require_array_like(values: Any) -> None:
+    """NumPy would unpack whatever can be indexed, and an AnnData's rows are AnnData, without end."""
+    if hasattr(values, "__array__") or sp.issparse(values):
+        return
+    if not is_list(values):
+        raise DataError(
+            f"X is of the type {type(values).__name__}. Give samples x genes as a path, a dataset, an AnnData, a "
+            "DataFrame or an array."
+        )
+    for at, row in enumerate(values):
+        is_vector = hasattr(row, "__array__") and getattr(row, "ndim", None) == 1
+        if not (is_vector or _is_scalar(type(row)) or (is_list(row) and all(map(_is_scalar, set(map(type, row)))))):
+            raise DataError(
+                f"X is a {type(values).__name__} whose item {at + 1}, of the type {type(row).__name__}, is no row of "
+                "numbers. Join data sets into one first, as with anndata.concat or pandas.concat, or files with "
+                "open_dataset([...])."
+            )
+    if len(values) and isinstance(values[0], str):
+        raise DataError("X is a list of text. To join several files, pass open_dataset([...]).")
+
+
+def is_list(value: Any) -> bool:
+    return isinstance(value, Sequence) and not isinstance(value, str | bytes | range)
+
+
+def _is_scalar(kind: type) -> bool:
+    return issubclass(kind, Number | np.generic | str | bytes | None)
+
+
+def _is(value: Any, module: str, name: str) -> bool:
+    """isinstance, without the slow import of a library that the user has not imported."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _of_frame(frame: pd.DataFrame, hints: Hints) -> Contents:
+    for name in hints.columns:
+        if name not in frame.columns:
+            raise DataError(f"X has no column {name!r}.{suggestion(name, frame.columns) or ' Name one that it has.'}")
+    annotations = {name: frame[name] for name in hints.columns}
+    unused = _columns_of_text(frame, hints.gene_ids) if hints.gene_ids else []
+    frame = frame.drop(columns=[*annotations, *unused]) if annotations or unused else frame
+    if len(frame.columns) and all(
+        isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0 for dtype in frame.dtypes
+    ):
+        matrix = matrix_of(frame.sparse.to_coo())
+    elif all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in set(frame.dtypes)):
+        matrix = matrix_of(frame.to_numpy())
+    else:
+        matrix = matrix_of(_as_numbers(frame))
+    # Columns 0, 1, 2 are positions, but other numbers may be Entrez ids, whose order must not be trusted.
+    named = not frame.columns.equals(pd.RangeIndex(frame.shape[1]))
+    samples = table_of(len(frame) if frame.index.equals(pd.RangeIndex(len(frame))) else frame.index, annotations)
+    return Contents(matrix, samples, table_of(frame.columns if named else frame.shape[1]), "X")
+
+
+def _columns_of_text(frame: pd.DataFrame, genes: frozenset[str]) -> list[Any]:
+    """Those that are none of the ``genes``, and so describe the samples."""
+    return [
+        name
+        for at, (name, dtype) in enumerate(frame.dtypes.items())
+        if dtype.kind not in "biuf"
+        and str(name) not in genes
+        and pd.to_numeric(frame.iloc[:, at].astype(str), errors="coerce").isna().any()
+    ]
+
+
+def _as_numbers(frame: pd.DataFrame) -> Any:
+    try:
+        return frame.astype(np.float64).to_numpy()
+    except (ValueError, TypeError):
+        text = [name for name, dtype in frame.dtypes.items() if not pd.api.types.is_numeric_dtype(dtype)]
+        raise DataError(
+            f"X has columns that are not numbers: {listing(text)}. Drop them, or name one as y or groups."
+        ) from None
+
+
+def _of_anndata(data: Any) -> Contents:
+    from daskelm._data.readers.anndata_file import annotations_of, named_genes
+
+    if data.isbacked and not data.is_view:
+        # Workers can then read the file themselves.
+        matrix = open_dataset(data.filename, feature_type="all")._contents().matrix
+    elif data.X is None:
+        raise DataError("The AnnData has no X. Set X to the values to use.")
+    else:
+        matrix = matrix_of(data.X)
+    obs, var = (table if isinstance(table, pd.DataFrame) else table.to_memory() for table in (data.obs, data.var))
+    genes = named_genes(annotations_of(var), None, [])
+    return of_one_type(Contents(matrix, annotations_of(obs), genes, "the AnnData"), None)

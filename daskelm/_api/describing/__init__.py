@@ -1,0 +1,1 @@
+"""Data and models as text, tables and reports."""

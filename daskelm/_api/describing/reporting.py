@@ -1,0 +1,55 @@
+"""From a model to its report, and to its view in a notebook."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from daskelm._api.describing.explaining import explanation
+from daskelm._api.describing.summary import describe_counts, describe_members
+from daskelm._files import Location, check_output, replacing
+from daskelm._model.ensemble import Model
+from daskelm._report.findings import Findings, require_matplotlib
+
+TOP_GENES = 10
+
+
+def model_findings(model: Model) -> Findings:
+    confusion = model.ensemble.selection.confusion
+    hits, sizes, called = np.diag(confusion), confusion.sum(axis=1), confusion.sum(axis=0)
+    columns = {
+        "samples": sizes,
+        "recall": hits / np.where(sizes > 0, sizes, np.nan),
+        "precision": hits / np.where(called > 0, called, np.nan),
+    }
+    classes = pd.DataFrame(columns, pd.Index(model.classes, name="label"))
+    return Findings(model, confusion, classes, model.ensemble.calibration.reliability)
+
+
+def data_facts(model: Model) -> dict[str, str]:
+    provenance = model.provenance
+    return {
+        "source": provenance["source"],
+        "data": f"{model.class_sizes.sum():,} samples x {model.n_genes:,} genes, {len(model.classes)} classes",
+        "classes": describe_counts(dict(zip(model.classes.tolist(), model.class_sizes.tolist(), strict=True))),
+        **{f"{name} column": provenance[name] for name in ("label", "group") if provenance.get(name) is not None},
+        "scale": model.ensemble.scale.describe(),
+        "recipe": model.recipe,
+    }
+
+
+def model_facts(model: Model) -> dict[str, str]:
+    return data_facts(model) | {"members": describe_members(model), "score": model.ensemble.selection.describe()}
+
+
+def write_report(path: Location, findings: Findings, facts: Mapping[str, str]) -> None:
+    require_matplotlib()
+    check_output(path)
+    from daskelm._report.page import render
+
+    page = render(findings, facts, explanation(findings.model, TOP_GENES))
+    with replacing(path) as file:
+        # A file's name need not be valid Unicode.
+        file.write(page.encode(errors="backslashreplace"))

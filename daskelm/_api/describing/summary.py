@@ -1,0 +1,137 @@
+"""Short accounts of data and models, as plain values and as text."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from daskelm._api.data.dataset import Dataset
+from daskelm._api.querying.query import prepare_query
+from daskelm._data.annotations import has_ids, text_of
+from daskelm._data.blocks import probe_of
+from daskelm._data.contents import Contents
+from daskelm._errors import DataError, listing, redact
+from daskelm._html import printable
+from daskelm._model.ensemble import Model
+
+MOST_CLASSES_SHOWN = 12
+
+
+def describe_contents(contents: Contents) -> str:
+    n_samples, n_genes = contents.matrix.shape
+    return f"{n_samples:,} samples x {n_genes:,} genes ({contents.format})"
+
+
+def describe_counts(counts: Mapping[Any, int]) -> str:
+    shown = ", ".join(f"{text_of(name)} ({count:,})" for name, count in list(counts.items())[:MOST_CLASSES_SHOWN])
+    return shown + (f" and {len(counts) - MOST_CLASSES_SHOWN:,} more" if len(counts) > MOST_CLASSES_SHOWN else "")
+
+
+def describe_members(model: Model) -> str:
+    selection, rule = model.ensemble.selection, model.parameters["pruning"]
+    return f"kept {selection.pruning.n_kept} of {len(selection.hits)}, {'unpruned' if rule == 'none' else f'by {rule}'}"
+
+
+def summarise_data(contents: Contents) -> dict[str, Any]:
+    probe = probe_of(contents)
+    return {
+        "source": redact(contents.source),
+        "format": contents.format,
+        "samples": contents.matrix.shape[0],
+        "genes": contents.matrix.shape[1],
+        "sample_ids": _some_ids(contents.samples),
+        "gene_ids": _some_ids(contents.genes),
+        "storage": f"{'sparse' if contents.matrix.is_sparse else 'dense'} {contents.matrix.dtype}",
+        "share_of_zeros": round(probe.profile.zero, 3),
+        "scale": probe.scale,
+        "sample_columns": {name: _describe_column(column) for name, column in contents.samples.items()},
+        "gene_columns": list(contents.genes.columns),
+        "inferred": [*contents.notes, "The scale is judged from a few hundred samples at most (--scale)."],
+    }
+
+
+def summarise_suitability(model: Model, data: Dataset, scale: str) -> dict[str, Any]:
+    """Whether `predict` would take the data, and with what remarks."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        try:
+            query = prepare_query(model, data, scale, min_coverage=model.parameters["min_coverage"])
+        except DataError as error:
+            return {"suits_model": False, "reason": str(error)}
+    remarks = [*query.notes, *(str(warning.message) for warning in caught)]
+    return {
+        "suits_model": True,
+        "coverage": str(query.coverage),
+        "taken_for": query.predictor.given,
+        "remarks": remarks,
+    }
+
+
+def summarise_model(model: Model) -> dict[str, Any]:
+    selection = model.ensemble.selection
+    return {
+        "trained_on": model.provenance["source"],
+        "samples": int(model.class_sizes.sum()),
+        "genes": model.n_genes,
+        "classes": _class_sizes(model),
+        "recipe": model.recipe,
+        "scale": model.ensemble.scale.describe(),
+        "members": len(selection.hits),
+        "kept": selection.pruning.kept.tolist(),
+        "selection": selection.method,
+        "training_score" if selection.method == "training" else "selection_score": round(selection.score, 4),
+        "diversity": {name: None if pd.isna(x) else round(x, 4) for name, x in selection.diversity.items()},
+        "parameters": shown_parameters(model),
+        "versions": model.provenance["versions"],
+    }
+
+
+def shown_parameters(model: Model) -> dict[str, Any]:
+    """JSON has no bytes, and no NumPy numbers."""
+    if not isinstance(weights := model.parameters["class_weight"], list):
+        return model.parameters
+    pairs = [[label if isinstance(label, int | float) else text_of(label), float(weight)] for label, weight in weights]
+    return model.parameters | {"class_weight": pairs}
+
+
+def summarise_training(contents: Contents, model: Model) -> dict[str, str]:
+    return {
+        "read": describe_contents(contents),
+        "classes": describe_counts(_class_sizes(model)),
+        "scale": model.ensemble.scale.describe(),
+        "recipe": model.recipe,
+        "members": describe_members(model),
+        "score": model.ensemble.selection.describe(),
+    }
+
+
+def as_text(summary: Mapping[str, Any]) -> str:
+    width, lines = max(map(len, summary)) + 2, []
+    for key, value in summary.items():
+        if isinstance(value, Mapping):
+            value = [f"{name}: {item}" for name, item in value.items()]
+        elif isinstance(value, list) and key not in ("inferred", "remarks"):
+            value = ", ".join(map(str, value))
+        elif isinstance(value, bool):
+            value = "yes" if value else "no"
+        items = value if isinstance(value, list) else [f"{value:,}" if isinstance(value, int) else str(value)]
+        shown = map(printable, items)
+        lines.append(f"{key.replace('_', ' ').capitalize():<{width}}" + (f"\n{'':<{width}}".join(shown) or "none"))
+    return "\n".join(lines)
+
+
+def _class_sizes(model: Model) -> dict[str, int]:
+    return dict(zip(map(text_of, model.classes), model.class_sizes.tolist(), strict=True))
+
+
+def _some_ids(table: pd.DataFrame) -> str:
+    return listing(table.index, 3) if has_ids(table) else "none"
+
+
+def _describe_column(column: pd.Series) -> str:
+    counts, n_missing = column.value_counts(), int(column.isna().sum())
+    counts = counts[counts > 0]
+    described = describe_counts(counts.to_dict()) if len(counts) <= 30 else f"{len(counts):,} different values"
+    return "; ".join(filter(None, [described, f"{n_missing:,} missing" if n_missing else ""]))

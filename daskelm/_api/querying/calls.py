@@ -1,0 +1,61 @@
+"""From answers to calls: a label, or the reason for withholding it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+
+from daskelm._core.arrays import Array
+from daskelm._core.calibration import Calibration
+from daskelm._data.annotations import text_of
+from daskelm._errors import DataError, wrong_argument
+from daskelm._model.predictor import Answers
+
+REASONS = np.array(["", "empty sample", "unlike training", "low confidence"], object)
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """See ``ELMEnsembleClassifier.annotate``."""
+
+    min_confidence: float = 0.5
+    novelty_quantile: float = 0.05
+    unassigned: str = "unassigned"
+
+    def check(self, classes: Array) -> None:
+        require_share("min_confidence", self.min_confidence)
+        require_share("novelty_quantile", self.novelty_quantile)
+        if not isinstance(self.unassigned, str):
+            raise DataError(f"unassigned is {self.unassigned!r}; it must be text, as the other calls are.")
+        if self.unassigned.casefold() in {text_of(label).casefold() for label in classes}:
+            raise DataError(
+                f"One of the model's classes is called {self.unassigned!r}, so that word cannot also mean no call. "
+                "Choose another with --unassigned."
+            )
+
+    def reasons(self, answers: Answers, calibration: Calibration) -> Array:
+        """Each sample's place in REASONS."""
+        is_novel = answers.similarity < calibration.least_similarity(self.novelty_quantile)
+        return np.select([answers.is_empty, is_novel, answers.confidence < self.min_confidence], [1, 2, 3], 0)
+
+
+def require_share(name: str, value: object) -> None:
+    if not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise wrong_argument(name, value, "a number from 0 to 1")
+
+
+def call_columns(
+    answers: Answers, classes: Array, calibration: Calibration, thresholds: Thresholds
+) -> dict[str, Array]:
+    reasons = thresholds.reasons(answers, calibration)
+    # Calls are text whatever the classes are, since a column that mixes types cannot be saved in an h5ad.
+    words = np.array([*map(text_of, classes), thresholds.unassigned], object)
+    return {
+        "label": classes[answers.labels],
+        "call": words[np.where(reasons == 0, answers.labels, -1)],
+        "confidence": answers.confidence,
+        "agreement": answers.agreement,
+        "reason": REASONS[reasons],
+    }

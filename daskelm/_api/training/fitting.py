@@ -1,0 +1,132 @@
+"""From the estimator's parameters and labelled data to a plan, and from that to a model."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib.metadata import version
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from daskelm._api.data.labelling import labelled_contents
+from daskelm._api.data.screening import screen_training, warn_of_empty_classes, warn_of_padded_training
+from daskelm._api.training.genes import on_training_genes
+from daskelm._api.training.parameters import checked_settings, class_multipliers, plain_parameters
+from daskelm._core.layout import Layout
+from daskelm._core.mixing import usual_samples
+from daskelm._data.annotations import has_ids
+from daskelm._data.blocks import naming_bad_values, probe_of
+from daskelm._data.contents import Contents
+from daskelm._data.genes.matching import name_columns
+from daskelm._data.labels.targets import Targets
+from daskelm._errors import DataError, redact, warn
+from daskelm._files import Location
+from daskelm._graphs.graph import Graph, Ref
+from daskelm._graphs.task import one_blas_thread
+from daskelm._graphs.training import add_training
+from daskelm._model.ensemble import Ensemble, Model
+from daskelm._plan.memory import Capacity, plan_memory
+from daskelm._plan.plan import Plan, plan_training
+from daskelm._runtime.checkpoint import Checkpoint
+from daskelm._runtime.choosing import runner_showing
+from daskelm._version import __version__
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """A fit that has been checked and planned, and needs only a scheduler."""
+
+    contents: Contents
+    targets: Targets
+    plan: Plan
+    parameters: Mapping[str, Any]  # the estimator's
+
+    def replanned(self, targets: Targets, n_hidden: int | str) -> Plan:
+        """Another fit of the same matrix, with which it can share blocks."""
+        plan, probe = self.plan, probe_of(self.contents, np.flatnonzero(targets.labels >= 0))
+        facts = (plan.scale.given, targets.labels, targets.groups, len(targets.classes), plan.pool.multipliers)
+        with one_blas_thread():
+            return plan_training(replace(plan.settings, n_hidden=n_hidden), plan.layout, probe, *facts)
+
+    def graph(self, capacity: Capacity) -> tuple[Graph, Ref]:
+        """The training graph, and its ensemble."""
+        memory = plan_memory(self.plan, capacity)
+        memory.require_fit()
+        graph = Graph(memory)
+        return graph, add_training(graph, self.contents.matrix, self.plan).ensemble
+
+    def checkpoint(self, folder: Location | None) -> Checkpoint | None:
+        if folder is not None and not isinstance(self.parameters["random_state"], Integral):
+            raise DataError("A checkpoint can be resumed only with the same seed. Set --seed to a number.")
+        return None if folder is None else Checkpoint(folder, self.contents.matrix, self.plan)
+
+    def run(self, checkpoint: Checkpoint | None = None) -> Model:
+        logger.info("Recipe: %s. Scale: %s.", self.plan.recipe.name, self.plan.scale.describe())
+        with runner_showing("Training", verbose=self.parameters["verbose"]) as runner, naming_bad_values(self.contents):
+            graph, result = self.graph(runner.capacity())
+            ensemble = checkpoint.compute(runner, graph, result) if checkpoint else runner.compute(graph, [result])[0]
+        return self.finisher()(ensemble)
+
+    def finisher(self) -> Callable[[Ensemble], Model]:
+        """What makes a model of the trained ensemble. It holds none of the data, and so can travel to a worker."""
+        genes, plan = self.contents.genes, self.plan
+        return partial(
+            _model_of,
+            classes=self.targets.classes,
+            class_sizes=self.targets.sizes,
+            n_genes=len(genes),
+            gene_ids=list(genes.index) if has_ids(genes) else None,
+            gene_columns=name_columns(genes),
+            profile=plan.profile,
+            recipe=plan.recipe.name,
+            parameters=plain_parameters(self.parameters, plan.settings.seed),
+            provenance={
+                "source": os.path.basename(redact(self.contents.source)),
+                **self.targets.columns,
+                "seed": plan.settings.seed,
+                "versions": {"daskelm": __version__} | {name: version(name) for name in ("numpy", "scipy", "dask")},
+            },
+        )
+
+
+def prepare_fit(parameters: Mapping[str, Any], X: Any, y: Any, groups: Any) -> Fitting:
+    settings = checked_settings(parameters)
+    contents, targets = labelled_contents(X, y, groups, drop_rare=parameters["drop_rare"])
+    multipliers, labelled = (
+        class_multipliers(parameters["class_weight"], targets.classes),
+        np.flatnonzero(targets.labels >= 0),
+    )
+    with one_blas_thread():
+        # The whole matrix shows its scale far better than a few chosen genes do.
+        probe = probe_of(contents, labelled)
+        given = probe.scale if settings.scale == "auto" else settings.scale
+        if (chosen := on_training_genes(contents, given, parameters["panel"])) is not contents:
+            contents, probe = chosen, probe_of(chosen, labelled)
+        screen_training(contents, probe, settings.scale)
+        usual = usual_samples(probe.values, given, is_stated=settings.scale != "auto")
+        layout = replace(Layout.of(contents.matrix.shape, probe.values), usual=usual)
+        plan = plan_training(
+            settings, layout, probe, given, targets.labels, targets.groups, len(targets.classes), multipliers
+        )
+        warn_of_padded_training(contents, probe, targets.labels, plan.scale)
+    return Fitting(contents, targets, plan, parameters)
+
+
+def _model_of(ensemble: Ensemble, **facts: Any) -> Model:
+    model, selection = Model(ensemble, **facts), ensemble.selection
+    if ensemble.n_missing:
+        warn(f"{ensemble.n_missing:,} missing values were filled with their gene's mean.")
+    if selection.method == "training" and model.parameters["pruning"] != "none" and not selection.double_fault.any():
+        warn(
+            "Every member's training predictions are perfect, so pruning had nothing to tell them apart by. "
+            "Use fewer hidden nodes than samples, or --selection=folds."
+        )
+    warn_of_empty_classes(model)
+    return model

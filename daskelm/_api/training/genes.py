@@ -1,0 +1,41 @@
+"""The genes to train on: each once, and only those of the panel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from daskelm._core.arrays import Array
+from daskelm._data.annotations import has_ids, table_of
+from daskelm._data.contents import Contents
+from daskelm._data.genes.matching import match_genes, unversioned
+from daskelm._data.genes.repeats import describe_dates, describe_repeats, has_repeats, merge_repeats
+from daskelm._errors import DataError, listing, warn
+
+
+def on_training_genes(contents: Contents, scale: str, panel: Iterable[str] | None) -> Contents:
+    # A file's reader has said these things already.
+    if contents.format == "in memory":
+        for remark in filter(None, [describe_dates(contents.genes), *describe_repeats(contents.genes)]):
+            warn(remark)
+    contents = contents if panel is None else contents.with_genes(_in_panel(contents, panel))
+    return merge_repeats(contents, scale) if has_repeats(contents.genes) else contents
+
+
+def _in_panel(contents: Contents, panel: Iterable[str]) -> Array:
+    if isinstance(panel, str) or not isinstance(panel, Iterable):
+        raise DataError(f"panel is {panel!r}; it must be a list of gene names.")
+    if not has_ids(contents.genes):
+        raise DataError(f"{contents.source} does not name its genes, so a panel cannot be chosen. Select its columns.")
+    wanted = table_of(dict.fromkeys(unversioned(str(name)) for name in panel))
+    matches = match_genes(wanted, contents.genes).genes
+    absent = wanted.index[~np.isin(np.arange(len(wanted)), matches)]
+    if len(absent) == len(wanted):
+        raise DataError(
+            f"None of the panel's genes ({listing(absent, 3)}) is in {contents.source} "
+            f"({listing(contents.genes.index, 3)}). Name them as the data does."
+        )
+    if len(absent):
+        warn(f"{len(absent):,} of the panel's genes are not in the data: {listing(absent)}.")
+    return np.flatnonzero(matches >= 0)

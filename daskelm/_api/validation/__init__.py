@@ -1,0 +1,1 @@
+"""Scores on samples that a model has not seen."""

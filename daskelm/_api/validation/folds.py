@@ -1,0 +1,165 @@
+"""Cross-validation in which nothing that is fitted sees a test sample."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from daskelm._api.estimator import ELMEnsembleClassifier
+from daskelm._api.training.fitting import Fitting, prepare_fit
+from daskelm._api.validation.result import CrossValidation
+from daskelm._api.validation.tables import Design, Trial
+from daskelm._core.arrays import Array, random_stream
+from daskelm._core.splits import assign_folds
+from daskelm._data.blocks import naming_bad_values
+from daskelm._data.labels.targets import Targets
+from daskelm._errors import DataError, listing, warn, wrong_argument
+from daskelm._graphs.graph import Graph
+from daskelm._graphs.training import add_training
+from daskelm._graphs.validation import Fold, add_fold
+from daskelm._plan.memory import Capacity, Memory, Stage, plan_memory
+from daskelm._plan.plan import Plan
+from daskelm._runtime.choosing import runner_showing
+
+logger = logging.getLogger(__name__)
+
+# Above this many samples the luck of one split is small beside the cost of another.
+REPEATED_UP_TO = 2_000
+
+
+def cross_validate(
+    estimator: ELMEnsembleClassifier,
+    X: Any,
+    y: Any,
+    groups: Any = None,
+    *,
+    n_folds: int = 5,
+    n_repeats: int | None = None,
+    baseline: bool = True,
+    compare: bool = False,
+    sweep: Iterable[int] | None = None,
+) -> CrossValidation:
+    """Estimate how well an estimator labels samples that it has not seen.
+
+    Folds are stratified, and follow from the estimator's ``random_state``. The scale, the embedding, the pruning and
+    the calibration are all fitted inside each fold. Folds run side by side, and large data is never loaded whole.
+
+    Parameters
+    ----------
+    estimator
+        It gives the settings, and is not changed.
+    X, y, groups
+        As for `ELMEnsembleClassifier.fit`. The samples of one group are never in both training and test.
+    n_folds, n_repeats
+        By default the folds are drawn 3 times for up to 2,000 samples, and otherwise once.
+    baseline
+        Also score a logistic regression on the same folds.
+    compare
+        Also score a single ELM, the whole vote and every pruning rule, all from each fold's one pool.
+    sweep
+        Numbers of hidden nodes. Each is scored with every odd number of kept members.
+    """
+    if not isinstance(estimator, ELMEnsembleClassifier):
+        raise DataError(
+            f"cross_validate takes an ELMEnsembleClassifier, not {type(estimator).__name__}. "
+            "For others, use scikit-learn's."
+        )
+    hidden = () if sweep is None else _checked_sweep(sweep)
+    _require_whole("n_folds", n_folds, 2)
+    _require_whole("n_repeats", 1 if n_repeats is None else n_repeats, 1)
+    whole = prepare_fit(estimator.get_params(), X, y, groups)
+    contents, targets, plan = whole.contents, whole.targets, whole.plan
+    n_samples = int(targets.sizes.sum())
+    n_folds = _feasible_folds(int(n_folds), targets)
+    design = Design(
+        n_folds=n_folds,
+        n_repeats=int(n_repeats or (3 if n_samples <= REPEATED_UP_TO else 1)),
+        n_groups=None if targets.groups is None else len(np.unique(targets.groups[targets.labels >= 0])),
+        baseline=_describe_baseline(whole.plan, n_samples - n_samples // n_folds) if baseline else None,
+        compare=compare,
+        sweep=hidden,
+    )
+    logger.info("Recipe: %s. Scale: %s.", plan.recipe.name, plan.scale.describe())
+    folds = (_plan_fold(whole, is_test, hidden) for is_test in _test_sets(whole, design))
+    trials: list[Trial] = []
+    with runner_showing("Cross-validating", verbose=estimator.verbose) as runner, naming_bad_values(contents):
+        memory = _plan_memory(whole, design, runner.capacity())
+        memory.require_fit()
+        ensemble = None
+        while wave := list(islice(folds, max(memory.fits_at_once // (1 + len(hidden)), 1))):
+            graph = Graph(memory)
+            wanted = [add_fold(graph, contents.matrix, fold, baseline=baseline, compare=compare) for fold in wave]
+            # A report shows the matrices and the genes of the model that `fit` would give.
+            wanted += [] if ensemble else [add_training(graph, contents.matrix, whole.plan).ensemble]
+            results = runner.compute(graph, wanted)
+            ensemble = ensemble or results.pop()
+            trials += [Trial(np.flatnonzero(f.truth >= 0), outcome) for f, outcome in zip(wave, results, strict=True)]
+    assert ensemble is not None
+    return CrossValidation(design, trials, targets, contents.samples.index, whole.finisher()(ensemble))
+
+
+def _require_whole(name: str, value: Any, least: int) -> None:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise wrong_argument(name, value, f"a whole number of at least {least}")
+
+
+def _checked_sweep(sweep: Any) -> tuple[int, ...]:
+    hidden = list(sweep) if isinstance(sweep, Iterable) else []
+    if not hidden or not all(isinstance(n, Integral) and int(n) >= 1 for n in hidden):
+        raise DataError(f"sweep is {sweep!r}; it must list numbers of hidden nodes, such as 10, 20, 50.")
+    return tuple(sorted(set(map(int, hidden))))
+
+
+def _feasible_folds(n_folds: int, targets: Targets) -> int:
+    used = targets.labels >= 0
+    n_units = int(used.sum()) if targets.groups is None else len(np.unique(targets.groups[used]))
+    if n_units < n_folds:
+        units = "samples" if targets.groups is None else "groups"
+        warn(f"There are only {n_units} {units}, so there are {n_units} folds.")
+    if (targets.sizes < 5).any():
+        warn(
+            f"These classes have fewer than 5 samples, so their scores say little: "
+            f"{listing(targets.classes[targets.sizes < 5], 8)}."
+        )
+    return min(n_folds, n_units)
+
+
+def _test_sets(whole: Fitting, design: Design) -> Iterator[Array]:
+    targets = whole.targets
+    for repeat in range(design.n_repeats):
+        rng = random_stream(whole.plan.settings.seed, "cross-validation", repeat)
+        folds = assign_folds(targets.labels, targets.groups, design.n_folds, rng)
+        yield from (folds == fold for fold in range(design.n_folds))
+
+
+def _plan_fold(whole: Fitting, is_test: Array, sweep: tuple[int, ...]) -> Fold:
+    labels, groups = np.where(is_test, -1, whole.targets.labels), whole.targets.groups
+    if np.count_nonzero(labels >= 0) < 2:
+        raise DataError("A fold would leave a single sample to train on. Add samples, or split the largest group.")
+    # With one group left, the inner folds can only split it.
+    groups = groups if groups is not None and len(np.unique(groups[labels >= 0])) > 1 else None
+    targets = replace(whole.targets, labels=labels, groups=groups)
+    n_hidden = whole.plan.settings.n_hidden
+    first, *swept = (whole.replanned(targets, n_nodes) for n_nodes in (n_hidden, *sweep))
+    return Fold(first, np.where(is_test, whole.targets.labels, -1), swept)
+
+
+def _plan_memory(whole: Fitting, design: Design, capacity: Capacity) -> Memory:
+    is_wider = max(design.sweep, default=0) > whole.plan.pool.n_hidden
+    memory = plan_memory(whole.replanned(whole.targets, design.sweep[-1]) if is_wider else whole.plan, capacity)
+    n_samples, width = whole.plan.baseline_size(int(whole.targets.sizes.sum()))
+    baseline = {"baseline": Stage(20 * n_samples * width, 0, 0, "leave it out (--no-baseline)")}
+    return replace(memory, stages=memory.stages | (baseline if design.baseline else {}), keeps_nodes=False)
+
+
+def _describe_baseline(plan: Plan, n_samples: int) -> str:
+    n_drawn, width = plan.baseline_size(n_samples)
+    genes = "the same scaled genes" if width == plan.layout.row_values else f"the top {width:,} genes"
+    draw = f", trained on {n_drawn:,} of each fold's samples" if n_drawn < n_samples else ""
+    return f"class-weighted logistic regression on {genes}{draw}"

@@ -1,0 +1,1 @@
+"""Starting and reaching clusters: local, job queues, allocations and TLS."""

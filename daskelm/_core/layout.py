@@ -1,0 +1,41 @@
+"""The row ranges that tasks work on. They follow from the values alone, so storage cannot change a result."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+
+from daskelm._core.arrays import SLAB_VALUES, Block, spans
+from daskelm._core.mixing import Logged, Unlogged
+
+BLOCK_VALUES = 2**22
+MOST_BLOCK_ROWS = 8192
+
+
+@dataclass(frozen=True)
+class Layout:
+    shape: tuple[int, int]
+    is_sparse: bool  # the kernels, whatever the storage
+    row_values: int  # that a typical row holds in that form
+    dtype: type = np.float32
+    nonnegative: bool = False
+    usual: Logged | Unlogged | None = None  # what every sample must be like
+
+    @classmethod
+    def of(cls, shape: tuple[int, int], probe: Block) -> Layout:
+        is_sparse = sp.issparse(probe)
+        return cls(shape, is_sparse, max(probe.nnz // probe.shape[0], 1) if is_sparse else shape[1])
+
+    @property
+    def block_rows(self) -> int:
+        return int(np.clip(BLOCK_VALUES // self.row_values, 16, MOST_BLOCK_ROWS))
+
+    @property
+    def slab_rows(self) -> int:
+        return max(SLAB_VALUES // self.row_values, 1)
+
+    @property
+    def blocks(self) -> list[tuple[int, int]]:
+        return spans(self.shape[0], self.block_rows)

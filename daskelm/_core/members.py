@@ -1,0 +1,131 @@
+"""Train the pool's members, and record what they say of the selection samples.
+
+Each member is fitted several times. Fit k trains on every part of the samples but k, and predicts part k. The last fit
+is the one that the model keeps; it may have no part to leave out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from daskelm._core.arrays import Array, Record, random_stream, spans
+from daskelm._core.elm import HiddenLayer, Member, class_weights, needs_float64, reduce_samples, solve
+from daskelm._core.embedding import Embedding, common_frame
+from daskelm._core.splits import Roles, draw_rows
+
+
+@dataclass(frozen=True)
+class PoolDesign:
+    """All that a member needs to know, but for its samples."""
+
+    n_members: int
+    n_embeddings: int  # which the members take in turn
+    draw_layer: Callable[[str, int, int, np.random.Generator], HiddenLayer]
+    activation: str
+    n_inputs: int
+    n_hidden: int
+    ridge: float | str
+    most_samples: int  # that one member trains on
+    sizes: Array  # (fits, classes) training samples
+    multipliers: Array | None  # (classes,) weights of a sample, or None for classes of equal weight
+    predicts_training: bool
+    seed: int
+
+    @property
+    def n_fits(self) -> int:
+        return len(self.sizes)
+
+    @property
+    def n_classes(self) -> int:
+        return self.sizes.shape[1]
+
+    def layer(self, number: int) -> HiddenLayer:
+        """A member's random weights follow from the seed and its number."""
+        return self.draw_layer(
+            self.activation, self.n_inputs, self.n_hidden, random_stream(self.seed, "member", number)
+        )
+
+    def class_weights(self, fit: int, drawn: Array) -> Array:
+        """A sample's weight by class, for a member that trains on ``drawn`` (classes,) of the fit's samples."""
+        sizes = self.sizes[fit]
+        if self.multipliers is None:
+            return class_weights((sizes > 0) / np.count_nonzero(sizes), drawn)
+        return class_weights(self.multipliers * sizes / sizes.sum(), drawn)
+
+    def predicted(self, fit: int, parts: Array) -> Array:
+        """The places of those selection samples, given their parts, that this fit predicts."""
+        return np.flatnonzero((parts == fit) | self.predicts_training)
+
+
+@dataclass(frozen=True)
+class Frame(Record):
+    """The small part of an embedding that goes with its coordinates."""
+
+    axes: Array | None  # (dimensions, the members' inputs); None where those are the same
+    centroids: Array  # (classes, dimensions)
+
+
+def frame_of(embedding: Embedding, n_genes: int, pool: PoolDesign) -> Frame:
+    axes = None if embedding.basis is None else common_frame(embedding, n_genes, pool.n_inputs, pool.seed)
+    return Frame(axes, embedding.centroids)
+
+
+@dataclass(frozen=True)
+class Coordinates(Record):
+    """The gathered samples under one of the embeddings: all that a member's task needs."""
+
+    by_fit: list[Array]  # each (samples, dimensions)
+    frames: list[Frame]  # by fit
+    labels: Array
+    parts: Array
+    selection: Array  # places among these samples
+    with_scores: Array  # places within selection
+
+
+def coordinates_of(gathered: list[Array], places: Sequence[int], frames: list[Frame], roles: Roles) -> Coordinates:
+    """``places`` says for each fit which of the ``gathered`` arrays is its own."""
+    rows, by_fit = roles.gathered, [gathered[at] for at in places]
+    selection = np.searchsorted(rows, roles.selection)
+    return Coordinates(by_fit, list(frames), roles.labels[rows], roles.parts[rows], selection, roles.with_scores)
+
+
+@dataclass(frozen=True)
+class TrainedMember(Record):
+    labels: Array  # (selection samples,) its prediction vector
+    scores: Array  # (samples with scores, classes)
+    member: Member | None = None  # None while the predictions are being collected
+
+    @classmethod
+    def blank(cls, n_samples: int, n_with_scores: int, n_classes: int) -> TrainedMember:
+        labels = np.zeros(n_samples, np.min_scalar_type(-n_classes))
+        return cls(labels, np.zeros((n_with_scores, n_classes), np.float32))
+
+    def record(self, places: Array, scores: Array, with_scores: Array) -> None:
+        """Enter the scores of the selection samples at these sorted places."""
+        self.labels[places] = scores.argmax(axis=1)
+        _, ours, theirs = np.intersect1d(with_scores, places, assume_unique=True, return_indices=True)
+        self.scores[ours] = scores[theirs]
+
+
+def train_member(number: int, coordinates: Coordinates, pool: PoolDesign) -> TrainedMember:
+    """Fit one member to each fit's training samples, and predict the selection samples that the fit left out."""
+    layer, selection = pool.layer(number), coordinates.selection
+    result = TrainedMember.blank(len(selection), len(coordinates.with_scores), pool.n_classes)
+    for fit, (inputs, frame) in enumerate(zip(coordinates.by_fit, coordinates.frames, strict=True)):
+        hidden = layer if frame.axes is None else layer.in_frame(frame.axes)
+        available = np.where(coordinates.parts != fit, coordinates.labels, -1)
+        rows = draw_rows(available, pool.most_samples, random_stream(pool.seed, "draw", number), power=0.5)
+        labels = coordinates.labels[rows]
+        weights = pool.class_weights(fit, np.bincount(labels, minlength=pool.n_classes))
+        training = inputs[rows].astype(np.float64) if needs_float64(pool.ridge, len(rows)) else inputs[rows]
+        output = solve(reduce_samples(hidden, training, labels, weights), pool.ridge)
+        member = Member(number, number % pool.n_embeddings, hidden, output.astype(training.dtype))
+        predicted = pool.predicted(fit, coordinates.parts[selection])
+        for start, stop in spans(len(predicted), 1024):
+            places = predicted[start:stop]
+            scores = member.scores(inputs[selection[places]].astype(training.dtype, copy=False))
+            result.record(places, scores, coordinates.with_scores)
+    return replace(result, member=member)

@@ -1,0 +1,103 @@
+"""What the members' predictions for the selection samples show: the matrices, the votes and the calibration."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskelm._core.arrays import Array, Record
+from daskelm._core.calibration import Calibration, fit_calibration, similarity
+from daskelm._core.diversity import Dissimilarity, dissimilarity_of_one, merge_dissimilarities, pool_diversity
+from daskelm._core.elm import Member
+from daskelm._core.members import Coordinates, TrainedMember
+from daskelm._core.metrics import balanced_accuracy, confusion_matrix
+from daskelm._core.pruning import Pruning
+from daskelm._core.splits import Roles
+from daskelm._core.voting import Tally, cast_vote, empty_tally, merge_tallies
+
+
+@dataclass(frozen=True)
+class Selection(Record):
+    method: str  # "folds", "holdout", or "training", whose scores are no estimate of accuracy
+    score: float  # the whole pool's balanced accuracy
+    disagreement: Array  # (members, members)
+    double_fault: Array  # (members, members)
+    hits: Array  # (members, classes)
+    confusion: Array  # (true class, label) counts of the kept members' vote
+    diversity: dict[str, float]
+    pruning: Pruning
+
+    @property
+    def n_samples(self) -> int:
+        return int(self.confusion.sum())
+
+    def describe(self) -> str:
+        meaning = {
+            "folds": "selection score, on inner folds",
+            "holdout": "selection score, on held-out samples",
+            "training": "training score, which is no estimate of accuracy",
+        }[self.method]
+        return f"{self.score:.3f} ({meaning}: the whole pool's balanced accuracy on {self.n_samples:,} samples)"
+
+
+@dataclass(frozen=True)
+class PoolAndKept(Record):
+    """What some members add to the whole pool's vote and to the kept members'."""
+
+    pool: Tally
+    kept: Tally
+    members: list[Member]  # those kept
+
+
+def compare_members(trained: Sequence[TrainedMember], roles: Roles) -> Dissimilarity:
+    truth, n_classes = roles.labels[roles.selection].astype(trained[0].labels.dtype), trained[0].scores.shape[1]
+    return merge_dissimilarities([dissimilarity_of_one(one.labels, truth, n_classes) for one in trained])
+
+
+def count_votes(trained: Sequence[TrainedMember], pruning: Pruning) -> PoolAndKept:
+    shape = (len(trained[0].labels), *trained[0].scores.shape)
+    result = PoolAndKept(empty_tally(*shape), empty_tally(*shape), [])
+    for one in trained:
+        assert one.member is not None
+        cast_vote(result.pool, one.labels, one.scores)
+        if one.member.number in pruning.kept:
+            cast_vote(result.kept, one.labels, one.scores)
+            result.members.append(one.member)
+    return result
+
+
+def merge_votes(votes: Sequence[PoolAndKept]) -> PoolAndKept:
+    pool, kept = merge_tallies([vote.pool for vote in votes]), merge_tallies([vote.kept for vote in votes])
+    return PoolAndKept(pool, kept, [member for vote in votes for member in vote.members])
+
+
+def summarise(matrices: Dissimilarity, pruning: Pruning, votes: PoolAndKept, roles: Roles) -> Selection:
+    return Selection(
+        method=roles.method,
+        score=balanced_accuracy(votes.pool.winners(roles.with_scores), matrices.truth),
+        disagreement=matrices.disagreement,
+        double_fault=matrices.double_fault,
+        hits=matrices.hits,
+        confusion=confusion_matrix(votes.kept.winners(roles.with_scores), matrices.truth, matrices.hits.shape[1]),
+        diversity=pool_diversity(matrices),
+        pruning=pruning,
+    )
+
+
+def calibrate(votes: PoolAndKept, coordinates: list[Coordinates], roles: Roles) -> Calibration:
+    """Without ``coordinates`` there is no test for novelty."""
+    tally = Tally(votes.kept.votes[roles.with_scores], votes.kept.scores)
+    labels = votes.kept.winners(roles.with_scores)
+    cosines = np.mean([_held_out_similarities(one, labels) for one in coordinates], axis=0) if coordinates else []
+    return fit_calibration(tally, roles.labels[roles.selection[roles.with_scores]], np.asarray(cosines))
+
+
+def _held_out_similarities(coordinates: Coordinates, labels: Array) -> Array:
+    """Each selection sample's similarity to the class that it was given, in the embedding that never saw it."""
+    cosines, parts = np.zeros(len(labels)), coordinates.parts[coordinates.selection]
+    for fit in np.unique(parts):
+        inputs = coordinates.by_fit[fit][coordinates.selection[parts == fit]]
+        cosines[parts == fit] = similarity(inputs, coordinates.frames[fit].centroids, labels[parts == fit])
+    return cosines

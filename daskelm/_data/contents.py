@@ -1,0 +1,68 @@
+"""A matrix with its sample and gene annotations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from daskelm._core.arrays import Array, dense
+from daskelm._data.matrix import GeneSubset, Matrix
+from daskelm._errors import DataError, listing, suggestion
+
+# The sample column that says which of several files a sample came from.
+ORIGIN = "source_file"
+
+
+class Routine(str):
+    """A note that `inspect` lists, but that is not worth a line on every run."""
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a reader returns. A table's index holds text ids, or is a RangeIndex where there are none."""
+
+    matrix: Matrix
+    samples: pd.DataFrame
+    genes: pd.DataFrame
+    source: str  # how messages refer to it
+    format: str = "in memory"
+    notes: tuple[str, ...] = ()  # each thing that was inferred, with the way to override it
+
+    def noting(self, *notes: str) -> Contents:
+        return replace(self, notes=(*self.notes, *notes))
+
+    def with_genes(self, genes: Array) -> Contents:
+        return replace(self, matrix=GeneSubset(self.matrix, genes), genes=self.genes.iloc[genes])
+
+    def with_columns(self, names: Iterable[str]) -> Contents:
+        """Make sure that these are sample columns. One that was read as a gene stops being one, or it would leak."""
+        contents = self
+        for name in names:
+            is_it, is_column = np.asarray(contents.genes.index == name), name in contents.samples.columns
+            if is_it.sum() != 1:
+                if is_column:
+                    continue
+                raise DataError(
+                    f"{self.source} has no sample column {name!r}. It has: {listing(self.samples.columns, 12)}."
+                    + (suggestion(name, self.samples.columns) or " Name one of them, or give a labels file (--labels).")
+                )
+            column = GeneSubset(contents.matrix, np.flatnonzero(is_it))
+            values = dense(column.read(0, column.shape[0])).ravel()
+            if not is_column:
+                contents = replace(contents, samples=contents.samples.assign(**{name: values}))
+            # A real gene may share a column's name, as ESR1 does with its status, but is no recoding of it.
+            if not is_column or _is_recoding(values, contents.samples[name]):
+                contents = contents.with_genes(np.flatnonzero(~is_it))
+        return contents
+
+
+def _is_recoding(values: Array, column: pd.Series) -> bool:
+    known = column.notna().to_numpy()
+    return np.array_equal(pd.factorize(values[known])[0], pd.factorize(column[known])[0])
+
+
+class UnclearOrientation(DataError):
+    """Raised only once the values are needed, because a model's genes or a label's name may still settle it."""

@@ -1,0 +1,1 @@
+"""The names of genes: choosing, matching and merging them."""

@@ -1,0 +1,1 @@
+"""Labels: from their files to class numbers."""

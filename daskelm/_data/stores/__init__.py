@@ -1,0 +1,1 @@
+"""Our own zarr stores, and strict access to those of other programs."""

@@ -1,1 +1,0 @@
-"""Task graphs and the schedulers that run them."""

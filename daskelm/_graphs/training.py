@@ -1,0 +1,51 @@
+"""The whole training graph."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from daskelm._core import selection
+from daskelm._core.diversity import merge_dissimilarities
+from daskelm._core.pruning import prune
+from daskelm._data.matrix import Matrix
+from daskelm._graphs.embedding import add_projections, add_ranges
+from daskelm._graphs.graph import Graph, Ref, few_at_a_time
+from daskelm._graphs.members import add_gathered_members, add_streamed_members
+from daskelm._graphs.reading import Reader
+from daskelm._model.ensemble import Ensemble
+from daskelm._plan.plan import Plan
+
+
+@dataclass(frozen=True)
+class Training:
+    ensemble: Ref
+    matrices: Ref
+    members: list[Ref]
+
+
+def add_training(graph: Graph, matrix: Matrix, plan: Plan) -> Training:
+    reader, roles, projection = (
+        Reader(graph, matrix, plan.layout),
+        graph.send("roles", plan.roles),
+        plan.recipe.projection,
+    )
+    graph.stage = "sums"
+    sums, embeddings = add_projections(reader, plan, projection) if projection else add_ranges(reader, plan)
+    n_missing = graph.call("count-missing", getattr, sums, "missing")
+    final = [graph.milestone(by_fit[-1]) for by_fit in embeddings]
+    if plan.is_streamed:
+        members, coordinates = add_streamed_members(reader, plan, final[0]), list[Ref]()
+    else:
+        members, coordinates = add_gathered_members(reader, plan, embeddings)
+
+    graph.stage = "selection"
+    leaves = [graph.call("count-matrices", selection.compare_members, few, roles) for few in few_at_a_time(members)]
+    matrices, settings = graph.tree("merge-matrices", merge_dissimilarities, leaves), plan.settings
+    pruning = graph.call("prune", prune, matrices, settings.pruning, settings.n_keep, len(final), settings.seed)
+    votes = graph.vote(selection.count_votes, selection.merge_votes, members, pruning)
+    scored = graph.call("selection-score", selection.summarise, matrices, pruning, votes, roles)
+    calibration = graph.call("calibrate", selection.calibrate, votes, coordinates * plan.judges_novelty, roles)
+    kept, scale = graph.call("kept-members", getattr, votes, "members"), graph.send("scale", plan.scale)
+    return Training(
+        graph.call("ensemble", Ensemble, scale, final, kept, scored, calibration, n_missing), matrices, members
+    )

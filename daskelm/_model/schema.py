@@ -1,0 +1,115 @@
+"""The model file's keys and their types, and the migrations from earlier versions. docs/formats.md specifies them.
+
+A field that is not listed here is not saved, and changing a key needs a new version with its migration.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from daskelm._core.calibration import Calibration
+from daskelm._core.detection import Profile
+from daskelm._core.elm import HiddenLayer, Member
+from daskelm._core.embedding import Embedding
+from daskelm._core.pruning import Pruning
+from daskelm._core.scale import Scale
+from daskelm._core.selection import Selection
+from daskelm._model.ensemble import Ensemble, Model
+
+FORMAT_VERSION = 1
+# By version, the function that turns a document into one of the next version.
+MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {}
+
+
+class Part:
+    """An object's keys. Each holds a plain type, an array of so many dimensions, a part, or a list of one part."""
+
+    def __init__(self, make: Callable[..., Any], **keys: Any) -> None:
+        self.make, self.keys = make, keys
+
+    def write(self, value: Any) -> dict[str, Any]:
+        return {key: _convert(key, kind, getattr(value, key), Part.write) for key, kind in self.keys.items()}
+
+    def read(self, document: dict[str, Any]) -> Any:
+        return self.make(**{key: _convert(key, kind, document[key], Part.read) for key, kind in self.keys.items()})
+
+
+@dataclass(frozen=True)
+class Maybe:
+    kind: Any
+
+
+def _convert(key: str, kind: Any, value: Any, convert: Callable[[Part, Any], Any]) -> Any:
+    if isinstance(kind, Maybe):
+        return None if value is None else _convert(key, kind.kind, value, convert)
+    if isinstance(kind, list):
+        return [_convert(key, kind[0], item, convert) for item in value]
+    if isinstance(kind, Part):
+        return convert(kind, value)
+    if not (isinstance(value, np.ndarray) and value.ndim == kind if isinstance(kind, int) else isinstance(value, kind)):
+        raise ValueError(f"its {key!r} is of another type than the format's")
+    return value
+
+
+VECTOR, MATRIX, NUMBER = 1, 2, int | float | np.number
+SCALE = Part(Scale, given=str, method=str, unit=NUMBER, share=VECTOR, reference=VECTOR, fill=VECTOR)
+EMBEDDING = Part(
+    Embedding,
+    genes=VECTOR,
+    centre=VECTOR,
+    gain=VECTOR,
+    centroids=MATRIX,
+    basis=Maybe(MATRIX),
+    covariance=MATRIX,
+    noise=VECTOR,
+)
+HIDDEN = Part(HiddenLayer, activation=str, weights=MATRIX, bias=VECTOR)
+MEMBER = Part(Member, number=int, embedding=int, hidden=HIDDEN, output=MATRIX)
+PRUNING = Part(Pruning, order=VECTOR, score_by_size=VECTOR, n_kept=int)
+SELECTION = Part(
+    Selection,
+    method=str,
+    score=NUMBER,
+    disagreement=MATRIX,
+    double_fault=MATRIX,
+    hits=MATRIX,
+    confusion=MATRIX,
+    diversity=dict,
+    pruning=PRUNING,
+)
+CALIBRATION = Part(Calibration, score_weight=NUMBER, vote_weight=NUMBER, reliability=MATRIX, similarities=VECTOR)
+ENSEMBLE = Part(
+    Ensemble,
+    scale=SCALE,
+    embeddings=[EMBEDDING],
+    members=[MEMBER],
+    selection=SELECTION,
+    calibration=CALIBRATION,
+    n_missing=int,
+)
+PROFILE = Part(
+    Profile, zero=NUMBER, negative=NUMBER, small=NUMBER, whole=bool, median=NUMBER, high=NUMBER, largest=NUMBER
+)
+MODEL = Part(
+    Model,
+    ensemble=ENSEMBLE,
+    classes=VECTOR,
+    class_sizes=VECTOR,
+    n_genes=int,
+    gene_ids=Maybe(list),
+    gene_columns=dict,
+    profile=PROFILE,
+    recipe=str,
+    parameters=dict,
+    provenance=dict,
+)
+
+
+def migrated(document: dict[str, Any]) -> dict[str, Any]:
+    for version in range(document["format_version"], FORMAT_VERSION):
+        document = MIGRATIONS[version](document)
+    return document

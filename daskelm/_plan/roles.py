@@ -1,0 +1,82 @@
+"""Which samples are held out, gathered for the members, and read for the principal directions."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from daskelm._core.arrays import Array, random_stream
+from daskelm._core.embedding import Projection
+from daskelm._core.layout import Layout
+from daskelm._core.splits import assign_folds, draw_rows, hold_out
+from daskelm._plan.settings import Settings
+
+# Up to these numbers of samples: five inner folds, then three. Beyond, one part is held out.
+FIVE_FOLDS_UP_TO = 2_000
+THREE_FOLDS_UP_TO = 20_000
+# Folds multiply the class sums, and the genes that the basis samples are read on.
+MOST_SUMS_FOR_FOLDS = 2**23
+MOST_VALUES_FOR_FOLDS = 2**27
+MOST_HELD_OUT = 10_000
+MOST_GATHERED_SAMPLES = 60_000
+MOST_GATHERED_VALUES = 2**23
+MOST_BASIS_VALUES = 2**25
+MOST_BASIS_BLOCKS = 32
+
+
+def split(
+    labels: Array, groups: Array | None, n_classes: int, layout: Layout, settings: Settings
+) -> tuple[str, int, Array]:
+    """The selection method, the number of parts that are held out in turn, and each sample's part."""
+    rng = random_stream(settings.seed, "selection")
+    n_samples, method = int(np.count_nonzero(labels >= 0)), settings.selection
+    n_folds = min(5 if n_samples <= FIVE_FOLDS_UP_TO else 3, n_samples)
+    if method == "auto":
+        affordable = (
+            n_samples <= THREE_FOLDS_UP_TO
+            and n_samples * layout.row_values <= MOST_VALUES_FOR_FOLDS
+            and n_folds * n_classes * layout.shape[1] <= MOST_SUMS_FOR_FOLDS
+        )
+        # A fifth of a small cohort is too few samples to judge members on.
+        method = "folds" if affordable or n_samples < 500 else "holdout"
+    if method == "training":
+        return method, 0, np.ones(len(labels), np.int8)
+    if method == "folds":
+        folds = assign_folds(labels, groups, n_folds, rng)
+        return method, int(folds.max()) + 1, folds.astype(np.int8)
+    size = n_samples // 5 if n_samples <= THREE_FOLDS_UP_TO else min(n_samples // 10, most_held_out(n_classes))
+    return method, 1, np.where(hold_out(labels, groups, max(size, 1), rng), np.int8(0), np.int8(2))
+
+
+def sizes_by_fit(method: str, n_held_parts: int, labels: Array, parts: Array, n_classes: int) -> Array:
+    """(fits, classes) training samples."""
+    sizes = np.bincount(labels[labels >= 0], minlength=n_classes)
+    held = [np.bincount(labels[(parts == k) & (labels >= 0)], minlength=n_classes) for k in range(n_held_parts)]
+    # Members are kept as trained only where what was held out is a small loss, for every class.
+    is_refitted = method != "holdout" or bool(held[0].sum() > 0.12 * sizes.sum() or np.any(held[0] > 0.3 * sizes))
+    return np.array([sizes - of_part for of_part in held] + [sizes] * is_refitted)
+
+
+def most_held_out(n_classes: int) -> int:
+    return max(MOST_HELD_OUT, 100 * n_classes)
+
+
+def most_gathered(n_dimensions: int) -> int:
+    return max(min(MOST_GATHERED_SAMPLES, MOST_GATHERED_VALUES // n_dimensions), THREE_FOLDS_UP_TO)
+
+
+def basis_rows(
+    projection: Projection, layout: Layout, n_fits: int, trainable: Array, parts: Array, rng: np.random.Generator
+) -> Array:
+    """A tempered draw. It comes from few blocks where those hold enough samples, to spare a pass over the data."""
+    n_genes = min(projection.n_genes * min(n_fits, 3), layout.shape[1])
+    wanted = min(projection.n_basis_samples, max(MOST_BASIS_VALUES // n_genes, 2 * projection.n_components))
+    blocks = np.arange(len(trainable)) // layout.block_rows
+    occupied = np.flatnonzero(np.bincount(blocks[trainable >= 0]))
+    n_blocks = max(MOST_BASIS_BLOCKS, 4 * wanted * len(occupied) // int(np.count_nonzero(trainable >= 0)))
+    chosen = np.zeros(blocks[-1] + 1, bool)
+    chosen[occupied[np.linspace(0, len(occupied) - 1, min(n_blocks, len(occupied))).astype(int)]] = True
+    rows = draw_rows(np.where(chosen[blocks], trainable, -1), wanted, rng, power=0.5)
+    # Every fit needs some, even one that leaves out the only part that was drawn.
+    if any(np.all(parts[rows] == fit) for fit in range(n_fits)):
+        rows = np.union1d(rows, np.flatnonzero((parts != parts[rows[0]]) & (trainable >= 0))[:wanted])
+    return rows

@@ -1,0 +1,1 @@
+"""Running a graph: schedulers, sending its inputs, checkpoints and progress."""

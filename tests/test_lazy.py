@@ -1,0 +1,131 @@
+"""Dask and xarray objects in and out give what the eager calls give."""
+
+import dask
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from dask.delayed import Delayed
+from dask.utils import key_split
+from distributed import get_task_stream
+from helpers import active, assert_same_model, cells, cohort, values_of, write_store
+
+from daskelm import DataError, ELMEnsembleClassifier, open_dataset
+
+DATA = cells(240, 120, density=0.2)
+DATA.obs["depth"], DATA.var["symbol"] = np.arange(240.0), [f"S{n}" for n in range(120)]
+
+
+def estimator(**parameters):
+    return ELMEnsembleClassifier(**{"n_members": 11, "n_hidden": 30, "n_keep": 9, "random_state": 0} | parameters)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return estimator().fit(DATA, "label")
+
+
+@pytest.fixture(params=["sparse", "dense"])
+def data(request, tmp_path):
+    stored = DATA.copy()
+    stored.X = DATA.X if request.param == "sparse" else values_of(DATA)
+    return open_dataset(write_store(stored, tmp_path / "cells.zarr"))
+
+
+def refuse(*_, **__):
+    raise AssertionError("something was computed")
+
+
+def test_a_delayed_fit_is_the_eager_one_and_leaves_the_estimator_unfitted(model, data):
+    unfitted = estimator()
+    with dask.config.set(scheduler=refuse):
+        task = unfitted.fit_delayed(data, "label")
+    assert isinstance(task, Delayed)
+    assert [key_split(key) for key in task.__dask_graph__()].count("member") == 11
+    first, second, classes = dask.compute(task, estimator(n_keep=3).fit_delayed(DATA, "label"), task.classes_)
+    assert_same_model(first, model)
+    assert_same_model(task.persist().compute(), model)
+    assert (len(second.kept_), list(classes)) == (3, list(model.classes_))
+    assert not hasattr(unfitted, "classes_")
+
+
+def test_a_delayed_fit_can_be_drawn():
+    pytest.importorskip("graphviz")
+    assert estimator().fit_delayed(DATA, "label").visualize(filename=None, format="dot") is not None
+
+
+def test_lazy_objects_on_a_cluster(model, two_workers, tmp_path, small_blocks):
+    expected, store = estimator().fit(DATA, "label"), write_store(DATA, tmp_path / "cells.zarr")
+    with active(two_workers) as client:
+        for fitted in dask.compute(*(estimator().fit_delayed(source, "label").persist() for source in (store, DATA))):
+            assert_same_model(fitted, expected)
+        with get_task_stream(client) as stream:
+            model.annotate_lazy(store).to_zarr(tmp_path / "calls.zarr", consolidated=False)
+    assert len(stream.data) >= 5
+    written = xr.open_zarr(tmp_path / "calls.zarr", consolidated=False)
+    assert list(written["call"].values) == list(model.annotate(DATA)["call"])
+
+
+def test_the_kept_members_vote_through_the_tree(model, small_blocks):
+    names = [key_split(key) for key in model.annotate_lazy(DATA).__dask_graph__()]
+    assert [names.count(name) for name in ("embed-query", "vote", "merge-votes")] == [5, 10, 5]
+
+
+@pytest.mark.parametrize("labels", [DATA.obs["label"], pd.factorize(DATA.obs["label"])[0]], ids=["text", "numbers"])
+def test_lazy_calls_are_the_eager_ones(labels, tmp_path, small_blocks):
+    model = estimator().fit(DATA, labels)
+    with dask.config.set(scheduler=refuse):
+        lazy = model.annotate_lazy(DATA, min_confidence=0.8)
+    assert all(isinstance(variable.data, da.Array) for variable in lazy.data_vars.values())
+    lazy.to_zarr(tmp_path / "calls.zarr", consolidated=False)
+    written, expected = (
+        xr.open_zarr(tmp_path / "calls.zarr", consolidated=False),
+        model.annotate(DATA, min_confidence=0.8),
+    )
+    for name, column in expected.reset_index().items():
+        assert list(written[name].values) == list(column)
+    assert list(written["classes"].values) == list(model.classes_)
+    np.testing.assert_array_equal(written["probability"], model.predict_proba(DATA))
+
+
+def test_a_selection_from_the_xarray_trains_and_predicts(model, data, small_blocks):
+    with dask.config.set(scheduler=refuse):
+        X = data.to_xarray()
+    assert (X.dims, isinstance(X.data, da.Array), X.data.npartitions) == (("sample", "gene"), True, 5)
+    np.testing.assert_array_equal(X, values_of(DATA))
+    assert list(X["symbol"].values) == list(DATA.var["symbol"])
+    part = X.sortby("depth", ascending=False).isel(sample=slice(0, 200), gene=slice(None, None, -1))
+    assert list(model.predict(part)) == list(model.predict(DATA)[:39:-1])
+    mask = DATA.obs["label"].to_numpy() != "c1"
+    assert_same_model(estimator().fit(X[mask], "label"), estimator().fit(DATA[mask].copy(), "label"))
+
+
+def test_a_mask_selects_samples(model, data):
+    mask = data.samples["depth"] % 3 == 0
+    for given in (mask, mask.to_numpy(), mask[::-1], list(mask)):
+        part = data[given]
+        assert list(part.samples.index) == list(DATA.obs_names[::3])
+        np.testing.assert_array_equal(values_of(part.to_anndata()), values_of(DATA)[::3])
+    assert list(model.predict(part[part.samples["depth"] > 99])) == list(model.predict(DATA)[102::3])
+    for bad in (mask[:9], mask.astype(int), "label", 3, mask.astype("boolean").where(mask)):
+        with pytest.raises(DataError, match="True or False for each of its 240 samples"):
+            data[bad]
+
+
+def test_a_dask_arrays_chunk_is_computed_once_a_pass(small_blocks):
+    X, y = cohort(600, 50)
+    computed = []
+
+    def note(chunk, block_id):
+        computed.append(block_id)
+        return chunk
+
+    array = da.from_array(X.to_numpy(), chunks=(230, 25)).map_blocks(note, meta=X.to_numpy()[:0])
+    model = estimator().fit(array, y)
+    # The probe, the sums, the basis and the coordinates.
+    assert set(pd.Series(computed).value_counts()) == {4}
+    computed.clear()
+    model.predict(array)
+    assert set(pd.Series(computed).value_counts()) == {2}
+    assert_same_model(model, estimator().fit(X.to_numpy(), y))
