@@ -42,6 +42,13 @@ _FLAGS = {argument.rstrip("="): f"--{flag}" for flag, argument in _ARGUMENTS.ite
 # What is in quotes is the user's text, and stays as it is.
 _FLAG = re.compile(r"(?<!\w)'[^']*'(?!\w)|(?<![^\s(])--([a-z]+(?:-[a-z]+)*)(?:=([\w|]+|[.,]))?( is\b)?")
 _on_command_line = False
+# Control characters, lone surrogates and the marks that reverse the text after them.
+UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(value: object) -> str:
+    text = value.decode("utf-8", "backslashreplace") if isinstance(value, bytes) else str(value)
+    return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def speak_of_flags() -> None:
@@ -69,7 +76,7 @@ def worded(message: str) -> str:
         literals = (value if value.isdecimal() else repr(value) for value in values.split("|") if value)
         return _ARGUMENTS[flag] + "|".join(literals) + verb
 
-    return _FLAG.sub(reword, message)
+    return "\n".join(map(printable, _FLAG.sub(reword, message).split("\n")))
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

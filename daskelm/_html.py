@@ -2,17 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from html import escape
 
-# Control characters, lone surrogates and the marks that reverse the text after them.
-UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-
-
-def printable(value: object) -> str:
-    text = value.decode("utf-8", "backslashreplace") if isinstance(value, bytes) else str(value)
-    return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+from daskelm._errors import printable
 
 
 def as_html(value: object) -> str:

@@ -129,3 +129,11 @@ def test_a_dask_arrays_chunk_is_computed_once_a_pass(small_blocks):
     model.predict(array)
     assert set(pd.Series(computed).value_counts()) == {2}
     assert_same_model(model, estimator().fit(X.to_numpy(), y))
+
+
+def test_an_xarrays_row_numbers_are_no_gene_ids(model):
+    order = np.random.default_rng(0).permutation(120)
+    coordinates = {"gene": 3 * np.arange(120), "feature_id": ("gene", DATA.var_names[order])}
+    assert list(model.predict(xr.DataArray(values_of(DATA)[:, order], coordinates, ("cell", "gene")))) == list(
+        model.predict(DATA)
+    )

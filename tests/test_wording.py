@@ -47,3 +47,9 @@ def test_a_warning_points_at_the_callers_line():
     with pytest.warns(UserWarning, match="no label") as caught:
         ELMEnsembleClassifier(1, n_hidden=5).fit(X, y)
     assert {warning.filename for warning in caught} == {__file__}
+
+
+def test_no_message_carries_a_control_character(tmp_path):
+    with pytest.raises(DataError, match=r"no\\x1bfile") as caught:
+        daskelm.open_dataset(tmp_path / "no\x1bfile.csv")
+    assert "\x1b" not in str(caught.value)

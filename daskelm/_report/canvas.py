@@ -16,7 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 
-from daskelm._html import printable
+from daskelm._errors import printable
 
 BLUE, ORANGE, GREY = "#2166ac", "#d95f02", "#777777"
 LONGEST_LABEL = 28

@@ -10,7 +10,8 @@ import jinja2
 import numpy as np
 import pandas as pd
 
-from daskelm._html import facts_table, printable
+from daskelm._errors import printable
+from daskelm._html import facts_table
 from daskelm._report import model_figures, repeating, score_figures
 from daskelm._report.canvas import as_svg
 from daskelm._report.findings import Findings
@@ -53,7 +54,7 @@ def render(findings: Findings, facts: Mapping[str, str], genes: pd.DataFrame) ->
 
 def _mistakes(findings: Findings) -> pd.DataFrame:
     """The largest cells off the confusion matrix's diagonal."""
-    counts, classes = findings.confusion, findings.model.classes.astype(str)
+    counts, classes = findings.confusion, np.array(list(map(printable, findings.model.classes)))
     truth, given = np.nonzero(counts * ~np.eye(len(counts), dtype=bool))
     wrong = counts[truth, given]
     columns = {"label_given": classes[given], "samples": wrong, "share_of_class": wrong / counts.sum(axis=1)[truth]}

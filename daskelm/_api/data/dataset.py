@@ -18,7 +18,7 @@ from daskelm._data.annotations import has_ids
 from daskelm._data.contents import Contents, Routine, UnclearOrientation
 from daskelm._data.matrix import Matrix, SampleSubset
 from daskelm._data.read_options import Hints
-from daskelm._errors import DataError, listing, redact, worded
+from daskelm._errors import DataError, listing, printable, redact, worded
 from daskelm._host import require_memory
 from daskelm._html import card
 
@@ -46,7 +46,7 @@ class Dataset:
             self._loaded = self._load(hints or Hints())
             for note in self._loaded.notes:
                 level = logging.DEBUG if isinstance(note, Routine) else logging.INFO
-                logger.log(level, "%s: %s", os.path.basename(redact(self._loaded.source)), worded(note))
+                logger.log(level, "%s: %s", printable(os.path.basename(redact(self._loaded.source))), worded(note))
         return self._loaded
 
     @property
@@ -116,7 +116,7 @@ class Dataset:
             return "<Dataset whose orientation is not settled yet>"
         n_samples, n_genes = self.shape
         return (
-            f"<Dataset {self._loaded.source}: {n_samples:,} samples x {n_genes:,} genes; "
+            f"<Dataset {printable(redact(self._loaded.source))}: {n_samples:,} samples x {n_genes:,} genes; "
             f"sample columns: {listing(self._loaded.samples.columns, 8)}>"
         )
 

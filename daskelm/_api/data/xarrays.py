@@ -13,6 +13,8 @@ from daskelm._api.data.dask_arrays import dask_array_of
 from daskelm._core.arrays import Array, Block
 from daskelm._data.annotations import has_ids, table_of
 from daskelm._data.contents import Contents
+from daskelm._data.genes.feature_types import of_one_type
+from daskelm._data.genes.id_column import named_genes
 from daskelm._data.matrix import Matrix, SlicedMatrix, are_positions, canonical, read_compressed, selected
 from daskelm._data.stores.description import DIMENSIONS, MARKER, POSITIONS, SPARSE
 from daskelm._data.stores.zarr_access import zarr_store
@@ -56,7 +58,7 @@ def contents_of_xarray(X: Any, matrix_of: Callable[[Any], Matrix]) -> Contents:
         matrix = matrix_of(array.data) if array.chunks else SlicedMatrix(array.variable)
         dimensions = list(map(str, array.dims))
     samples, genes = (_annotations(X, name, size) for name, size in zip(dimensions, matrix.shape, strict=True))
-    return Contents(matrix, samples, genes, "X")
+    return of_one_type(Contents(matrix, samples, named_genes(genes, None, []), "X"), None)
 
 
 def xarray_of(contents: Contents) -> xr.DataArray:

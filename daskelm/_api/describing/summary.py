@@ -13,8 +13,7 @@ from daskelm._api.querying.query import prepare_query
 from daskelm._data.annotations import has_ids, text_of
 from daskelm._data.blocks import probe_of
 from daskelm._data.contents import Contents
-from daskelm._errors import DataError, listing, redact
-from daskelm._html import printable
+from daskelm._errors import DataError, listing, printable, redact
 from daskelm._model.ensemble import Model
 
 MOST_CLASSES_SHOWN = 12

@@ -18,8 +18,9 @@ from daskelm._core.calibration import calibration_error, reliability
 from daskelm._core.metrics import confusion_matrix
 from daskelm._data.annotations import text_of
 from daskelm._data.labels.targets import Targets, confined_classes
+from daskelm._errors import printable
 from daskelm._files import Location
-from daskelm._html import card, printable
+from daskelm._html import card
 from daskelm._model.ensemble import Model
 from daskelm._model.predictor import join_answers
 from daskelm._report.findings import Findings, Validation
