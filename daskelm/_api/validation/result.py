@@ -13,7 +13,7 @@ import pandas as pd
 from daskelm._api.describing.reporting import data_facts, write_report
 from daskelm._api.describing.summary import MOST_CLASSES_SHOWN, as_text, shown_parameters
 from daskelm._api.querying.calls import REASONS, Thresholds
-from daskelm._api.validation.folds import tables
+from daskelm._api.validation import tables
 from daskelm._core.calibration import calibration_error, reliability
 from daskelm._core.metrics import confusion_matrix
 from daskelm._data.annotations import text_of
