@@ -18,7 +18,7 @@ FOR_SITES = ("kubernetes", "jupyterhub", "hpc")
 SETTING = """
 import daskelm, xarray
 data = daskelm.open_dataset("counts.tsv.gz", labels="clinical.tsv")
-model = daskelm.ELMEnsembleClassifier(5, random_state=0).fit(data, "subtype")
+model = daskelm.ELMEnsembleClassifier(5, n_keep=3, random_state=0).fit(data, "subtype")
 """
 
 

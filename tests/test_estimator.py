@@ -25,7 +25,7 @@ QUERY, TRUTH = cohort(seed=1)
 
 
 def small(**parameters):
-    return ELMEnsembleClassifier(**{"n_members": 5, "n_hidden": 60, "random_state": 0} | parameters)
+    return ELMEnsembleClassifier(**{"n_members": 5, "n_keep": 3, "n_hidden": 60, "random_state": 0} | parameters)
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +34,7 @@ def model():
 
 
 @parametrize_with_checks(
-    [ELMEnsembleClassifier(n_members=5), ELMEnsembleClassifier.from_paper("v-elm", n_members=9, n_hidden=10)]
+    [ELMEnsembleClassifier(n_members=5, n_keep=3), ELMEnsembleClassifier.from_paper("v-elm", n_members=9, n_hidden=10)]
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)

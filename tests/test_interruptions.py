@@ -152,7 +152,7 @@ def test_checkpoints_in_python(tmp_path, recipe, monkeypatch, small_blocks, capl
     X, y = cohort()
 
     def fit(X=X, y=y, **parameters):
-        model = ELMEnsembleClassifier(**{"n_members": 5, "recipe": recipe, "random_state": 0} | parameters)
+        model = ELMEnsembleClassifier(**{"n_members": 5, "n_keep": 3, "recipe": recipe, "random_state": 0} | parameters)
         return model.fit(X, y, checkpoint=tmp_path)
 
     expected = fit()

@@ -20,7 +20,7 @@ FORMS = {
 
 
 def small(**parameters):
-    return ELMEnsembleClassifier(3, n_hidden=20, random_state=0, **parameters)
+    return ELMEnsembleClassifier(3, n_keep=3, n_hidden=20, random_state=0, **parameters)
 
 
 def validated(labels, **parameters):

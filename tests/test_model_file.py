@@ -13,7 +13,7 @@ X, Y = cohort(30, 80)
 
 @pytest.fixture
 def saved(tmp_path):
-    ELMEnsembleClassifier(3, n_hidden=10, random_state=0).fit(X, Y).save(tmp_path / "model.delm")
+    ELMEnsembleClassifier(3, n_keep=3, n_hidden=10, random_state=0).fit(X, Y).save(tmp_path / "model.delm")
     return tmp_path / "model.delm"
 
 
@@ -21,9 +21,9 @@ def saved(tmp_path):
     ("model", "labels"),
     [
         (ELMEnsembleClassifier(np.int64(5)), Y),
-        (ELMEnsembleClassifier(5, class_weight={2: 3.0}), pd.factorize(Y)[0]),
+        (ELMEnsembleClassifier(5, n_keep=3, class_weight={2: 3.0}), pd.factorize(Y)[0]),
         (ELMEnsembleClassifier.from_paper("elm", n_hidden=9), (Y == "type0").to_numpy()),
-        (ELMEnsembleClassifier(3), Y.to_numpy(str)),
+        (ELMEnsembleClassifier(3, n_keep=3), Y.to_numpy(str)),
     ],
 )
 def test_round_trip(model, labels, tmp_path):

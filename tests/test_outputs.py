@@ -18,7 +18,7 @@ X, Y = cohort(12, 40)
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     path = tmp_path_factory.mktemp("outputs") / "model.delm"
-    ELMEnsembleClassifier(3, random_state=0).fit(X, Y).save(path)
+    ELMEnsembleClassifier(3, n_keep=3, random_state=0).fit(X, Y).save(path)
     return path
 
 

@@ -51,9 +51,7 @@ def bucket(tmp_path_factory):
 def test_a_whole_job(bucket, tmp_path):
     cells(300, 200).write_h5ad(tmp_path / "cells.h5ad")
     bucket.put_file(tmp_path / "cells.h5ad", "lab/cells.h5ad")
-    train = (
-        "train s3://lab/cells.zarr --label label --members 5 --checkpoint s3://lab/checkpoint -o s3://lab/model.delm"
-    )
+    train = "train s3://lab/cells.zarr --label label --members 5 --keep 3 --checkpoint s3://lab/checkpoint -o s3://lab/model.delm"
     results = [
         run("convert", "s3://lab/cells.h5ad", "s3://lab/cells.zarr"),
         run(*train.split(), "--workers", 1),
@@ -61,7 +59,15 @@ def test_a_whole_job(bucket, tmp_path):
         run("predict", "s3://lab/model.delm", "s3://lab/cells.zarr", "-o", "s3://lab/calls.tsv"),
     ]
     assert "5 of 5 members finished" in results[2].stderr
-    run("train", tmp_path / "cells.h5ad", "--label", "label", "--members", 5, "-o", tmp_path / "local.delm")
+    run(
+        "train",
+        tmp_path / "cells.h5ad",
+        "--label",
+        "label",
+        *"--members 5 --keep 3".split(),
+        "-o",
+        tmp_path / "local.delm",
+    )
     assert bucket.cat_file("lab/calls.tsv").decode() == run("predict", "local.delm", "cells.h5ad", cwd=tmp_path).stdout
     assert not [path for path in bucket.find("lab") if "/." in path]
 

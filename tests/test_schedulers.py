@@ -21,14 +21,14 @@ from daskelm import ELMEnsembleClassifier, cross_validate
 from daskelm._clusters.openssl import isolate_tls_errors
 from daskelm._errors import ClusterError
 from daskelm._graphs.graph import Graph
-from daskelm._runtime.runner import current_runner
+from daskelm._runtime.choosing import current_runner
 
 X, y = cohort(30, 40)
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 
 
 def estimator():
-    return ELMEnsembleClassifier(n_members=3, n_hidden=10, random_state=0)
+    return ELMEnsembleClassifier(n_members=3, n_keep=3, n_hidden=10, random_state=0)
 
 
 def computed(function, *arguments):

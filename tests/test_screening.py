@@ -25,7 +25,7 @@ def logged(counts):
 
 
 def fitted(X, y, **parameters):
-    return ELMEnsembleClassifier(3, n_hidden=20, random_state=0, **parameters).fit(X, y)
+    return ELMEnsembleClassifier(3, n_keep=3, n_hidden=20, random_state=0, **parameters).fit(X, y)
 
 
 @pytest.fixture(scope="module")

@@ -11,9 +11,10 @@ import zarr
 from helpers import assert_same_model, cells, values_of, write_store
 
 from daskelm import DataError, ELMEnsembleClassifier, open_dataset
-from daskelm._data import spool, store_writer
+from daskelm._data import spool
 from daskelm._data.matrix import MemoryMatrix, read_rows
 from daskelm._data.simulation import SimulatedMatrix
+from daskelm._data.stores import writer as store_writer
 from daskelm._data.stores.direct_reading import chunk_files
 
 
@@ -59,8 +60,8 @@ def test_plain_xarray_opens_it(data, store):
     else:
         values = opened["expression"].transpose("sample", "gene").values
     np.testing.assert_array_equal(values, values_of(data))
-    model = ELMEnsembleClassifier(3, random_state=0)
-    assert_same_model(model.fit(opened, "label"), ELMEnsembleClassifier(3, random_state=0).fit(data, "label"))
+    model = ELMEnsembleClassifier(3, n_keep=3, random_state=0)
+    assert_same_model(model.fit(opened, "label"), ELMEnsembleClassifier(3, n_keep=3, random_state=0).fit(data, "label"))
 
 
 @pytest.mark.parametrize("damage", ["missing", "cut", "empty", "flipped"])
@@ -171,7 +172,7 @@ def test_backed_anndata(tmp_path):
     data.write_h5ad(tmp_path / "cells.h5ad")
     backed = anndata.read_h5ad(tmp_path / "cells.h5ad", backed="r")
     for ours, theirs in ((backed, data), (backed[10:100], data[10:100])):
-        assert_same_model(*(ELMEnsembleClassifier(3, random_state=0).fit(x, "label") for x in (ours, theirs)))
+        assert_same_model(*(ELMEnsembleClassifier(3, n_keep=3, random_state=0).fit(x, "label") for x in (ours, theirs)))
 
 
 def test_reading_scattered_rows(monkeypatch):
