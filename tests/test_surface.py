@@ -58,7 +58,10 @@ def surface():
     yield from members_of(
         "result", daskelm.cross_validate(model, X, y, n_folds=2, n_repeats=1, compare=True, sweep=[5])
     )
-    yield from members_of("dataset", daskelm.open_dataset(RELEASED / "1" / "cells.zarr"))
+    dataset = daskelm.open_dataset(RELEASED / "1" / "cells.zarr")
+    yield from members_of("dataset", dataset)
+    yield from ["dataset[mask]"] * hasattr(dataset, "__getitem__")
+    yield from (f"model.annotate_lazy: column {name}" for name in model.annotate_lazy(X).data_vars)
     yield from (f"model.annotate: column {column}" for column in model.annotate(X))
     yield from (f"model.explain: column {column}" for column in model.explain())
     yield from (f"paper {name}" for name in PAPERS)
