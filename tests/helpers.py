@@ -1,6 +1,7 @@
 """Small data sets, and ways to run and compare, that the tests share."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -27,6 +28,7 @@ from daskelm._graphs.training import add_training
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the public data sets in ../shared/data")
+needs_dot = pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz's dot on PATH; .ci/run installs it")
 DASKELM = [sys.executable, "-m", "daskelm"]
 
 

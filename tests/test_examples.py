@@ -1,5 +1,6 @@
 """The examples, run as their docstrings say."""
 
+import json
 import re
 import runpy
 import sys
@@ -8,7 +9,7 @@ from pathlib import Path
 import anndata
 import pandas as pd
 import pytest
-from helpers import cells
+from helpers import cells, needs_dot
 
 import daskelm
 
@@ -67,3 +68,20 @@ def test_the_papers_example_compares_every_method(example):
     assert {name: rows[name][0] for name in members} == members
     assert rows["ELM"][1] + 0.1 < rows["V-ELM"][1] <= rows["default recipe"][1]
     assert "not nested" in printed
+
+
+@needs_dot
+def test_the_lazy_notebook_draws_the_graph_and_writes_the_calls(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    # Outside a notebook, Dask may drop the drawing.
+    drawings, names = [], {}
+    monkeypatch.setattr(
+        "dask.dot.graphviz_to_file", lambda graph, _, format: drawings.append(graph.pipe(format=format))
+    )
+    for cell in json.loads((EXAMPLES / "lazy.ipynb").read_text())["cells"]:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), names)
+    assert drawings[0].count(b">member<") == 11
+    assert re.findall(r"(\d+) members", capsys.readouterr().out) == ["5", "11"]
+    assert names["calls"]["probability"].chunks
+    assert (names["written"]["label"].values == names["query"].samples["label"].to_numpy(str)).mean() > 0.8

@@ -9,7 +9,7 @@ import xarray as xr
 from dask.delayed import Delayed
 from dask.utils import key_split
 from distributed import get_task_stream
-from helpers import active, assert_same_model, cells, cohort, values_of, write_store
+from helpers import active, assert_same_model, cells, cohort, needs_dot, values_of, write_store
 
 from daskelm import DataError, ELMEnsembleClassifier, open_dataset
 
@@ -50,6 +50,7 @@ def test_a_delayed_fit_is_the_eager_one_and_leaves_the_estimator_unfitted(model,
     assert not hasattr(unfitted, "classes_")
 
 
+@needs_dot
 def test_a_delayed_fit_can_be_drawn():
     pytest.importorskip("graphviz")
     assert estimator().fit_delayed(DATA, "label").visualize(filename=None, format="dot") is not None
