@@ -42,6 +42,7 @@ $(VENV)/.installed-%: pyproject.toml | $(BIN)/python
 
 # About an hour. Run nothing else meanwhile.
 bench: $(VENV)/.installed-bench
+	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/peers.py

@@ -12,12 +12,13 @@ from scipy.stats import wilcoxon
 from sklearn.model_selection import StratifiedKFold
 
 from daskelm import ELMEnsembleClassifier
+from daskelm._api.training.fitting import prepare_fit
 from daskelm._core.metrics import g_mean
 from daskelm._core.pruning import prune
 from daskelm._graphs.graph import Graph
 from daskelm._graphs.training import add_training
-from daskelm._graphs.validation import Pool
 from daskelm._model.predictor import predictor_for
+from daskelm._model.rivals import OtherVotes
 from daskelm._runtime.runner import ThreadRunner
 
 N_MEMBERS = 50
@@ -31,14 +32,14 @@ class PaperPool:
 
     def __init__(self, X, y, n_hidden, seed):
         model = ELMEnsembleClassifier.from_paper("v-elm", n_hidden=n_hidden, drop_rare=True, random_state=seed)
-        fitting, graph = model._prepare(X, y, None), Graph()
-        refs = add_training(graph, fitting.contents.matrix, fitting.training)
-        ensemble, self.ballots = ThreadRunner().compute(graph, [refs.ensemble, refs.ballots])
+        fitting, graph = prepare_fit(model.get_params(), X, y, None), Graph()
+        refs = add_training(graph, fitting.contents.matrix, fitting.plan)
+        ensemble, self.matrices = ThreadRunner().compute(graph, [refs.ensemble, refs.matrices])
         self.predictor, self.classes, self.seed = predictor_for(ensemble), fitting.targets.classes, seed
 
     def pruned(self, rule):
         """Its order, and the size that n_keep="auto" takes. Both come from the training predictions."""
-        return prune(self.ballots, rule, "auto", np.zeros(N_MEMBERS, int), self.seed)
+        return prune(self.matrices, rule, "auto", 1, self.seed)
 
     def random_orders(self):
         rng = np.random.default_rng(self.seed)
@@ -46,7 +47,7 @@ class PaperPool:
 
     def labels(self, X, orders, sizes):
         """(votes, samples): for each order, the votes of its first members, so many at a time."""
-        return self.classes[Pool(self.predictor, orders, sizes, np.empty(0))(X)]
+        return self.classes[OtherVotes(self.predictor, orders, sizes, np.empty(0))(X)]
 
 
 def scores(labels, truth):
@@ -160,7 +161,7 @@ def cohort_scores(path):
             voted = iter(pool.labels(X[test], orders, [np.array([len(order)]) for order in orders]))
             for method, of_method in votes.items():
                 labels.setdefault(f"{method} {n_hidden}", []).append([next(voted) for _ in of_method])
-            perfect[n_hidden] += not pool.ballots.double_fault.any()
+            perfect[n_hidden] += not pool.matrices.double_fault.any()
         tested.append(y[test])
     by_method = {method: scores(np.hstack(by_fold), np.concatenate(tested)) for method, by_fold in labels.items()}
     return pd.DataFrame(by_method).map(np.mean), pd.Series(perfect)
