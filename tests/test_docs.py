@@ -73,3 +73,42 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings], (
             link
         )
+
+
+def reference_entries():
+    """The Python reference's table rows, and its sections, by the public names that they spell out in full."""
+    entries = {}
+    for section in re.split(r"(?m)^(?=#+ [A-Z`])", (ROOT / "docs/python.md").read_text()):
+        for line in section.splitlines():
+            is_row = line.startswith("|")
+            for name in re.findall(r"`((?:daskelm|model|result|dataset)[\w.\[\]]+)", line):
+                entries[name] = line if is_row else section
+    return entries
+
+
+def test_the_python_reference_has_every_public_name_argument_default_and_column():
+    entries, page, missing = reference_entries(), (ROOT / "docs/python.md").read_text(), []
+    parameters = entries["daskelm.ELMEnsembleClassifier"]
+    for line in (ROOT / "tests/released/surface.txt").read_text().splitlines():
+        name, _, detail = line.partition(": ")
+        text = entries.get(name, "").replace('"', "'")
+        if name.startswith(("daskelm ", "chart.")):
+            continue
+        if name.startswith(("format ", "paper ")):
+            is_there = f"`{name.split()[1]}`" in page
+        elif not detail:
+            is_there = text or (name.startswith("model.") and f"| `{name.removeprefix('model.')}` |" in parameters)
+        elif (column := detail.removeprefix("column ")) != detail:
+            is_score = column in ("accuracy", "balanced_accuracy", "g_mean", "macro_f1") and "the scores" in text
+            is_there = is_score or f"`{column}`" in text
+        else:
+            argument, _, default = map(re.escape, detail.rpartition(" (")[0].partition(" = "))
+            in_signature = rf"[(* ]{argument}={default}[,)]" if default else rf"[(* ]{argument}[,)]"
+            is_there = re.search(rf"{in_signature}|`{argument}`[^|]*\| `{default}` \|", text)
+        missing += [] if is_there else [line]
+    assert not missing
+
+
+def test_the_python_reference_names_nothing_that_is_not_public():
+    surface = {line.partition(": ")[0] for line in (ROOT / "tests/released/surface.txt").read_text().splitlines()}
+    assert not reference_entries().keys() - surface
