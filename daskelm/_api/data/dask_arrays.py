@@ -8,6 +8,7 @@ import cloudpickle
 import numpy as np
 import scipy.sparse as sp
 from dask.array.utils import meta_from_array
+from dask.utils import key_split
 
 from daskelm._core.arrays import Array, Block, dense
 from daskelm._core.layout import Layout
@@ -31,6 +32,9 @@ class DaskMatrix(Matrix):
             sp.issparse(meta_from_array(array)),
             np.unique(np.cumsum([0, *array.chunks[0]])),
         )
+        if key_split(array.name) in ("array", "from-zarr") and max(array.chunks[0]) > self.rows_per_read:
+            # Dask reads just a slice of a wrapped array, so its long chunks need not be held whole.
+            self.chunk_edges = np.union1d(self.chunk_edges, np.arange(0, self.shape[0], self.rows_per_read))
         self._is_on_cluster = bool(futures_of(array))
         self.is_portable = not self._is_on_cluster and _is_small_recipe(array)
 
