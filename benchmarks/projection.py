@@ -47,4 +47,4 @@ if __name__ == "__main__":
     print(f"  is sent {nbytes(plan.roles) / 1e6:.0f} MB of labels")
     partial_sums = 8 * N_GENES * 2 * (N_CLASSES + 1) * n_tasks["class-sums"]
     print(f"  fetches {partial_sums / N_WORKERS / 1e9:.1f} GB of partial sums, if none is merged where it was made")
-    print(f"  peaks at {max(map(memory.peak, memory.stages)) / 1e9:.2f} GB")
+    print(f"  peaks at {max(map(memory.peak, memory.stages.values())) / 1e9:.2f} GB")
