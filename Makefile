@@ -5,13 +5,16 @@ TOOLS ?= .venv-deploy
 # kubernetes runs the image that images builds.
 SUITES ?= images kubernetes slurm jupyterhub
 
+# The slow tests start clusters, servers and a browser. `make test SLOW=1` runs them too.
+SLOW ?=
+
 .PHONY: demo test lint lint-deploy test-deploy bench
 
 demo: $(VENV)/.installed
 	$(BIN)/daskelm demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(if $(SLOW),,-m "not slow")
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

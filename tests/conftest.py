@@ -1,12 +1,21 @@
 import os
+from collections import Counter
 
 # One of the estimator checks needs this before SciPy is imported.
 os.environ["SCIPY_ARRAY_API"] = "1"
+# OpenBLAS's idle threads would spin on the core that the other pytest worker needs.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
 import pytest
 from distributed import Client, LocalCluster
 
 from daskelm._core import layout
+
+
+def pytest_collection_modifyitems(items):
+    """Files of slow tests go first, so that the short ones can even out the workers at the end."""
+    n_slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
+    items.sort(key=lambda item: -n_slow[item.path])
 
 
 def _cluster(n_workers):

@@ -1,4 +1,4 @@
-"""Run a command in a process forked from one that has imported the slowest libraries, which saves seconds each time.
+"""Run a command or a script in a fork of a process that has imported the slowest libraries, which saves seconds.
 
 daskelm itself is imported afresh by every command.
 """
@@ -12,13 +12,14 @@ import tempfile
 from pathlib import Path
 
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["pandas", "sklearn.base", "zarr"])
+CONTEXT.set_forkserver_preload(["pandas", "sklearn.linear_model", "zarr", "anndata", "dask.delayed"])
 
 
-def run_forked(arguments, cwd, timeout):
+def run_forked(arguments, cwd, timeout, script=None):
     with tempfile.TemporaryDirectory() as folder:
         outputs = [Path(folder, name) for name in ("stdout", "stderr")]
-        process = CONTEXT.Process(target=_command, args=(arguments, cwd or Path.cwd(), dict(os.environ), outputs))
+        setting = (cwd or Path.cwd(), dict(os.environ), outputs)
+        process = CONTEXT.Process(target=_command, args=(script, arguments, *setting))
         process.start()
         process.join(timeout)
         if process.is_alive():
@@ -27,7 +28,7 @@ def run_forked(arguments, cwd, timeout):
         return subprocess.CompletedProcess(arguments, process.exitcode, *(path.read_text() for path in outputs))
 
 
-def _command(arguments, cwd, environment, outputs):
+def _command(script, arguments, cwd, environment, outputs):
     for descriptor, path in enumerate(outputs, 1):
         with path.open("w") as file:
             os.dup2(file.fileno(), descriptor)
@@ -35,4 +36,7 @@ def _command(arguments, cwd, environment, outputs):
     os.environ.clear()
     os.environ.update(environment)
     sys.argv = ["daskelm", *arguments]
-    runpy.run_module("daskelm", run_name="__main__")
+    if script:
+        runpy.run_path(script, run_name="__main__")
+    else:
+        runpy.run_module("daskelm", run_name="__main__")

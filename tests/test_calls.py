@@ -202,6 +202,7 @@ def test_a_useless_panel_is_named(panel, message):
         ELMEnsembleClassifier(panel=panel).fit(*cohort())
 
 
+@pytest.mark.slow
 def test_the_commands_take_a_panel_the_thresholds_and_the_override(tmp_path):
     (X, y), (query, _) = cohort(effect=0.15), cohort(30, effect=0.15, seed=1)
     data, panel, path, few = (tmp_path / name for name in ("data.csv", "panel.txt", "model.delm", "few.csv"))

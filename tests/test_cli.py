@@ -39,6 +39,7 @@ def test_convert_and_inspect(folder):
     assert json.loads(run("inspect", "model.delm", "--json", cwd=folder).stdout)["members"] == 51
 
 
+@pytest.mark.slow
 def test_simulate_and_a_papers_recipe_on_workers(tmp_path):
     run(*"simulate s.zarr --samples 500 --genes 200 --classes 3 --workers 2".split(), cwd=tmp_path)
     result = run(*"train s.zarr --label label --paper velm-ap --members 10 --keep 3 -o m".split(), cwd=tmp_path)
@@ -75,10 +76,12 @@ def test_bad_input_exits_2_and_harms_nothing(folder, command, message):
     assert files() == before
 
 
+@pytest.mark.slow
 def test_demo():
     assert int(re.search(r"Pruned vote.* (\d+) of 20", run("demo").stdout)[1]) >= 19
 
 
+@pytest.mark.slow
 @needs_shared
 def test_golub_for_ten_seeds():
     training, test = (

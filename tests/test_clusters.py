@@ -35,6 +35,12 @@ def outside_any_job(monkeypatch, tmp_path):
         monkeypatch.delenv(name)
 
 
+@pytest.fixture(autouse=True)
+def on_the_command_line(monkeypatch):
+    """The program's entry point sets this, and `command` goes past it."""
+    monkeypatch.setattr("daskelm._errors._on_command_line", True)
+
+
 def command(*arguments):
     return CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False).stdout
 
@@ -49,6 +55,7 @@ def in_a_job(monkeypatch, **variables):
         monkeypatch.setenv(f"SLURM_{name}", value)
 
 
+@pytest.mark.slow
 def test_a_local_cluster_takes_only_its_own_key():
     with local_cluster(0, memory=10**9) as client:
         address, stranger = client.scheduler.address, Security.temporary()

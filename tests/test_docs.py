@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from forked import run_forked
 from helpers import by_gene, cells, cohort, run
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -44,6 +45,7 @@ def folder(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(is_runnable, PAGES)), ids=lambda page: page.stem)
 def test_what_a_page_shows_runs(page, folder):
     for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
@@ -59,7 +61,12 @@ def test_what_a_page_shows_runs(page, folder):
         if "open_zarr" in code:
             run("convert", "cells.h5ad", "cells.zarr", cwd=folder)
         (folder / "page.py").write_text(code if "import daskelm" in code else SETTING + code)
-        result = subprocess.run([sys.executable, "page.py"], cwd=folder, capture_output=True, text=True, timeout=300)
+        if "Client(" in code:  # its workers import the script
+            result = subprocess.run(
+                [sys.executable, "page.py"], cwd=folder, capture_output=True, text=True, timeout=300
+            )
+        else:
+            result = run_forked([], folder, 300, "page.py")
         assert (result.returncode, "Traceback" in result.stderr) == (0, False), result.stderr
 
 

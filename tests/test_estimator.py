@@ -136,12 +136,11 @@ def test_every_rule_keeps_what_was_asked(rule):
 
 @pytest.mark.parametrize("activation", ["sigmoid", "rbf", "tanh", "relu"])
 @pytest.mark.parametrize("recipe", ["cohort", "cells", "paper"])
-def test_every_activation_learns_a_ring(activation, recipe):
+def test_a_member_of_every_activation_learns_a_ring(activation, recipe):
     points = np.random.default_rng(0).normal(size=(600, 2))
     ring = np.hypot(*points.T) > 1.2
-    fitted = small(activation=activation, recipe=recipe, ridge=1e-6 if recipe == "paper" else "auto").fit(
-        points[:400], ring[:400]
-    )
+    ridge = 1e-6 if recipe == "paper" else "auto"
+    fitted = small(n_keep=1, activation=activation, recipe=recipe, ridge=ridge).fit(points[:400], ring[:400])
     assert fitted.score(points[400:], ring[400:]) > 0.85
 
 
@@ -158,6 +157,7 @@ def test_recipe_and_scale_are_chosen_from_the_values(model):
     assert small().fit((X - X.mean()) / (X.std() + 1), Y).scale_ == "none"
 
 
+@pytest.mark.slow
 def test_rows_sorted_by_class_cost_no_accuracy(monkeypatch):
     """Large enough that the basis samples come from only some blocks, and members from a draw."""
     monkeypatch.setattr("daskelm._core.layout.MOST_BLOCK_ROWS", 250)

@@ -30,6 +30,7 @@ def example(tmp_path, monkeypatch, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_the_cohort_example_leaves_a_report_a_model_and_right_calls(example):
     pytest.importorskip("matplotlib", reason="needs the report extra")
     assert "logistic regression" in example("cohort.py")
@@ -40,6 +41,7 @@ def test_the_cohort_example_leaves_a_report_a_model_and_right_calls(example):
     assert "Cross-validation: khan_train.csv.gz" in (folder / "report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_the_transfer_example_calls_known_types_and_withholds_the_unseen_one(example):
     example("transfer.py")
     obs = anndata.read_h5ad("labelled.h5ad").obs.astype(str)
@@ -61,6 +63,7 @@ def test_the_transfer_example_takes_files_whose_barcodes_repeat(example):
     assert (labels.to_numpy(str) == data.obs["label"][300:].to_numpy(str)).mean() > 0.7
 
 
+@pytest.mark.slow
 def test_the_papers_example_compares_every_method(example):
     printed = example("papers.py")
     rows = {name: (float(n), float(x)) for name, n, x in re.findall(r"^(\S.*?) +(\d+\.\d) +([\d.]+) ", printed, re.M)}
@@ -70,6 +73,7 @@ def test_the_papers_example_compares_every_method(example):
     assert "not nested" in printed
 
 
+@pytest.mark.slow
 @needs_dot
 def test_the_lazy_notebook_draws_the_graph_and_writes_the_calls(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

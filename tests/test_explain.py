@@ -122,6 +122,7 @@ def test_the_command_prints_the_same_table(model, tmp_path):
     pd.testing.assert_frame_equal(printed, model.explain(3), check_dtype=False, atol=1e-3)
 
 
+@pytest.mark.slow
 @needs_shared
 def test_blood_cells_are_explained_by_their_known_markers():
     data = anndata.read_h5ad(SHARED / "cells" / "pbmc3k.h5ad")

@@ -54,6 +54,7 @@ def test_a_task_for_each_member_and_trees_of_bounded_fan_in():
         assert max(fan_ins) <= FAN_IN
 
 
+@pytest.mark.slow
 def test_members_run_on_both_workers(two_workers):
     with active(two_workers) as client, get_task_stream(client) as stream:
         estimator(n_members=51, n_hidden=200).fit(DATA, "label")
@@ -65,6 +66,7 @@ def test_members_run_on_both_workers(two_workers):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("parameters", [{}, {"recipe": "cohort"}, {"recipe": "paper", "selection": "holdout"}])
 def test_one_seed_gives_one_model(parameters, one_worker, two_workers, tmp_path, monkeypatch, small_blocks):
     monkeypatch.setattr("daskelm._plan.plan.MOST_VALUES_FOR_ONE_TASK", 0)
@@ -108,6 +110,7 @@ def test_grouping_a_stores_blocks_changes_no_sum(tmp_path, monkeypatch):
     np.testing.assert_array_equal(sums[0].squares.totals, sums[1].squares.totals)
 
 
+@pytest.mark.slow
 def test_dask_arrays_on_a_cluster(two_workers):
     X, y = cohort()
     expected = estimator().fit(X.to_numpy(), y)
@@ -117,6 +120,7 @@ def test_dask_arrays_on_a_cluster(two_workers):
             assert_same_model(estimator().fit(array, y), expected)
 
 
+@pytest.mark.slow
 def test_a_fit_inside_a_task_stays_in_that_task(one_worker):
     with active(one_worker) as client:
         assert current_runner().capacity().is_cluster
@@ -156,6 +160,7 @@ def test_a_class_that_only_the_held_out_group_has_is_still_learnt():
         assert estimator(selection="holdout", random_state=seed).fit(X, y, groups=groups).score(X, y) == 1
 
 
+@pytest.mark.slow
 def test_a_local_cluster_listens_on_loopback_only():
     def listeners(processes):
         return {c.laddr for p in processes for c in p.net_connections() if c.status == psutil.CONN_LISTEN}
@@ -189,6 +194,7 @@ def test_the_graph_holds_no_data_and_grows_with_blocks_plus_members(small_blocks
     assert size(500, 10_000, 16)[1] < 1.01 * n_bytes
 
 
+@pytest.mark.slow
 def test_workers_of_any_cluster_use_one_blas_thread_a_task(two_workers):
     graph = Graph()
     asked = [graph.call("ask", blas_threads) for _ in range(8)]

@@ -75,6 +75,7 @@ def assert_resumes(folder):
     assert (folder / "model.delm").read_bytes() == (folder / "expected.delm").read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stop", "send", "code"),
     [(signal.SIGKILL, os.kill, -9), (signal.SIGTERM, os.killpg, 143), (signal.SIGINT, os.killpg, 130)],
@@ -96,6 +97,7 @@ def test_a_stopped_run_leaves_nothing_and_resumes(folder, stop, send, code):
     assert_resumes(folder)
 
 
+@pytest.mark.slow
 def test_a_killed_scheduler_is_reported_and_the_run_resumes(folder):
     command = [*DASKELM, *TRAIN, "-o", "model.delm", "--checkpoint", "checkpoint", "--scheduler-file", "scheduler.json"]
     with cluster(folder) as scheduler, started(*command, stderr=subprocess.PIPE) as client:
@@ -116,6 +118,7 @@ def starts_a_worker(process):
     return any("spawn_main" in " ".join(child.cmdline()) and has_loaded("yaml")(child) for child in process.children())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "moment",
     [lambda process: Path("importing").exists(), has_loaded("pandas"), starts_a_worker],
@@ -136,6 +139,7 @@ def test_ctrl_c_at_any_moment_says_one_word(folder, moment):
     assert "Traceback" not in errors
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_no_half_written_store(folder):
     command = [*DASKELM, *"simulate big.zarr --samples 40000 --genes 20000 --classes 3 --workers 2".split()]
     before = set(folder.iterdir())
@@ -172,12 +176,14 @@ def test_checkpoints_in_python(tmp_path, recipe, monkeypatch, small_blocks, capl
             fit(**other)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", [["--scheduler", "tcp://127.0.0.1:{}"], ["--scheduler-file", "absent.json"]])
 def test_an_unreachable_scheduler(folder, where):
     result = run(*TRAIN, "-o", "m", "--wait", 1, where[0], where[1].format(free_port()), expect=2)
     assert "within 1 s" in result.stderr
 
 
+@pytest.mark.slow
 def test_a_worker_with_another_version(folder):
     other = shutil.copytree(Path(daskelm.__file__).parent, folder / "other" / "daskelm")
     (other / "_version.py").write_text('__version__ = "0.0.1"')
@@ -186,6 +192,7 @@ def test_a_worker_with_another_version(folder):
     assert f"has daskelm 0.0.1, and this client has {daskelm.__version__}" in result.stderr
 
 
+@pytest.mark.slow
 def test_a_worker_that_cannot_see_the_store(folder):
     hiding = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs tmpfs cells.zarr && exec "$@"', "-"]
     if not shutil.which("unshare") or subprocess.run([*hiding, "true"], **QUIET).returncode:
@@ -195,6 +202,7 @@ def test_a_worker_that_cannot_see_the_store(folder):
     assert "every worker sees it" in result.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [

@@ -56,6 +56,7 @@ def test_a_delayed_fit_can_be_drawn():
     assert estimator().fit_delayed(DATA, "label").visualize(filename=None, format="dot") is not None
 
 
+@pytest.mark.slow
 def test_lazy_objects_on_a_cluster(model, two_workers, tmp_path, small_blocks):
     expected, store = estimator().fit(DATA, "label"), write_store(DATA, tmp_path / "cells.zarr")
     with active(two_workers) as client:

@@ -25,6 +25,7 @@ def sparse(n_samples, n_genes, n_classes):
     return data.X, data.obs["label"].to_numpy()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "model"),
     [

@@ -15,7 +15,10 @@ from helpers import cells, free_port, run, started, values_of, wait_until, write
 from daskelm import DataError, ELMEnsembleClassifier, open_dataset
 from daskelm._data.stores import writer as store_writer
 
-pytestmark = pytest.mark.skipif(not shutil.which("minio"), reason="needs minio on PATH; .ci/run installs it")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not shutil.which("minio"), reason="needs minio on PATH; .ci/run installs it"),
+]
 KEY, SECRET = "testkey", "very-secret-value"
 
 

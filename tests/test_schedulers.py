@@ -36,6 +36,7 @@ def computed(function, *arguments):
     return current_runner().compute(graph, [graph.call("ask", function, *arguments)])[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("setting", ["synchronous", "threads", "processes", "client"])
 def test_the_configured_scheduler_comes_before_a_default_client(setting, one_worker):
     with (
@@ -49,6 +50,7 @@ def test_the_configured_scheduler_comes_before_a_default_client(setting, one_wor
             assert computed(os.getpid) != os.getpid()
 
 
+@pytest.mark.slow
 def test_executors_and_functions_give_the_same_model(tmp_path):
     expected, graphs = estimator().fit(X, y), []
 
@@ -72,6 +74,7 @@ def test_a_scheduler_that_dask_does_not_know():
         estimator().fit(X, y)
 
 
+@pytest.mark.slow
 def test_an_adaptive_cluster_starts_from_no_workers_and_returns_to_none():
     expected = estimator().fit(X, y)
     with LocalCluster(n_workers=0, worker_class=Worker, protocol="tcp", **LOOPBACK) as cluster, Client(cluster):
@@ -123,6 +126,7 @@ def frozen(pid):
         process.resume()
 
 
+@pytest.mark.slow
 def test_a_task_that_silences_its_worker_is_waited_for(impatient):
     def hold_the_gil(seconds):
         end, interval = time.monotonic() + seconds, sys.getswitchinterval()
@@ -135,12 +139,14 @@ def test_a_task_that_silences_its_worker_is_waited_for(impatient):
     assert computed(hold_the_gil, 6.5) == "done"
 
 
+@pytest.mark.slow
 def test_a_frozen_worker_is_an_error(impatient):
     ((address, pid),) = impatient.run(os.getpid).items()
     with frozen(pid), pytest.raises(ClusterError, match=f"worker {address} has not answered"):
         estimator().fit(X, y)
 
 
+@pytest.mark.slow
 def test_a_command_ends_though_its_scheduler_freezes_midway(site_cluster, tmp_path):
     file, scheduler = site_cluster
     X.assign(label=y).to_csv(tmp_path / "data.csv")
@@ -154,6 +160,7 @@ def test_a_command_ends_though_its_scheduler_freezes_midway(site_cluster, tmp_pa
     assert "Traceback" not in errors
 
 
+@pytest.mark.slow
 def test_a_cluster_of_the_users_is_not_patched(monkeypatch):
     monkeypatch.setattr(ssl, "OPENSSL_VERSION_INFO", (3, 5))
     for name in ("read", "send", "do_handshake"):

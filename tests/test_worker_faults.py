@@ -9,6 +9,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 import dask.config
@@ -77,12 +78,18 @@ def with_two_workers():
 STAGES = ["class-sums", "merge-sums", "embedding", "embed-block", "member", "merge-matrices", "prune", "merge-votes"]
 
 
+@cache
+def undisturbed():
+    model = estimator().fit(DATA, "label")
+    return model, list(model.predict(DATA))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stage", "source"), [(stage, "store") for stage in STAGES] + [("embed-block", "memory"), ("embed-query", "memory")]
 )
 def test_a_worker_killed_in_any_stage_changes_nothing(stage, source, with_two_workers, tmp_path, small_blocks):
-    expected = estimator().fit(DATA, "label")
-    labels = list(expected.predict(DATA))
+    expected, labels = undisturbed()
     data = write_store(DATA, tmp_path / "cells.zarr") if source == "store" else DATA
     two_workers = with_two_workers()
     two_workers.register_plugin(KillOnce(stage, tmp_path / "killed"))
@@ -93,6 +100,7 @@ def test_a_worker_killed_in_any_stage_changes_nothing(stage, source, with_two_wo
     assert_same_model(model, expected)
 
 
+@pytest.mark.slow
 def test_workers_join_and_leave(small_blocks):
     expected = estimator(n_members=101).fit(DATA, "label")
     with local_cluster(1) as client:
@@ -115,6 +123,7 @@ def test_workers_join_and_leave(small_blocks):
     assert_same_model(model, expected)
 
 
+@pytest.mark.slow
 def test_a_store_rewritten_at_one_path_gives_no_stale_result(two_workers, tmp_path):
     other = cells(400, 200, density=0.2, seed=1)
     expected = [estimator().fit(data, "label") for data in (DATA, other)]
