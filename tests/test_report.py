@@ -18,6 +18,7 @@ from helpers import assert_same_model, cells, cohort, started
 from sklearn.exceptions import NotFittedError
 
 from daskelm import DataError, ELMEnsembleClassifier, cross_validate, load_model, open_dataset
+from daskelm._api.validation.result import summarise_validation
 from daskelm._cli.main import cli
 from daskelm._report import repeating
 
@@ -72,7 +73,13 @@ function measure(frame) {
   };
 }
 onload = () => {
-  const seen = Object.fromEntries([...document.querySelectorAll('iframe')].map(frame => [frame.name, measure(frame)]));
+  const seen = {};
+  for (const frame of document.querySelectorAll('iframe')) {
+    seen[frame.name] = measure(frame);
+    frame.width = 380;
+    const {scrollWidth, clientWidth} = frame.contentDocument.documentElement;
+    seen[frame.name + ' phone'] = {width: clientWidth, overflow: scrollWidth - clientWidth};
+  }
   document.documentElement.innerHTML = '<pre></pre>';
   document.querySelector('pre').textContent = JSON.stringify(seen);
 };
@@ -147,9 +154,8 @@ def seen(request, folder):
     if CHROMIUM is None:
         pytest.skip("needs Chromium on the PATH")
     frames = (
-        f'<iframe name="{name}{suffix}" width="{width}" height="800" srcdoc="{html.escape(page)}"></iframe>'
+        f'<iframe name="{name}" width="1100" height="800" srcdoc="{html.escape(page)}"></iframe>'
         for name, page in request.getfixturevalue("pages").items()
-        for suffix, width in (("", 1100), (" phone", 380))
     )
     harness = folder / "harness.html"
     harness.write_text(f'<!DOCTYPE html><meta charset="utf-8"><script>{MEASURE}</script>{"".join(frames)}', "utf-8")
@@ -162,6 +168,7 @@ def seen(request, folder):
     return json.loads(Parsed(output).text)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FIGURES)
 def test_every_figure_is_drawn_with_no_text_cut_off_or_overprinted(seen, name):
     figures = seen[name]["figures"]
@@ -171,12 +178,15 @@ def test_every_figure_is_drawn_with_no_text_cut_off_or_overprinted(seen, name):
         assert (figure["cut"], figure["overlapping"]) == ([], []), figure["id"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FIGURES)
 def test_the_page_fits_a_wide_screen_and_a_narrow_one(seen, name):
     assert seen[name]["mode"] == "CSS1Compat"
+    assert 350 < seen[f"{name} phone"]["width"] <= 380
     assert (seen[name]["overflow"], seen[f"{name} phone"]["overflow"]) == (0, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FIGURES)
 def test_the_page_is_self_contained(seen, pages, name):
     ids, links = seen[name]["ids"], seen[name]["links"]
@@ -187,6 +197,7 @@ def test_the_page_is_self_contained(seen, pages, name):
     assert len(pages[name]) < 1_000_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["two", "two cv"])
 def test_users_names_stay_text(seen, model, folder, pages, name):
     page, figures = seen[name], {figure["id"]: figure["texts"] for figure in seen[name]["figures"]}
@@ -199,6 +210,7 @@ def test_users_names_stay_text(seen, model, folder, pages, name):
     assert str(folder) not in pages[name]
 
 
+@pytest.mark.slow
 def test_the_page_shows_the_results_figures(seen, result, model):
     page, scores = seen["two cv"], result.scores
     assert f"balanced accuracy is {scores['balanced_accuracy']['daskelm']:.3f}" in page["text"]
@@ -211,6 +223,7 @@ def test_the_page_shows_the_results_figures(seen, result, model):
     assert "They are optimistic" in seen["two"]["text"] and "They are optimistic" not in page["text"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["hundred", "hundred cv"])
 def test_a_hundred_classes_can_each_be_found(seen, hundred, name):
     page = seen[name]
@@ -219,6 +232,7 @@ def test_a_hundred_classes_can_each_be_found(seen, hundred, name):
     assert {int(match[1]) for text in confusion if (match := re.search(r"…(\d+) ", text))} == set(range(100))
 
 
+@pytest.mark.slow
 def test_the_commonest_mistake_is_listed(seen, hundred):
     wrong = hundred.confusion.stack()[lambda counts: [truth != label for truth, label in counts.index]]
     assert [*wrong.idxmax(), str(wrong.max())] in [row[:3] for row in seen["hundred cv"]["rows"]]
@@ -238,6 +252,7 @@ def test_shortened_labels_stay_distinct(labels):
     assert max(map(len, short(labels))) <= LONGEST_LABEL + len("1. ")
 
 
+@pytest.mark.slow
 def test_a_papers_scores_are_labelled_as_training_scores(tmp_path):
     ELMEnsembleClassifier.from_paper("elm", n_hidden=5).fit(*cohort(30, 50)).report(tmp_path / "elm.html")
     text = Parsed((tmp_path / "elm.html").read_text(encoding="utf-8")).text
@@ -264,6 +279,7 @@ def run_python(code, **names):
     return names
 
 
+@pytest.mark.slow
 def test_the_command_and_the_python_repeat_a_training(study):
     options = "--ridge 0.5 --class-weight none --activation relu --selection holdout --scale counts --recipe cohort"
     daskelm("train", study, *TRAINING.split(), *options.split(), "-o", "first.delm")
@@ -275,14 +291,16 @@ def test_the_command_and_the_python_repeat_a_training(study):
     assert_same_model(run_python(blocks["python"])["model"], load_model("first.delm"))
 
 
+@pytest.mark.slow
 def test_the_command_and_the_python_repeat_a_cross_validation(study):
     design = "--folds 2 --repeats 1 --no-baseline --compare --sweep 5 --json --report report.html"
     first = json.loads(daskelm("cv", study, *TRAINING.split(), *design.split()))
     blocks = Parsed(Path("report.html").read_text(encoding="utf-8")).by_id
     assert json.loads(daskelm(*shlex.split(blocks["command"])[1:], "--json")) == first
-    assert run_python(blocks["python"])["result"]._as_json() == first
+    assert summarise_validation(run_python(blocks["python"])["result"]) == first
 
 
+@pytest.mark.slow
 def test_what_was_given_from_memory_is_left_to_the_reader_and_a_class_of_one_group_is_named(tmp_path):
     X, y = cohort(36, 80)
     groups = np.where(y == "type2", -1, np.arange(len(y)) // 4)
@@ -298,6 +316,7 @@ def test_what_was_given_from_memory_is_left_to_the_reader_and_a_class_of_one_gro
     pd.testing.assert_frame_equal(again.predictions, first.predictions)
 
 
+@pytest.mark.slow
 def test_an_anndata_is_not_taken_for_a_file(hundred):
     assert repeating.command(hundred._findings()) is None
     assert "open_dataset" not in repeating.python(hundred._findings())
@@ -350,6 +369,7 @@ def test_the_kept_members_are_marked_in_both_matrices(model):
         np.testing.assert_allclose(axes.images[0].get_array().data * model.n_selection_, counts[np.ix_(order, order)])
 
 
+@pytest.mark.slow
 def test_the_plots_name_what_they_cannot_draw(model, hundred):
     with pytest.raises(DataError, match="result of cross_validate"):
         plots.scores(model)

@@ -16,6 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from daskelm import DataError, ELMEnsembleClassifier, cross_validate
+from daskelm._api.validation.result import summarise_validation
 from daskelm._core.pruning import RULES
 from daskelm._data.blocks import Stretch
 from daskelm._plan.memory import Memory
@@ -66,6 +67,7 @@ def test_shuffled_labels_score_chance():
     assert result.predictions["confidence"].mean() < 0.65
 
 
+@pytest.mark.slow
 def test_groups_give_chance_where_the_only_signal_is_the_donor(tmp_path):
     rng, donors = np.random.default_rng(0), np.arange(240) // 4
     table = pd.DataFrame(rng.normal(size=(60, 100))[donors] + rng.normal(0, 0.5, (240, 100))).add_prefix("g")
@@ -116,6 +118,7 @@ def test_a_test_sample_cannot_affect_its_folds_model(estimator):
     assert not other.equals(other_after), "the other folds do train on it"
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_same_and_gets_each_block_once(two_workers, tmp_path, small_blocks, monkeypatch):
     data, packed, pack = cells(200, 100), [], Stretch.packed
     monkeypatch.setattr(Stretch, "packed", lambda rows: packed.append(rows.place.start) or pack(rows))
@@ -212,6 +215,7 @@ def test_a_baseline_that_saw_less_says_so(monkeypatch):
     assert result.scores.loc["logistic regression", "accuracy"] > 0.9
 
 
+@pytest.mark.slow
 def test_a_comparison_equals_training_each_rival():
     estimator = small(n_members=7, n_hidden=6)
     result = cross_validate(estimator, X, Y, compare=True, **ONCE)
@@ -252,9 +256,10 @@ def test_the_papers_recipes_compare_and_sweep(name, is_streamed, monkeypatch):
     ours = result.scores.loc["daskelm"]
     assert grid[8, ours["members"]] == pytest.approx(ours["balanced_accuracy"])
     assert grid[8, sizes[-1]] == pytest.approx(result.scores.loc["whole vote", "balanced_accuracy"])
-    assert len(json.loads(json.dumps(result._as_json(), allow_nan=False))["sweep"]) == len(grid)
+    assert len(json.loads(json.dumps(summarise_validation(result), allow_nan=False))["sweep"]) == len(grid)
 
 
+@pytest.mark.slow
 def test_a_sweep_equals_training_each_cell_and_its_nested_choice_sees_no_test_sample():
     result = cross_validate(small(), X, Y, sweep=[4, 20], **ONCE)
     grid = result.sweep.set_index(["n_hidden", "n_kept"])["balanced_accuracy"]

@@ -8,8 +8,7 @@ from typing import Any
 import click
 
 from daskelm._cli.clusters import cluster, cluster_options
-from daskelm._cli.help import Command
-from daskelm._cli.options import POSITIVE, estimator, training_options
+from daskelm._cli.options import POSITIVE, Command, estimator, training_options
 from daskelm._cli.output import output_option, table_output
 from daskelm._cli.reading import files_read, open_data, reading_options
 
@@ -44,6 +43,7 @@ def _check_report(output: str, inputs: list[str | None]) -> None:
 def cv(data: str, as_json: bool, report_path: str | None, **options: Any) -> None:
     """Cross-validate on DATA, with everything fitted inside each fold."""
     from daskelm._api.validation.folds import cross_validate
+    from daskelm._api.validation.result import summarise_validation
 
     if report_path is not None:
         _check_report(report_path, [data, *files_read(options)])
@@ -51,7 +51,7 @@ def cv(data: str, as_json: bool, report_path: str | None, **options: Any) -> Non
     design = {name: options[name] for name in ("n_folds", "n_repeats", "baseline", "compare", "sweep")}
     with cluster(options):
         result = cross_validate(model, dataset, options["label"], options["group"], **design)
-    click.echo(json.dumps(result._as_json(), indent=2) if as_json else repr(result))
+    click.echo(json.dumps(summarise_validation(result), indent=2) if as_json else repr(result))
     if report_path is not None:
         result.report(report_path)
 

@@ -121,6 +121,10 @@ class Dataset:
         )
 
 
+def contents_in(dataset: Dataset) -> Contents:
+    return dataset._contents()
+
+
 def _loaded(matrix: Matrix, source: str) -> Block:
     """A copy of all the values."""
     what, remedy = (

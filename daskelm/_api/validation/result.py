@@ -162,26 +162,27 @@ class CrossValidation:
             {name: scores[name].map("{:.3f}".format) + scores[f"{name}_sd"].map(" ({:.3f})".format) for name in METRICS}
         )
 
-    def _as_json(self) -> dict[str, Any]:
-        def plain(table: pd.DataFrame | None, orient: str) -> Any:
-            return None if table is None else json.loads(_renamed(table, text_of).to_json(orient=orient))
 
-        design = self._design
-        return {
-            "n_folds": design.n_folds,
-            "n_repeats": design.n_repeats,
-            "n_groups": design.n_groups,
-            "baseline": design.baseline,
-            "scores": plain(self.scores, "index"),
-            "classes": plain(self.classes, "index"),
-            "confusion": plain(self.confusion, "index"),
-            "calibration_error": self.calibration_error,
-            "folds": plain(self.folds, "records"),
-            "comparison": plain(self.comparison, "index"),
-            "sweep": plain(self.sweep, "records"),
-            "sweep_best": plain(self.sweep_best, "index"),
-            "parameters": shown_parameters(self._model),
-        }
+def summarise_validation(result: CrossValidation) -> dict[str, Any]:
+    def plain(table: pd.DataFrame | None, orient: str) -> Any:
+        return None if table is None else json.loads(_renamed(table, text_of).to_json(orient=orient))
+
+    design = result._design
+    return {
+        "n_folds": design.n_folds,
+        "n_repeats": design.n_repeats,
+        "n_groups": design.n_groups,
+        "baseline": design.baseline,
+        "scores": plain(result.scores, "index"),
+        "classes": plain(result.classes, "index"),
+        "confusion": plain(result.confusion, "index"),
+        "calibration_error": result.calibration_error,
+        "folds": plain(result.folds, "records"),
+        "comparison": plain(result.comparison, "index"),
+        "sweep": plain(result.sweep, "records"),
+        "sweep_best": plain(result.sweep_best, "index"),
+        "parameters": shown_parameters(result._model),
+    }
 
 
 def _renamed(table: pd.DataFrame, spell: Callable[[Any], str]) -> pd.DataFrame:
