@@ -60,8 +60,7 @@ def filesystem(location: str, **options: Any) -> tuple[Any, str]:
         if "::" not in location or re.search(r"::\w+://|^(zip|tar)://", location):
             return fsspec.core.url_to_fs(location, **options)
         # Here :: is part of a name, and joins no URLs.
-        fs = fsspec.core.url_to_fs(location.replace("::", "__"), **options)[0]
-        return fs, fs._strip_protocol(location)
+        return fsspec.core.url_to_fs(location.replace("::", "__"), **options)[0], fsspec.core.strip_protocol(location)
     except (ImportError, ValueError) as error:
         raise DataError(f"Cannot open {location}: {error}. Check the URL.") from None
 
@@ -85,6 +84,17 @@ def failing_as(what: str, remedy: str) -> Iterator[None]:
         reason = getattr(error, "strerror", None) or str(error)
         reason = "it does not exist" if isinstance(error, FileNotFoundError) else reason.rstrip(".")
         raise DataError(f"{what}: {reason}. {remedy}") from None
+
+
+@contextmanager
+def damage_as(faults: tuple[type[Exception], ...], what: str, remedy: str) -> Iterator[None]:
+    """Report what a library raises for a damaged file as a DataError."""
+    try:
+        yield
+    except DataError:
+        raise
+    except faults as error:
+        raise DataError(f"{what} ({error}). {remedy}") from None
 
 
 def reading(location: str) -> Any:

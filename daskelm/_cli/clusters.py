@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from daskelm._cli.help import together
-from daskelm._cli.options import POSITIVE, Options, given
+from daskelm._cli.options import POSITIVE, Options, given, together
 from daskelm._errors import DataError
 
 if TYPE_CHECKING:

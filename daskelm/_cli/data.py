@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from daskelm._cli.clusters import cluster, cluster_options
-from daskelm._cli.help import Command
-from daskelm._cli.options import POSITIVE, Options
+from daskelm._cli.options import POSITIVE, Command, Options
 from daskelm._cli.reading import files_read, open_data, query_scale_option, reading_options
 
 if TYPE_CHECKING:
@@ -27,6 +26,7 @@ overwrite_option = click.option("--overwrite", is_flag=True, help="Replace the s
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def inspect(path: str, model_path: str | None, as_json: bool, **options: Any) -> None:
     """Say what a data file or a model holds, and what was inferred."""
+    from daskelm._api.data.dataset import contents_in
     from daskelm._api.describing.summary import as_text, summarise_data, summarise_model, summarise_suitability
     from daskelm._model.file import is_model_file, read_model
 
@@ -39,9 +39,8 @@ def inspect(path: str, model_path: str | None, as_json: bool, **options: Any) ->
     else:
         model = read_model(model_path) if model_path else None
         data = open_data(path, options, model)
-        summary = summarise_data(data._contents()) | (
-            summarise_suitability(model, data, options["scale"]) if model else {}
-        )
+        summary = summarise_data(contents_in(data))
+        summary |= summarise_suitability(model, data, options["scale"]) if model else {}
     click.echo(json.dumps(summary, indent=2) if as_json else as_text(summary))
 
 
@@ -53,8 +52,10 @@ def inspect(path: str, model_path: str | None, as_json: bool, **options: Any) ->
 @cluster_options
 def convert(data: tuple[str, ...], store: str, **options: Any) -> None:
     """Write DATA as a chunked, checksummed zarr STORE. Several files are joined on the genes that they share."""
+    from daskelm._api.data.dataset import contents_in
+
     target = _checked_target(store, [*data, *files_read(options)], options)
-    _write(open_data(data, options)._contents(), target, options)
+    _write(contents_in(open_data(data, options)), target, options)
 
 
 @click.command(cls=Command)
@@ -68,7 +69,7 @@ def convert(data: tuple[str, ...], store: str, **options: Any) -> None:
 @cluster_options
 def simulate(store: str, samples: int, genes: int, classes: int, density: float, seed: int, **options: Any) -> None:
     """Write a STORE of sparse counts with uneven, overlapping classes in the column `label`."""
-    from daskelm._data.readers.simulated import simulated_contents
+    from daskelm._data.simulation import simulated_contents
     from daskelm._files import require_room
 
     target = _checked_target(store, [], options)

@@ -8,31 +8,23 @@ import warnings
 
 import click
 
-from daskelm._cli import data, demo, evaluation, models
+from daskelm._cli.data import convert, inspect, simulate
+from daskelm._cli.demo import demo
+from daskelm._cli.evaluation import cv, explain, report
+from daskelm._cli.models import predict, train
 from daskelm._cli.output import make_writes_whole
 from daskelm._cli.stopping import stoppable
 from daskelm._errors import ClusterError, DataError, redact, speak_of_flags
 from daskelm._version import __version__
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    commands=[demo, inspect, convert, simulate, train, predict, cv, explain, report],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
 @click.version_option(__version__, prog_name="daskelm")
 def cli() -> None:
     """Train pruned ensembles of Extreme Learning Machines on gene expression, and label new samples."""
-
-
-for _command in (
-    demo.demo,
-    data.inspect,
-    data.convert,
-    data.simulate,
-    models.train,
-    models.predict,
-    evaluation.cv,
-    evaluation.explain,
-    evaluation.report,
-):
-    cli.add_command(_command)
 
 
 def main() -> None:

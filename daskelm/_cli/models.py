@@ -8,8 +8,7 @@ from typing import Any
 import click
 
 from daskelm._cli.clusters import capacity, cluster, cluster_options, is_remote, job_script_section
-from daskelm._cli.help import Command
-from daskelm._cli.options import SHARE, estimator, given, training_options
+from daskelm._cli.options import SHARE, Command, estimator, given, training_options
 from daskelm._cli.output import output_option, table_output
 from daskelm._cli.reading import files_read, open_data, query_scale_option, reading_options
 from daskelm._errors import redact

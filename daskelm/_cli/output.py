@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from daskelm._cli.help import together
-from daskelm._cli.options import Options
+from daskelm._cli.options import Options, together
 from daskelm._errors import DataError
 
 if TYPE_CHECKING:
@@ -27,28 +26,16 @@ output_option = together(
 )
 
 
-class _WholeWrites(io.RawIOBase):
+class _WholeWrites(io.FileIO):
     """Python's unbuffered stream drops the rest of a short write, and its buffered one may fail only at the exit."""
-
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
-
-    def writable(self) -> bool:
-        return True
-
-    def fileno(self) -> int:
-        return self._descriptor
-
-    def isatty(self) -> bool:
-        return os.isatty(self._descriptor)
 
     def write(self, data: Any) -> int:
         rest = memoryview(data)
         while rest:
             try:
-                rest = rest[os.write(self._descriptor, rest) :]
+                rest = rest[os.write(self.fileno(), rest) :]
             except BlockingIOError:
-                select.select([], [self._descriptor], [])
+                select.select([], [self], [])
             except BrokenPipeError:
                 raise  # the reader has had enough, and click ends without a message
             except OSError as error:
@@ -62,9 +49,11 @@ def make_writes_whole() -> None:
     """From now on, each write to standard output is whole or an error."""
     stream = sys.__stdout__
     if stream is None:
-        sys.stdout = io.TextIOWrapper(_WholeWrites(-1), write_through=True)
+        # It is closed. Writing to what is open only for reading fails in the same way.
+        sys.stdout = io.TextIOWrapper(_WholeWrites(os.open(os.devnull, os.O_RDONLY), "w"), write_through=True)
     elif sys.stdout is stream:
-        sys.stdout = io.TextIOWrapper(_WholeWrites(stream.fileno()), stream.encoding, stream.errors, write_through=True)
+        file = _WholeWrites(stream.fileno(), "w", closefd=False)
+        sys.stdout = io.TextIOWrapper(file, stream.encoding, stream.errors, write_through=True)
 
 
 @contextmanager

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from daskelm._cli.help import together
-from daskelm._cli.options import Options, given
+from daskelm._cli.options import Options, given, together
 from daskelm._cli.output import STANDARD_OUTPUT
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from dask.utils import format_bytes
-from distributed import Client, Scheduler, SpecCluster
+from distributed import Client, Nanny, Scheduler, SpecCluster
 
 from daskelm._clusters import launching
 from daskelm._clusters.local import announce, undisturbed
@@ -20,7 +20,7 @@ from daskelm._clusters.site import Site
 from daskelm._errors import ClusterError, DataError, warn
 from daskelm._host import LEAST_WORKER_MEMORY, host_memory, slurm_counts, slurm_memory, worker_memory
 from daskelm._plan.memory import Capacity
-from daskelm._runtime.contact import patience
+from daskelm._runtime.contact import arrives, in_background, patience
 
 # The client and the scheduler take a worker's share of the first node, up to this much.
 MOST_CLIENT_MEMORY = 4 * 2**30
@@ -88,9 +88,11 @@ def allocation_cluster(site: Site, size: Capacity, dashboard: str | None) -> Ite
 
 def _dismiss_workers(client: Client) -> None:
     """Killed with their step, they would leave their scratch folders; left to miss the scheduler, tracebacks."""
-    with suppress(OSError, AttributeError):
-        dismissal = {"msg": {"op": "terminate"}, "nanny": True, "on_error": "ignore"}
-        client.sync(client.scheduler.broadcast, **dismissal, callback_timeout=15)
+    arrives(in_background(lambda: client.run(_close, nanny=True, wait=False, on_error="ignore")), 15)
+
+
+async def _close(dask_worker: Nanny) -> None:
+    await dask_worker.close()
 
 
 def _worker_command(site: Site, size: Capacity, address: str, key_file: str) -> str:

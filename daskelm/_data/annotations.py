@@ -10,12 +10,15 @@ import numpy as np
 import pandas as pd
 
 from daskelm._core.arrays import Array
-from daskelm._data.formulas import unguarded
 from daskelm._errors import DataError, listing
 
 MISSING_WORDS = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "null", "NULL", "<NA>"}) | {
     f"[{words}]" for words in ("Not Available", "Not Applicable", "Not Evaluated", "Unknown", "Pending", "Discrepancy")
 }
+# What a spreadsheet would run as a formula. Text that already begins with apostrophes gets one more, or taking one
+# off would not restore it.
+RISKY = re.compile(r"'*(\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r])")
+HARMLESS = re.compile(r"[-+]((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?)?")
 
 
 def table_of(ids: Iterable[Any] | int, columns: dict[str, Any] | None = None) -> pd.DataFrame:
@@ -39,6 +42,19 @@ def require_distinct(ids: pd.Index, source: str, advice: str = "") -> None:
 def cleaned(cell: str) -> str:
     """A cell's text without stray spaces, or the mark that kept it from being a formula."""
     return unguarded(cell.strip().strip("\u200b"))
+
+
+def guarded(text: str) -> str:
+    """Keep text that we write from becoming a formula, in a way that can be undone."""
+    return f"'{text}" if _is_risky(text) else text
+
+
+def unguarded(text: str) -> str:
+    return text[1:] if text[:1] == "'" and _is_risky(text[1:]) else text
+
+
+def _is_risky(text: str) -> bool:
+    return bool(RISKY.match(text)) and not HARMLESS.fullmatch(text)
 
 
 def text_of(value: object) -> str:

@@ -12,19 +12,20 @@ import pandas as pd
 
 from daskelm._core.arrays import Array, Block
 from daskelm._data.annotations import decoded
-from daskelm._data.declared import arrays_in, require_loadable, require_readable
-from daskelm._data.limits import require_plausible_shape
+from daskelm._data.limits import arrays_in, require_loadable, require_plausible_shape, require_readable
 from daskelm._data.matrix import READ_VALUES, Matrix, canonical, read_compressed
 from daskelm._data.spool import SparseSpool
 from daskelm._data.stores.description import SPARSE
 from daskelm._errors import DataError
-from daskelm._files import filesystem, is_remote, open_binary, reading
+from daskelm._files import damage_as, filesystem, is_remote, open_binary, reading
 
 
 @contextmanager
 def open_container(location: str, is_zarr: bool, shared_as: str | None = None) -> Iterator[Any]:
     """The root group. What goes wrong while it is open is reported as damage to the file."""
-    try:
+    faults = (OSError, LookupError, ValueError, RuntimeError, TypeError, AttributeError, OverflowError)
+    damaged = f"{location} is damaged, cut short or laid out in an unknown way"
+    with damage_as(faults, damaged, "Copy or export it again."):
         if is_zarr:
             from daskelm._data.stores.zarr_access import open_group
 
@@ -36,12 +37,6 @@ def open_container(location: str, is_zarr: bool, shared_as: str | None = None) -
                 _open_hdf5(file if is_remote(location) else location) as root,
             ):
                 yield root
-    except DataError:
-        raise
-    except (OSError, LookupError, ValueError, RuntimeError, TypeError, AttributeError, OverflowError) as error:
-        raise DataError(
-            f"{location} is damaged, cut short or laid out in an unknown way ({error}). Copy or export it again."
-        ) from None
 
 
 def _open_hdf5(source: Any) -> Any:
@@ -82,20 +77,13 @@ class ContainedMatrix(Matrix):
 
     is_portable = True
 
-    def __init__(
-        self,
-        location: str,
-        is_zarr: bool,
-        path: str,
-        shape: tuple[int, int],
-        is_sparse: bool,
-        is_transposed: bool = False,
-    ) -> None:
-        self.location, self.is_zarr, self.path, self.shape, self.is_sparse = location, is_zarr, path, shape, is_sparse
+    def __init__(self, location: str, is_zarr: bool, path: str, shape: tuple[int, int], is_transposed: bool = False):
+        self.location, self.is_zarr, self.path, self.shape = location, is_zarr, path, shape
         self.is_transposed, self._opened_as = is_transposed, self._stamp()
         # Every read opens the file anew, and would fetch a remote one's index again.
         self._token = uuid.uuid4().hex
         with self._open() as root:
+            self.is_sparse = is_sparse = not hasattr(root[path], "dtype")
             for name in [f"{path}/{part}" for part in SPARSE] if is_sparse else [path]:
                 require_readable(root[name], location)
             self.dtype = np.dtype(root[f"{path}/data" if is_sparse else path].dtype)

@@ -5,9 +5,12 @@ from __future__ import annotations
 from functools import lru_cache
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 
 from daskelm._core.arrays import Array, Block, random_stream, stack
+from daskelm._data.annotations import table_of
+from daskelm._data.contents import Contents
 from daskelm._data.limits import MOST_SAMPLES
 from daskelm._data.matrix import Matrix
 from daskelm._errors import DataError
@@ -126,3 +129,18 @@ class SimulatedMatrix(Matrix):
         # The first rows go through the classes twice, so that none is too rare to train on.
         rows = group * self._group_rows + np.arange(self._group_rows)
         return np.where(rows < 2 * self.n_classes, rows % self.n_classes, labels).astype(np.int32)
+
+
+def simulated_contents(n_samples: int, n_genes: int, n_classes: int, density: float, seed: int) -> Contents:
+    """The samples have a ``label``. A gene's ``marker_of`` is the class in which it was raised, if any."""
+    matrix = SimulatedMatrix(n_samples, n_genes, n_classes, density, seed)
+    classes = [f"class{number:0{len(str(n_classes))}}" for number in range(1, n_classes + 1)]
+    marker_of = np.full(n_genes, -1)
+    marker_of[matrix.population.markers] = np.arange(n_classes)[:, None]
+    samples = table_of(_ids("cell", n_samples), {"label": pd.Categorical.from_codes(matrix.labels(), classes)})
+    genes = table_of(_ids("gene", n_genes), {"marker_of": pd.Categorical.from_codes(marker_of, classes)})
+    return Contents(matrix, samples, genes, "the simulation", "simulated")
+
+
+def _ids(prefix: str, count: int) -> list[str]:
+    return [f"{prefix}{number}" for number in range(1, count + 1)]

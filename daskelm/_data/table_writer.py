@@ -11,7 +11,7 @@ from typing import IO, Any
 import numpy as np
 import pandas as pd
 
-from daskelm._data.formulas import guarded
+from daskelm._data.annotations import guarded
 from daskelm._errors import warn
 
 

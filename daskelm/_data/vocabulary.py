@@ -6,6 +6,8 @@ import re
 from collections.abc import Sequence
 from os.path import commonprefix
 
+from daskelm._data.annotations import MISSING_WORDS
+
 
 def _any_of(patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(patterns.split()), re.I)
@@ -73,6 +75,13 @@ COUNTER = re.compile(
     r"X?__\w+|no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique|N_(unmapped|multimapping|noFeature|ambiguous)"
 )
 
+# R puts a letter before a number that heads a column, and pandas a point after it once one is missing.
+WHOLE_NUMBER = re.compile(r"[VX]?(0|[1-9]\d{0,17})(\.0)?")
+# No annotation has this many genes, and any few hundred Entrez ids include a larger one.
+MOST_ROWS = 100_000
+# Entrez's human ids begin 1, 2, 3, 9, 10, as densely as the numbers of a filtered table would.
+NOT_ENTREZ = frozenset(range(4, 9))
+
 
 def heading(name: str) -> str:
     return re.sub(r"[\W_]+", "", name).lower()
@@ -97,6 +106,40 @@ def is_summary(name: str) -> bool:
 
 def are_row_numbers(ids: Sequence[str]) -> bool:
     return len(ids) > 1 and ids[0] in ("0", "1") and all(name == str(n) for n, name in enumerate(ids, int(ids[0])))
+
+
+def as_numbers(ids: Sequence[str]) -> set[int]:
+    """Empty unless each id that is there is a whole number."""
+    numbers = set()
+    for name in ids:
+        if match := WHOLE_NUMBER.fullmatch(name):
+            numbers.add(int(match[1]))
+        elif name not in MISSING_WORDS:
+            return set()
+    return numbers
+
+
+def look_like_row_numbers(ids: Sequence[str]) -> bool:
+    """Not Entrez ids. In any order and with gaps: they include 0, or begin near it and leave few numbers out."""
+    numbers = as_numbers(ids)
+    if len(numbers) < 2 or len(numbers) < len(ids):
+        return False
+    if 0 in numbers or max(numbers) == len(numbers):
+        return True
+    gap = max(numbers) / len(numbers)
+    return gap < 10 and _begin_near_zero(numbers) and not (gap < 3 and NOT_ENTREZ.isdisjoint(numbers))
+
+
+def may_be_row_numbers(ids: Sequence[str]) -> bool:
+    """Those of a few genes chosen from many cannot be told from Entrez ids, except that none is large."""
+    numbers = as_numbers(ids)
+    return look_like_row_numbers(ids) or (
+        len(numbers) >= 100 and max(numbers) < MOST_ROWS and _begin_near_zero(numbers)
+    )
+
+
+def _begin_near_zero(numbers: set[int]) -> bool:
+    return min(numbers) < 10 * max(numbers) / len(numbers)
 
 
 def is_numbering(name: str, cells: Sequence[str]) -> bool:

@@ -79,10 +79,10 @@ class Contact:
         return workers
 
     def _identify(self) -> dict[str, dict[str, Any]]:
-        # Client.scheduler_info hides a failure, and answers from a cache that may hold only a few workers.
         while True:
             try:
-                return self.client.sync(self.client.scheduler.identity, n_workers=-1)["workers"]
+                self.client.nthreads()  # scheduler_info would hide a failure, and answer from its cache
+                return self.client.scheduler_info(n_workers=-1)["workers"]
             except OSError:
                 # Dask's limit on making a connection may be shorter than ours.
                 time.sleep(TICK)

@@ -15,7 +15,7 @@ import dask.config
 import dask.multiprocessing
 import dask.threaded
 from dask.delayed import Delayed
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import List, Task, TaskRef
 
 from daskelm._graphs.graph import Call, Graph, Ref
 from daskelm._graphs.task import blas_threads
@@ -81,7 +81,7 @@ class LocalRunner(Runner):
             deliveries = [Task((f"deliver-{token}", at), deliver, key, TaskRef(key)) for at, key in enumerate(last)]
             tasks |= {task.key: task for task in deliveries}
             last = [task.key for task in deliveries]
-        end = Task(f"end-{token}", _together, *map(TaskRef, last))
+        end = Task(f"end-{token}", tuple, List(*map(TaskRef, last)))
 
         names = {ref.key(token): ref.name for ref in calls}
         totals = Counter(names.values())
@@ -103,10 +103,6 @@ class LocalRunner(Runner):
     def _compute(self, end: Delayed, **options: Any) -> Any:
         takes_options = any(p.kind is p.VAR_KEYWORD for p in inspect.signature(self.get).parameters.values())
         return end.compute(scheduler=self.get, optimize_graph=False, **(options if takes_options else {}))
-
-
-def _together(*results: Any) -> tuple[Any, ...]:
-    return results
 
 
 class ThreadRunner(LocalRunner):

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from daskelm import ELMEnsembleClassifier, open_dataset
-from daskelm._data.formulas import guarded, unguarded
+from daskelm._data.annotations import guarded, unguarded
 
 
 @settings(derandomize=True, database=None)

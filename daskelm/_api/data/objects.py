@@ -18,6 +18,7 @@ from daskelm._api.data.opening import open_dataset, open_with
 from daskelm._data.annotations import table_of
 from daskelm._data.contents import Contents
 from daskelm._data.genes.feature_types import of_one_type
+from daskelm._data.genes.id_column import named_genes
 from daskelm._data.matrix import Matrix, MemoryMatrix, SlicedMatrix
 from daskelm._data.read_options import Hints, ReadOptions
 from daskelm._errors import DataError, listing, suggestion
@@ -145,7 +146,7 @@ def _as_numbers(frame: pd.DataFrame) -> Any:
 
 
 def _of_anndata(data: Any) -> Contents:
-    from daskelm._data.readers.anndata_file import annotations_of, named_genes
+    from daskelm._data.readers.anndata_file import annotations_of
 
     if data.isbacked and not data.is_view:
         # Workers can then read the file themselves.

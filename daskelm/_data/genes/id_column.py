@@ -9,7 +9,6 @@ import pandas as pd
 from daskelm._data import vocabulary as words
 from daskelm._data.annotations import table_of
 from daskelm._data.genes.matching import name_columns
-from daskelm._data.row_numbers import MOST_ROWS, as_numbers, look_like_row_numbers
 from daskelm._errors import listing, require_choice, warn
 
 # A column under such a heading claims to be the id, which an index of small numbers beside it then is not.
@@ -22,11 +21,11 @@ def named_genes(genes: pd.DataFrame, id_column: str | None, notes: list[str]) ->
         require_choice("id_column", id_column, genes.columns)
         return _indexed_by(genes, id_column)
     ids = list(map(str, genes.index))
-    if not (numbers := as_numbers(ids)):
+    if not (numbers := words.as_numbers(ids)):
         return genes
-    names, is_numbered = _naming_columns(genes), look_like_row_numbers(ids)
+    names, is_numbered = _naming_columns(genes), words.look_like_row_numbers(ids)
     claiming = [name for name in names if THE_ID.fullmatch(words.heading(name))]
-    if names and (is_numbered or (claiming and max(numbers) < MOST_ROWS)):
+    if names and (is_numbered or (claiming and max(numbers) < words.MOST_ROWS)):
         id_column = (claiming or names)[0]
         notes.append(f"The genes' index holds row numbers, so the column {id_column!r} names them (--id-column).")
         return _indexed_by(genes, id_column)
@@ -44,7 +43,8 @@ def _naming_columns(genes: pd.DataFrame) -> list[str]:
     headed = [name for name in genes.columns if name and words.is_id_heading(name)]
     names = dict.fromkeys([*headed, *name_columns(genes.set_axis(genes.index.astype(str)))])
     cells = {name: list(map(str, genes[name])) for name in names}
-    return [name for name in names if len(set(cells[name])) > len(genes) / 2 and not look_like_row_numbers(cells[name])]
+    varied = [name for name in names if len(set(cells[name])) > len(genes) / 2]
+    return [name for name in varied if not words.look_like_row_numbers(cells[name])]
 
 
 def _indexed_by(genes: pd.DataFrame, column: str) -> pd.DataFrame:

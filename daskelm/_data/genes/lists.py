@@ -12,7 +12,6 @@ from daskelm._data.annotations import MISSING_WORDS, has_ids
 from daskelm._data.contents import Contents
 from daskelm._data.genes.matching import NO_NAME, unversioned
 from daskelm._data.read_options import ReadOptions
-from daskelm._data.row_numbers import look_like_row_numbers
 from daskelm._data.tables.lists import unquoted
 from daskelm._data.tables.rows import open_rows
 from daskelm._errors import DataError, listing
@@ -29,7 +28,7 @@ def read_gene_list(location: str) -> list[str]:
     """The first field of each line, or all the fields of a single line."""
     rows = _read_cells(location)
     # R and pandas number the lines, below a heading.
-    if all(len(row) > 1 for row in rows[1:]) and look_like_row_numbers([row[0] for row in rows[1:]]):
+    if all(len(row) > 1 for row in rows[1:]) and words.look_like_row_numbers([row[0] for row in rows[1:]]):
         rows = [row[1:] for row in rows if row[0].isdecimal() and len(row) > 1]
     names = list(filter(None, rows[0] if len(rows) == 1 else (row[0] for row in rows)))
     if names and (names[0] in ("x", "V1", "0") or words.GENE_ID_HEADING.fullmatch(words.heading(names[0]))):

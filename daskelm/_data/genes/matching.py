@@ -14,7 +14,6 @@ import pandas as pd
 from daskelm._core.arrays import Array
 from daskelm._data import vocabulary as words
 from daskelm._data.annotations import MISSING_WORDS, encode_column, has_ids
-from daskelm._data.row_numbers import as_numbers, look_like_row_numbers, may_be_row_numbers
 from daskelm._errors import listing, warn
 
 VERSIONED = re.compile(r"(ENS[A-Z]*\d{6,})\.\d+([-_.]PAR[-_.]Y)?", re.I)
@@ -100,7 +99,7 @@ def name_columns(genes: pd.DataFrame) -> dict[str, list[str]]:
 def _namings(genes: pd.DataFrame) -> dict[str, list[str]]:
     columns = {f"column {name!r}": names for name, names in name_columns(genes).items()}
     namings = {"ids": list(genes.index)} | {
-        at: names for at, names in columns.items() if not look_like_row_numbers(names)
+        at: names for at, names in columns.items() if not words.look_like_row_numbers(names)
     }
     for naming, names in list(namings.items()):
         parts = [COMPOUND.fullmatch(name) for name in names]
@@ -132,10 +131,10 @@ def _without_genome(names: list[str]) -> list[str]:
 def match_genes(model_genes: pd.DataFrame, query_genes: pd.DataFrame) -> Matching:
     """Match by the pair of namings, one of each side, that finds the most of the model's genes."""
     is_same = model_genes.index.equals(query_genes.index) and model_genes.index.is_unique
-    if is_same and not (as_numbers(list(model_genes.index)) and name_columns(query_genes)):
+    if is_same and not (words.as_numbers(list(model_genes.index)) and name_columns(query_genes)):
         return Matching(np.arange(len(model_genes)), [])
     pairs = list(product(_namings(query_genes).items(), _namings(model_genes).items()))
-    of_numbers = [pair for pair in pairs if as_numbers(pair[0][1]) and as_numbers(pair[1][1])]
+    of_numbers = [pair for pair in pairs if words.as_numbers(pair[0][1]) and words.as_numbers(pair[1][1])]
     by_name = _best_matching([pair for pair in pairs if pair not in of_numbers], len(model_genes))
     by_number = _best_matching(
         [pair for pair in of_numbers if _are_comparable(pair[0][1], pair[1][1])], len(model_genes)
@@ -147,7 +146,7 @@ def match_genes(model_genes: pd.DataFrame, query_genes: pd.DataFrame) -> Matchin
         is_named = by_name.genes >= 0
         agreement = np.mean(by_name.genes[is_named] == by_number.genes[is_named])
         return by_number if agreement > 0.9 and by_number.n_matched >= by_name.n_matched else by_name
-    if not is_same and may_be_row_numbers(list(query_genes.index)) and may_be_row_numbers(list(model_genes.index)):
+    if not is_same and all(words.may_be_row_numbers(list(genes.index)) for genes in (query_genes, model_genes)):
         warn(
             f"Genes are matched by what may be row numbers ({listing(query_genes.index, 3)}), which is right only "
             "if both sides were cut from one table. Give the genes their names."
@@ -157,10 +156,8 @@ def match_genes(model_genes: pd.DataFrame, query_genes: pd.DataFrame) -> Matchin
 
 def _are_comparable(ours: list[str], theirs: list[str]) -> bool:
     """Row numbers are no Entrez ids, but may be those of one table and of a part of it."""
-    are_rows, numbers = (
-        (look_like_row_numbers(ours), look_like_row_numbers(theirs)),
-        (as_numbers(ours), as_numbers(theirs)),
-    )
+    are_rows = words.look_like_row_numbers(ours), words.look_like_row_numbers(theirs)
+    numbers = words.as_numbers(ours), words.as_numbers(theirs)
     if not any(are_rows):
         return True
     return all(are_rows) and (numbers[0] <= numbers[1] or numbers[1] <= numbers[0])

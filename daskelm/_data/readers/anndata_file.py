@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,22 +26,12 @@ from daskelm._data.matrix import Matrix
 from daskelm._data.read_options import ReadOptions
 from daskelm._errors import DataError, listing, require_choice
 
-__all__ = ["annotations_of", "named_genes", "read_anndata_zarr", "read_h5ad"]
-
-
-def read_h5ad(location: str, options: ReadOptions) -> Contents:
-    return _read(location, options, is_zarr=False)
-
-
-def read_anndata_zarr(location: str, options: ReadOptions) -> Contents:
-    return _read(location, options, is_zarr=True)
-
 
 def annotations_of(frame: pd.DataFrame) -> pd.DataFrame:
     return table_of(frame.index, {str(name): frame[name] for name in frame.columns})
 
 
-def _read(location: str, options: ReadOptions, is_zarr: bool) -> Contents:
+def read_h5ad(location: str, options: ReadOptions, is_zarr: bool = False) -> Contents:
     with open_container(location, is_zarr) as root:
         layers, notes = _layers(root), []
         if not layers and "mod" in root:
@@ -57,6 +48,9 @@ def _read(location: str, options: ReadOptions, is_zarr: bool) -> Contents:
         matrix = _matrix(location, is_zarr, path, root[path], samples, genes)
     contents = Contents(matrix, samples, genes, location, "AnnData-zarr" if is_zarr else "h5ad", tuple(notes))
     return of_one_type(noting_empty_droplets(contents), options.feature_type)
+
+
+read_anndata_zarr = partial(read_h5ad, is_zarr=True)
 
 
 def _layers(root: Any) -> dict[str, tuple[str, str]]:
@@ -115,5 +109,5 @@ def _matrix(
     )
     require_annotated((n_samples, n_genes), samples, genes, location)
     if is_dense or _text(attributes.get("h5sparse_format") or attributes["encoding-type"]).startswith("csr"):
-        return ContainedMatrix(location, is_zarr, path, (n_samples, n_genes), is_sparse=not is_dense)
-    return transposed(ContainedMatrix(location, is_zarr, path, (n_genes, n_samples), is_sparse=True))
+        return ContainedMatrix(location, is_zarr, path, (n_samples, n_genes))
+    return transposed(ContainedMatrix(location, is_zarr, path, (n_genes, n_samples)))

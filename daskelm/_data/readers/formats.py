@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import importlib
+import json
+import pkgutil
 import re
 from typing import IO, Any
 
@@ -10,7 +11,7 @@ from daskelm._data.containers import open_container
 from daskelm._data.contents import Contents
 from daskelm._data.read_options import ReadOptions
 from daskelm._data.stores.description import DENSE, SPARSE
-from daskelm._data.tables.lines import encoding_of, unpacked
+from daskelm._data.tables.lines import unpacked
 from daskelm._data.tables.workbook import is_workbook
 from daskelm._errors import DataError, listing, require_choice
 from daskelm._files import filesystem, is_folder, is_web, open_binary, reading
@@ -70,8 +71,7 @@ def read_contents(location: str, options: ReadOptions) -> Contents:
         raise DataError(
             f"In {location} ({name}) the genes are always in {GENES_IN[name]}. Transpose it, if yours are not."
         )
-    module, function = READERS[name].split(":")
-    contents: Contents = getattr(importlib.import_module(f"{__package__}.{module}"), function)(location, options)
+    contents: Contents = pkgutil.resolve_name(f"{__package__}.{READERS[name]}")(location, options)
     if options.layer is not None and name not in ("h5ad", "anndata-zarr", "loom", "10x-h5"):
         raise DataError(f"{location} ({contents.format}) has no layers. Leave out --layer.")
     if 0 in contents.matrix.shape:
@@ -98,7 +98,7 @@ def _format_of(location: str, options: ReadOptions) -> str:
     for pattern, problem in NOT_READ.items():
         if re.match(pattern, start):
             raise DataError(f"{location} {problem}.")
-    text = start.decode(options.encoding or encoding_of(start), "replace").lstrip("\ufeff \t\r\n")
+    text = start.decode(options.encoding or json.detect_encoding(start), "replace").lstrip("\ufeff \t\r\n")
     return next((name for name, pattern in TEXT_STARTS.items() if re.match(pattern, text, re.I)), "table")
 
 

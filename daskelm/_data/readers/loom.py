@@ -35,7 +35,7 @@ def read_loom(location: str, options: ReadOptions) -> Contents:
         genes = _annotations(root[of_genes], GENE_IDS, shape[1], options, location, notes)
         described = list(root[of_genes])
     require_annotated(shape, samples, genes, location)
-    matrix = ContainedMatrix(location, False, layers[layer], shape, is_sparse=False, is_transposed=is_transposed)
+    matrix = ContainedMatrix(location, False, layers[layer], shape, is_transposed=is_transposed)
     if options.id_column not in described:
         genes = named_genes(genes, None, notes)
     return of_one_type(Contents(matrix, samples, genes, location, "loom", tuple(notes)), options.feature_type)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -20,12 +18,14 @@ from daskelm._data.tables.header import PREVIEW_CELLS, PREVIEW_ROWS, Table
 from daskelm._data.tables.layout import TableLayout, infer_layout
 from daskelm._data.tables.rows import Row
 from daskelm._errors import DataError, import_extra
-from daskelm._files import open_binary
+from daskelm._files import damage_as, open_binary
 
 
 def read_parquet(location: str, options: ReadOptions) -> Contents:
-    parquet = import_extra("pyarrow.parquet", "parquet", f"Reading {location}")
-    with open_binary(location) as file, _reporting_damage(location):
+    pyarrow, parquet = (import_extra(name, "parquet", f"Reading {location}") for name in ("pyarrow", "pyarrow.parquet"))
+    faults = (pyarrow.ArrowException, OSError, ValueError)
+    damaged = damage_as(faults, f"{location} is cut short or damaged", "Download or export it again.")
+    with open_binary(location) as file, damaged:
         source = parquet.ParquetFile(file, buffer_size=2**14, pre_buffer=False, page_checksum_verification=True)
         n_rows, schema = source.metadata.num_rows, source.schema_arrow
         require_plausible_shape(n_rows, len(schema), location)
@@ -81,15 +81,3 @@ def _preview(source: Any, location: str) -> tuple[Table, list[int], list[int]]:
 
 def _as_text(column: Any) -> list[str]:
     return ["" if value is None else str(value) for value in column.to_pylist()]
-
-
-@contextmanager
-def _reporting_damage(location: str) -> Iterator[None]:
-    from pyarrow import ArrowException
-
-    try:
-        yield
-    except DataError:
-        raise
-    except (ArrowException, OSError, ValueError) as error:
-        raise DataError(f"{location} is cut short or damaged ({error}). Download or export it again.") from None

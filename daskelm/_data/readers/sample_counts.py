@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import posixpath
 import re
 from dataclasses import dataclass
@@ -77,7 +78,7 @@ def _files(location: str) -> list[str]:
         if not fs.isdir(path):
             return [location]
         # find would not follow the links that workflow managers leave.
-        found = [name for pattern in ("*", "*/*") for name in fs.glob(f"{_literal(path)}/{pattern}") if fs.isfile(name)]
+        found = [name for tail in ("*", "*/*") for name in fs.glob(f"{glob.escape(path)}/{tail}") if fs.isfile(name)]
     names = sorted(name[len(path.rstrip("/")) + 1 :] for name in found)
     names = [name for name in names if not re.search(r"(^|/)\.", name) and not OTHER_FILES.fullmatch(name)]
     names = list(filter(KNOWN_NAMES.search, names)) or names
@@ -85,10 +86,6 @@ def _files(location: str) -> list[str]:
     if not names:
         raise DataError(f"{location} holds no store, 10x matrix or files of counts. Give the matrix's own file.")
     return [f"{location}/{name}" for name in names]
-
-
-def _literal(path: str) -> str:
-    return re.sub(r"([*?[])", r"[\1]", path)
 
 
 def _pattern(files: list[str], options: ReadOptions) -> SampleCounts:

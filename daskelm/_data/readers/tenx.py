@@ -34,7 +34,7 @@ def read_h5(location: str, options: ReadOptions) -> Contents:
         samples = table_of(read_vector(group["barcodes"], location))
         n_genes, n_samples = map(int, group["shape"][:2])
     require_annotated((n_samples, n_genes), samples, genes, location)
-    matrix = ContainedMatrix(location, False, name, (n_samples, n_genes), is_sparse=True)
+    matrix = ContainedMatrix(location, False, name, (n_samples, n_genes))
     require_distinct(samples.index, location)
     contents = Contents(matrix, samples, genes, location, "10x h5")
     return of_one_type(noting_empty_droplets(contents), options.feature_type)

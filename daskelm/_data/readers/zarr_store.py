@@ -9,18 +9,20 @@ import pandas as pd
 from daskelm._core.arrays import Array
 from daskelm._data.annotations import decode_column, table_of
 from daskelm._data.contents import Contents
-from daskelm._data.declared import require_loadable
+from daskelm._data.limits import require_loadable
 from daskelm._data.matrix import are_positions, selected
 from daskelm._data.read_options import ReadOptions
 from daskelm._data.stores.description import DIMENSIONS, MARKER, POSITIONS, description_of, vectors_of
 from daskelm._data.stores.matrix import SAVED_SELECTION, StoreMatrix, require_shape
 from daskelm._data.stores.zarr_access import CheckedArray, open_group
 from daskelm._errors import DataError
+from daskelm._files import damage_as
 
 
 def read_store(location: str, options: ReadOptions) -> Contents:
     group = open_group(location)
-    try:
+    faults = (LookupError, TypeError, ValueError, AttributeError)
+    with damage_as(faults, f"{location}: its description is damaged", "Write the store again."):
         description = description_of(group, location)
         whole = StoreMatrix(location, group, description)
         rows, genes = (_positions(group, whole, axis) for axis in (0, 1))
@@ -31,10 +33,6 @@ def read_store(location: str, options: ReadOptions) -> Contents:
             _read_annotations(group, location, dimension, description[dimension], length, vectors[dimension])
             for dimension, length in zip(DIMENSIONS, matrix.shape, strict=True)
         ]
-    except DataError:
-        raise
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise DataError(f"{location}: its description is damaged ({error!r}). Write the store again.") from None
     return Contents(matrix, tables[0], tables[1], location, f"daskelm store, format {description['format_version']}")
 
 

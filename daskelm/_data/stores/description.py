@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from typing import Any
 
@@ -44,6 +45,15 @@ def vectors_of(group: Any, location: str) -> dict[str, dict[str, Any]]:
 
 def dimensions_of(array: Any) -> tuple[str, ...] | None:
     return getattr(array.metadata, "dimension_names", None)
+
+
+def chunk_grid(array: Any) -> list[int]:
+    """How many files a zarr array has along each axis. A shard is one."""
+    return [math.ceil(length / size) for length, size in zip(array.shape, array.shards or array.chunks, strict=True)]
+
+
+def chunk_key(array: Any, chunk: tuple[int, ...]) -> str:
+    return f"{array.path}/{array.metadata.encode_chunk_key(chunk)}"
 
 
 def _from_arrays(group: Any, location: str) -> dict[str, Any] | None:

@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-import math
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from daskelm._core.arrays import Array, Block
-from daskelm._data.declared import require_readable
-from daskelm._data.limits import require_plausible_shape
+from daskelm._data.limits import require_plausible_shape, require_readable
 from daskelm._data.matrix import Matrix, read_compressed
-from daskelm._data.stores.description import DENSE, DIMENSIONS, MARKER, SPARSE, dimensions_of
-from daskelm._data.stores.direct_reading import chunk_files
+from daskelm._data.stores.description import DENSE, DIMENSIONS, MARKER, SPARSE, chunk_grid, chunk_key, dimensions_of
 from daskelm._data.stores.zarr_access import CheckedArray, open_group
 from daskelm._errors import DataError
 from daskelm._files import filesystem, reading
@@ -34,7 +30,6 @@ class StoreMatrix(Matrix):
         arrays = [CheckedArray(group, name, location) for name in self._names]
         self._require_as_declared(arrays)
         self.dtype, self.n_entries = arrays[0].dtype, arrays[0].shape[0] if self.is_sparse else None
-        self._files = [chunk_files(checked.array, location) for checked in arrays]
 
     def _require_as_declared(self, arrays: list[CheckedArray]) -> None:
         values = arrays[0]
@@ -54,14 +49,8 @@ class StoreMatrix(Matrix):
         return SPARSE if self.is_sparse else (DENSE,)
 
     def read(self, start: int, stop: int) -> Block:
-        if all(self._files):
-            # After any fault zarr reads the rows again, and finds what to say.
-            with suppress(OSError, ValueError):
-                return self._read(self._files, start, stop)
         group = self._open()
-        return self._read([CheckedArray(group, name, self.location) for name in self._names], start, stop)
-
-    def _read(self, arrays: list[Any], start: int, stop: int) -> Block:
+        arrays = [CheckedArray(group, name, self.location) for name in self._names]
         if self.is_sparse:
             data, indices, indptr = arrays
             block = read_compressed(data, indices, indptr, start, stop, self.shape[1], self.location)
@@ -104,6 +93,4 @@ def require_shape(checked: CheckedArray, shape: tuple[int, ...]) -> None:
 
 
 def _chunk_keys(array: Any) -> list[str]:
-    sizes = array.shards or array.chunks
-    grid = [range(math.ceil(length / size)) for length, size in zip(array.shape, sizes, strict=True)]
-    return [f"{array.path}/{array.metadata.encode_chunk_key(chunk)}" for chunk in itertools.product(*grid)]
+    return [chunk_key(array, chunk) for chunk in itertools.product(*map(range, chunk_grid(array)))]

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 
+from daskelm._data.stores.description import chunk_grid, chunk_key
 from daskelm._data.stores.zarr_access import CheckedArray
 from daskelm._errors import DataError, listing, warn
 from daskelm._files import filesystem, for_each, is_web, reading
@@ -65,7 +65,7 @@ def _omitted(checked: CheckedArray, location: str) -> dict[str, tuple[int, int]]
         raise DataError(
             f"{location} declares {length:,} values in {array.name}, in chunks of {size:,}. Export it again."
         )
-    keys = [f"{array.path}/{array.metadata.encode_chunk_key((at,))}" for at in range(math.ceil(length / size))]
+    keys = [chunk_key(array, (at,)) for at in range(chunk_grid(array)[0])]
     with reading(location):
         listed = set() if is_web(location) else set(fs.find(f"{root}/{array.path}"))
         is_there = for_each(lambda key: f"{root}/{key}" in listed or fs.exists(f"{root}/{key}"), keys)

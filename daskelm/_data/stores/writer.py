@@ -37,8 +37,7 @@ def create_arrays(location: str, contents: Contents, indptr: Array | None, rows_
         _create(group, DENSE, matrix.shape, dtype, ("sample", "gene"), (rows_per_chunk, matrix.shape[1]))
     else:
         chunks = (min(CHUNK_VALUES, max(int(indptr[-1]), 1)),)
-        # Shuffling helps lz4 with indices, which rise slowly, and hinders it with repetitive float counts.
-        _create(group, "data", (int(indptr[-1]),), dtype, ("entry",), chunks, shuffle=dtype.kind != "f")
+        _create(group, "data", (int(indptr[-1]),), dtype, ("entry",), chunks)
         _create(group, "indices", (int(indptr[-1]),), np.int32, ("entry",), chunks)
         _write_vector(group, "indptr", indptr.astype(np.int64), "row_boundary")
         for dimension, length in zip(DIMENSIONS, matrix.shape, strict=True):
@@ -68,17 +67,9 @@ def mark_complete(location: str, description: dict[str, Any]) -> None:
     zarr.open_group(zarr_store(location, read_only=False), mode="r+").attrs[MARKER] = description
 
 
-def _create(
-    group: Any,
-    name: str,
-    shape: Any,
-    dtype: Any,
-    dimensions: Any,
-    chunks: Any,
-    *,
-    shuffle: bool = True,
-    fill: Any = None,
-) -> Any:
+def _create(group: Any, name: str, shape: Any, dtype: Any, dimensions: Any, chunks: Any, fill: Any = None) -> Any:
+    # Shuffling helps lz4 with indices, which rise slowly, and hinders it with text and repetitive float counts.
+    shuffle = dtype is not str and not (name == SPARSE[0] and dtype.kind == "f")
     return group.create_array(
         name,
         shape=shape,
@@ -97,7 +88,7 @@ def _write_vector(group: Any, name: str, values: Array, dimension: str) -> Any:
     dtype = str if is_text else values.dtype
     # xarray, when it writes a column again, deletes the chunks that hold only the fill value.
     fill = None if values.astype(bool).any() else "-" if is_text else values.dtype.type(1)
-    array = _create(group, name, values.shape, dtype, (dimension,), (2**17,), shuffle=not is_text, fill=fill)
+    array = _create(group, name, values.shape, dtype, (dimension,), (2**17,), fill)
     array[:] = values
     return array
 

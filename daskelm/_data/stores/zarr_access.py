@@ -18,10 +18,12 @@ from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from daskelm._core.arrays import Array
+from daskelm._data.stores.description import chunk_grid, chunk_key
 from daskelm._errors import DataError
-from daskelm._files import filesystem, is_remote, is_web, note_input, reading
+from daskelm._files import damage_as, filesystem, is_remote, is_web, note_input, reading
 
 METADATA_FILES = ("zarr.json", ".zarray", ".zattrs", ".zgroup", ".zmetadata")
+METADATA_FAULTS = (ValueError, KeyError, TypeError)
 
 
 class _MissingChunk(Exception):
@@ -32,10 +34,10 @@ class _StrictStore(WrapperStore[Any]):
     """zarr reads a missing chunk as zeros, and before version 3.2 has no setting against that."""
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        return self._require(key, await self._store.get(key, prototype, byte_range))
+        return self._require(key, await super().get(key, prototype, byte_range))
 
     def get_sync(self, key: str, **options: Any) -> Any:
-        return self._require(key, self._store.get_sync(key, **options))
+        return self._require(key, super().get_sync(key, **options))  # type: ignore[misc]
 
     @staticmethod
     def _require(key: str, value: Any) -> Any:
@@ -80,21 +82,15 @@ def open_group(location: str, *, strict: bool = True) -> Any:
     store = zarr_store(location)
     # A web server need not list its folders, so there the store's own list of its arrays is used.
     consolidated = None if is_web(location) and not strict else False
-    try:
-        with reading(location):
-            try:
-                group = zarr.open_group(
-                    _StrictStore(store) if strict else store, mode="r", use_consolidated=consolidated
-                )
-            except FileNotFoundError:
-                raise DataError(
-                    f"There is no zarr store at {location} as seen from host {socket.gethostname()}. "
-                    "On a cluster, put the data where every worker sees it under the same path or URL."
-                ) from None
-    except DataError:
-        raise
-    except (ValueError, KeyError, TypeError) as error:
-        raise DataError(f"{location}: its zarr metadata is damaged ({error}). Write the store again.") from None
+    damaged = damage_as(METADATA_FAULTS, f"{location}: its zarr metadata is damaged", "Write the store again.")
+    with damaged, reading(location):
+        try:
+            group = zarr.open_group(_StrictStore(store) if strict else store, mode="r", use_consolidated=consolidated)
+        except FileNotFoundError:
+            raise DataError(
+                f"There is no zarr store at {location} as seen from host {socket.gethostname()}. "
+                "On a cluster, put the data where every worker sees it under the same path or URL."
+            ) from None
     note_input(location, "store")
     return group
 
@@ -104,21 +100,16 @@ class CheckedArray:
 
     def __init__(self, group: Any, name: str, location: str) -> None:
         self.location = location
-        try:
-            with reading(location):
-                self.array = group[name]
-        except DataError:
-            raise
-        except (ValueError, KeyError, TypeError):
-            raise DataError(f"{location}: the array {name!r} is missing or damaged. Write the store again.") from None
+        damaged = f"{location}: the array {name!r} is missing or damaged"
+        with damage_as(METADATA_FAULTS, damaged, "Write the store again."), reading(location):
+            self.array = group[name]
         self.shape, self.dtype = self.array.shape, self.array.dtype
 
     def require_last_chunk(self) -> None:
         """In a strict store, this shows that an array is as long as it declares."""
-        sizes, (fs, root) = self.array.shards or self.array.chunks, filesystem(self.location)
-        last = tuple((length - 1) // size for length, size in zip(self.shape, sizes, strict=True))
+        (fs, root), last = filesystem(self.location), tuple(count - 1 for count in chunk_grid(self.array))
         with reading(self.location):
-            if 0 not in self.shape and not fs.exists(f"{root}/{self._key(last)}"):
+            if 0 not in self.shape and not fs.exists(f"{root}/{chunk_key(self.array, last)}"):
                 raise self._damage(last, "is missing")
 
     def __getitem__(self, rows: slice) -> Array:
@@ -133,7 +124,7 @@ class CheckedArray:
 
     def _name_bad_chunk(self, start: int, stop: int) -> None:
         sizes = self.array.shards or self.array.chunks
-        across = [range(math.ceil(length / size)) for length, size in zip(self.shape[1:], sizes[1:], strict=True)]
+        across = map(range, chunk_grid(self.array)[1:])
         for chunk in itertools.product(range(start // sizes[0], math.ceil(stop / sizes[0])), *across):
             try:
                 self.array[tuple(slice(at * size, (at + 1) * size) for at, size in zip(chunk, sizes, strict=True))]
@@ -141,10 +132,6 @@ class CheckedArray:
                 fault = "is missing" if isinstance(error, _MissingChunk) else "is cut short or fails its checksum"
                 raise self._damage(chunk, fault) from None
 
-    def _key(self, chunk: tuple[int, ...]) -> str:
-        return f"{self.array.path}/{self.array.metadata.encode_chunk_key(chunk)}"
-
     def _damage(self, chunk: tuple[int, ...], fault: str) -> DataError:
-        return DataError(
-            f"{self.location}: the chunk {self._key(chunk)} {fault}. Restore it from a copy, or write the store again."
-        )
+        key = chunk_key(self.array, chunk)
+        return DataError(f"{self.location}: the chunk {key} {fault}. Restore it from a copy, or write the store again.")

@@ -14,7 +14,6 @@ from daskelm._data import vocabulary as words
 from daskelm._data.annotations import cleaned, distinct_names, require_distinct, table_of, typed
 from daskelm._data.contents import Contents, Routine
 from daskelm._data.read_options import ReadOptions
-from daskelm._data.row_numbers import look_like_row_numbers
 from daskelm._data.spool import DenseSpool
 from daskelm._data.tables.header import Table
 from daskelm._data.tables.layout import TableLayout
@@ -145,8 +144,7 @@ def _gene_id_column(columns: dict[str, list[str]]) -> str | None:
         if not words.GENE_FACT_HEADING.fullmatch(words.heading(name)) and not words.is_numbering(name, cells)
     ]
     # A platform may number its probes, and says so with a heading such as ID_REF.
-    numbering = [name for name in names if look_like_row_numbers(columns[name]) and words.heading(name) != "idref"]
-    names = [name for name in names if name not in numbering] or names
+    names = [n for n in names if words.heading(n) == "idref" or not words.look_like_row_numbers(columns[n])] or names
     accessions = [
         name for name in names if words.is_id_heading(name) or words.share_like(words.ACCESSION, columns[name]) > 0.5
     ]

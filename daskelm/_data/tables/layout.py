@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 from daskelm._core.detection import HANDFUL
 from daskelm._data import vocabulary as words
 from daskelm._data.read_options import ReadOptions
-from daskelm._data.row_numbers import look_like_row_numbers
 from daskelm._data.tables.header import Table
 from daskelm._data.tables.numbers import is_missing, is_number
 from daskelm._data.tables.orientation import orientation
-from daskelm._data.tables.units import require_one_unit
 from daskelm._errors import DataError, listing, suggestion
 
 # A column's type is judged from this many of its cells.
 CELLS_JUDGED = 24
+# These name a unit in any company. The rest of ``words.UNIT`` may also be part of a sample's name.
+SURE_UNIT = re.compile(r"(?i)(?<![a-z])(count|tpm|fpkm|rpkm|cpm|coverage)s?(?![a-z])")
 
 
 @dataclass(frozen=True)
@@ -164,7 +166,7 @@ def _begins_with_ids(table: Table, options: ReadOptions, genes_in: str, *, expec
 
 def _never_repeat(cells: list[str]) -> bool:
     """Whether so many numbers, so close together, would have repeated had they been measured."""
-    if not look_like_row_numbers(cells) or not all(map(str.isdecimal, cells)):
+    if not words.look_like_row_numbers(cells) or not all(map(str.isdecimal, cells)):
         return False
     return len(cells) ** 2 / (2 * max(map(int, cells))) > 10
 
@@ -177,12 +179,46 @@ def _dwarf(table: Table) -> bool:
 
 
 def _require_one_unit(table: Table, values: list[int], genes_in: str) -> None:
+    """Refuse a table that gives each sample several times: as counts and lengths, or as counts and TPM."""
     if genes_in == "columns":
-        require_one_unit(table.column(0), [], table.location, "")
-        return
-    are_whole = [not any(re.search(r"[.,]\d*[1-9]", row.cells[at]) for row in table.preview) for at in values]
-    names = [table.names[at] for at in values]
-    require_one_unit(names, are_whole, table.place, ", or name the others with --annotation")
+        names, are_whole, place, remedy = table.column(0), [], table.location, ""
+    else:
+        are_whole = [not any(re.search(r"[.,]\d*[1-9]", row.cells[at]) for row in table.preview) for at in values]
+        names, place, remedy = [table.names[at] for at in values], table.place, ", or name the others with --annotation"
+    if any(len(units := found) > 1 for found in (_named_units(names), _unnamed_units(names, are_whole))):
+        raise DataError(
+            f"{place}: its values are in several units ({listing(sorted(units))}), so these are not all samples: "
+            f"{listing(names, 3)}. Keep those of one unit{remedy}."
+        )
+
+
+def _named_units(names: Sequence[str]) -> set[str]:
+    """One sample's name stands beside several words for units, or with and without one."""
+    units: dict[str, set[str]] = defaultdict(set)
+    for name in names:
+        spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+        unit = " ".join(match[0].lower() for match in words.UNIT.finditer(spaced))
+        units[words.heading(words.UNIT.sub("", spaced))].add(unit or "no unit")
+    repeated = [found for found in units.values() if len(found) > 1]
+    if len(repeated) >= len(units) / 2:
+        return set().union(*repeated)
+    return {found[-1].lower() for name in names if (found := SURE_UNIT.findall(name))}
+
+
+def _unnamed_units(names: Sequence[str], are_whole: Sequence[bool]) -> set[str]:
+    """The same samples stand beside several words, and have whole numbers beside some of those words only."""
+    for pattern in (r"(?P<word>.+?)[\W_]+(?P<sample>.+)", r"(?P<sample>.+)[\W_]+(?P<word>.+)"):
+        samples: dict[str, set[str]] = defaultdict(set)
+        kinds: dict[str, set[bool]] = defaultdict(set)
+        for name, is_whole in zip(names, are_whole, strict=False):
+            if match := re.fullmatch(pattern, name):
+                samples[match["word"]].add(match["sample"])
+                kinds[match["word"]].add(is_whole)
+        distinct = set(map(frozenset, samples.values()))
+        is_crossed = len(distinct) == 1 and len(distinct.pop()) > 2
+        if is_crossed and set(map(frozenset, kinds.values())) == {frozenset([True]), frozenset([False])}:
+            return set(samples)
+    return set()
 
 
 def _ascend(numbers: list[str]) -> bool:

@@ -6,6 +6,7 @@ import bz2
 import codecs
 import gzip
 import io
+import json
 import lzma
 import zipfile
 import zlib
@@ -15,7 +16,7 @@ from typing import IO, Any
 
 from daskelm._data.limits import LONGEST_LINE, require_plausible_packing
 from daskelm._errors import DataError, listing
-from daskelm._files import open_binary
+from daskelm._files import damage_as, open_binary
 
 Lines = Iterator[tuple[int, str]]
 
@@ -34,7 +35,7 @@ codecs.register_error("daskelm-western", _as_western)
 
 
 class _Metered(io.RawIOBase):
-    def __init__(self, stream: IO[bytes], packed_size: int, location: str) -> None:
+    def __init__(self, stream: Any, packed_size: int, location: str) -> None:
         self._stream, self._packed_size, self._location, self._n_read = stream, packed_size, location, 0
 
     def readable(self) -> bool:
@@ -42,21 +43,14 @@ class _Metered(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         with reporting_damage(self._location):
-            piece = self._stream.read(len(buffer))
-        self._n_read += len(piece)
+            n_bytes = self._stream.readinto(buffer)
+        self._n_read += n_bytes
         require_plausible_packing(self._n_read, self._packed_size, self._location)
-        buffer[: len(piece)] = piece
-        return len(piece)
+        return n_bytes
 
 
-@contextmanager
-def reporting_damage(location: str) -> Iterator[None]:
-    try:
-        yield
-    except DataError:
-        raise
-    except DAMAGE as error:
-        raise DataError(f"{location} is cut short or damaged ({error}). Download or copy it again.") from None
+def reporting_damage(location: str) -> Any:
+    return damage_as(DAMAGE, f"{location} is cut short or damaged", "Download or copy it again.")
 
 
 @contextmanager
@@ -91,22 +85,11 @@ def _only_member(archive: zipfile.ZipFile, size: int, location: str) -> IO[bytes
     return archive.open(members[0])
 
 
-def encoding_of(start: bytes) -> str:
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    for name, high_bytes in (("utf-16-le", start[1:400:2]), ("utf-16-be", start[:400:2])):
-        if high_bytes.count(0) > 0.8 * len(high_bytes):
-            return name
-    return "utf-8-sig"
-
-
 @contextmanager
 def open_text(location: str, encoding: str | None = None, newline: str | None = None) -> Iterator[IO[str]]:
     with unpacked(location) as stream:
-        name = encoding or encoding_of(stream.peek(400))
-        errors = "daskelm-western" if encoding is None and name == "utf-8-sig" else "strict"
+        name = encoding or json.detect_encoding(stream.peek(4))
+        errors = "daskelm-western" if encoding is None and name.startswith("utf-8") else "strict"
         try:
             yield io.TextIOWrapper(stream, name, errors, newline)
         except UnicodeError as error:

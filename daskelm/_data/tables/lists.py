@@ -8,7 +8,6 @@ from itertools import islice
 
 from daskelm._data import vocabulary as words
 from daskelm._data.annotations import cleaned
-from daskelm._data.row_numbers import look_like_row_numbers
 from daskelm._data.tables.lines import open_lines
 from daskelm._data.tables.rows import split
 
@@ -34,7 +33,7 @@ def read_list(location: str, lengths: Collection[int]) -> tuple[list[str], list[
     width = min(map(len, rows), default=0)
     if headings and len(headings) == width - 1:
         headings.insert(0, "")
-    if width > 1 and look_like_row_numbers([row[0] for row in rows]):
+    if width > 1 and words.look_like_row_numbers([row[0] for row in rows]):
         return headings[1:], [row[1:] for row in rows]
     return headings, rows
 

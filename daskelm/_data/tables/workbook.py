@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 from daskelm._data.limits import require_plausible_packing
 from daskelm._data.tables.lines import ZIP, reporting_damage
 from daskelm._errors import DataError, import_extra, listing, require_choice
-from daskelm._files import open_binary
+from daskelm._files import damage_as, open_binary
 
 NumberedCells: TypeAlias = Iterator[tuple[int, list[str]]]
 
@@ -76,10 +76,6 @@ def _as_text(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-@contextmanager
-def _reporting_damage(location: str) -> Iterator[None]:
+def _reporting_damage(location: str) -> Any:
     """openpyxl lets through whatever its parsers raise."""
-    try:
-        yield
-    except Exception as error:
-        raise DataError(f"{location} is a damaged workbook ({error}). Save it again, or as CSV.") from None
+    return damage_as((Exception,), f"{location} is a damaged workbook", "Save it again, or as CSV.")
