@@ -5,6 +5,9 @@ from collections import Counter
 os.environ["SCIPY_ARRAY_API"] = "1"
 # OpenBLAS's idle threads would spin on the core that the other pytest worker needs.
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+# Nor should an idle cluster use it to profile itself.
+os.environ.setdefault("DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED", "False")
+os.environ.setdefault("DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL", "500ms")
 
 import pytest
 from distributed import Client, LocalCluster

@@ -51,13 +51,16 @@ def test_what_a_page_shows_runs(page, folder):
     for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
         program, *arguments = shlex.split(line, comments=True) or [""]
         if program == "daskelm":
-            run(*arguments, cwd=folder)
+            # A small pool saves most of the time. A page's own size would come later, and win.
+            pool = ["--members", 7] if arguments[0] in ("train", "cv") else []
+            run(arguments[0], *pool, *arguments[1:], cwd=folder)
         elif program == "cp":
             for source in arguments[:-1]:
                 shutil.copy(ROOT / source, folder)
         else:
             assert program in ("", "make", "pip"), f"no way to run {line!r}"
     if code := "\n".join(blocks(page, "python")):
+        code = code.replace("ELMEnsembleClassifier(random_state", "ELMEnsembleClassifier(7, random_state")
         if "open_zarr" in code:
             run("convert", "cells.h5ad", "cells.zarr", cwd=folder)
         (folder / "page.py").write_text(code if "import daskelm" in code else SETTING + code)

@@ -68,7 +68,9 @@ def test_members_run_on_both_workers(two_workers):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("parameters", [{}, {"recipe": "cohort"}, {"recipe": "paper", "selection": "holdout"}])
-def test_one_seed_gives_one_model(parameters, one_worker, two_workers, tmp_path, monkeypatch, small_blocks):
+def test_one_seed_gives_one_model(parameters, one_worker, two_workers, tmp_path, monkeypatch):
+    # Five blocks are the fewest whose sums need a tree of two levels.
+    monkeypatch.setattr("daskelm._core.layout.MOST_BLOCK_ROWS", 80)
     monkeypatch.setattr("daskelm._plan.plan.MOST_VALUES_FOR_ONE_TASK", 0)
     expected = estimator(**parameters).fit(DATA, "label")
     labels = expected.predict(DATA)
