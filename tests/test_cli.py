@@ -59,7 +59,7 @@ TRAIN = "train counts.tsv.gz --labels clinical.csv --label"
         (f"{TRAIN} subtype -o nowhere/model.delm", "folder does not exist"),
         (f"{TRAIN} subtype -o clinical.csv", "would overwrite the input"),
         (f"{TRAIN} subtype -o model.delm --workers 1 --memory-limit lots", "such as 2GB"),
-        (f"{TRAIN} subtype -o model.delm --hidden 2000000 --workers 1 --memory-limit 1GB", "Raise --memory-limit"),
+        (f"{TRAIN} subtype -o model.delm --hidden 2000000 --workers 1 --memory-limit 1GB", "memory (--memory-limit"),
         ("inspect query.csv --scale counts", "Add --model"),
         ("predict model.delm absent.csv -o model.txt", "absent.csv: it does not exist"),
         ("predict query.csv query.csv -o model.txt", "not a daskelm model"),
@@ -101,5 +101,6 @@ def test_help_imports_no_numerical_library():
 
 def test_a_dry_run_prints_the_plan_and_writes_nothing(folder):
     plan = run(*TRAIN.split(), *"subtype -o dry.delm --dry-run --workers 64 --memory-limit 2GB".split(), cwd=folder)
-    assert all(part in plan.stdout for part in ("64 workers", "Peak memory", "class-sums", "folds, 60 samples"))
+    assert all(part in plan.stdout for part in ("64 workers", "Peak memory", "folds, 60 samples"))
+    assert re.search(r"(?ms)^sums +\d+ .*^member +51 ", plan.stdout)
     assert not (folder / "dry.delm").exists()
