@@ -89,12 +89,14 @@ class DenseSpool(Matrix):
 
     def __init__(self, width: int, genes_in_rows: bool) -> None:
         self.n_added, self._width, self._genes_in_rows = 0, width, genes_in_rows
+        # How many rows to add at a time. As text they take many times the room of their values.
+        self.rows_at_once = max(BATCH_VALUES // 32 // max(width, 1), 1)
         self._scratch, self._n_nonzero = Scratch(), 0
         self._pending: list[Array] = []
         self._batches: list[tuple[int, int, int, np.dtype[Any]]] = []  # offset, first row, end, type
 
     def add(self, rows: Array) -> None:
-        self._pending.append(rows)
+        self._pending.append(_narrowest(rows))
         self.n_added += len(rows)
         if (self.n_added - self._n_filed) * self._width >= BATCH_VALUES:
             self._file_batch()
@@ -125,24 +127,31 @@ class DenseSpool(Matrix):
                 values = self._scratch.load(offset + skip * n_genes * dtype.itemsize, n_samples * n_genes, dtype)
                 pieces.append(values.reshape(n_samples, n_genes))
         block = np.concatenate(pieces, axis=int(self._genes_in_rows))
-        return (sp.csr_array(block) if self.is_sparse else block).astype(self.dtype, copy=False)
+        return (_compressed(block) if self.is_sparse else block).astype(self.dtype, copy=False)
 
     @property
     def _n_filed(self) -> int:
         return self._batches[-1][2] if self._batches else 0
 
     def _file_batch(self) -> None:
-        batch, self._pending = _narrowest(np.concatenate(self._pending)), []
+        batch, self._pending = np.concatenate(self._pending), []
         self._n_nonzero += int(np.count_nonzero(batch))
         offset = self._scratch.append(batch.T if self._genes_in_rows else batch)
         self._batches.append((offset, self._n_filed, self.n_added, batch.dtype))
+
+
+def _compressed(block: Array) -> Block:
+    """SciPy's own conversion takes several times as long."""
+    (n_rows, width), places = block.shape, np.flatnonzero(block != 0)
+    offsets = np.searchsorted(places, np.arange(n_rows + 1) * width).astype(np.int32)
+    return sp.csr_array((block.ravel()[places], (places % width).astype(np.int32), offsets), block.shape)
 
 
 def _narrowest(values: Array) -> Array:
     """The same values in the smallest type that holds them exactly. Counts mostly take a byte or two."""
     with np.errstate(invalid="ignore", over="ignore"):
         for dtype in (np.uint8, np.uint16, np.float32):
-            narrow = values.astype(dtype)
-            if np.array_equal(narrow, values, equal_nan=dtype is np.float32):
-                return narrow
+            # The first row mostly shows that a type will not do.
+            if all(np.array_equal(part.astype(dtype), part, dtype is np.float32) for part in (values[:1], values)):
+                return values.astype(dtype)
     return values.astype(np.float64, copy=False)

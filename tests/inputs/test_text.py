@@ -5,11 +5,15 @@ import csv
 import gzip
 import io
 import lzma
+import re
+import subprocess
+import sys
 import zipfile
 
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 from helpers import assert_holds, by_gene, cohort, saved
 
 from daskelm import DataError, open_dataset
@@ -191,6 +195,32 @@ def test_limits_refuse_before_memory_fills(read, monkeypatch):
     monkeypatch.setattr(lines, "LONGEST_LINE", 500)
     with pytest.raises(DataError, match="line 1: longer than the limit"):
         read(TABLE.add_suffix("-long").to_csv())
+
+
+@pytest.mark.parametrize("common", ["0", "0.0", "7", "0.25"])
+@pytest.mark.parametrize(("separator", "decimal"), ["\t.", ",.", ";,"])
+def test_rows_parsed_together_equal_cells_parsed_alone(read, monkeypatch, common, separator, decimal):
+    monkeypatch.setattr(spool, "BATCH_VALUES", 32 * 80)
+    others = ["10", "00", "0.05", "-1e-3", " 3 ", "0.1234567890123456789", "9" * 25, str(2**53 + 1), "NA", "", "null"]
+    rng = np.random.default_rng(0)
+    cells = np.where(rng.random((300, 40)) < 0.02, rng.choice(others, (300, 40)), common)
+    rows = [["gene", *(f"s{n}" for n in range(40))], *([f"ENSG{n:011}", *row] for n, row in enumerate(cells))]
+    text = "\n".join(map(separator.join, rows)).replace(".", decimal)
+    expected = [[np.nan if cell in ("NA", "", "null") else float(cell) for cell in row] for row in cells]
+    values = read(text, decimal=decimal).to_anndata().X
+    np.testing.assert_array_equal((values.toarray() if sp.issparse(values) else values).T, expected)
+
+
+def test_the_first_of_two_faults_far_down_is_named(read):
+    rows = ["gene,a,b,c", *(f"g{n},1,2,3" for n in range(900)), "g,1,2\t2,3", "h,1"]
+    with pytest.raises(DataError, match=r"line 902: .* in the column 'b' is not a number"):
+        read("\n".join(rows))
+
+
+def test_converting_does_not_wait_for_scikit_learn(tmp_path):
+    command = ["-m", "daskelm", "convert", saved(tmp_path / "matrix.txt", TEXT), tmp_path / "store"]
+    result = subprocess.run([sys.executable, "-X", "importtime", *command], capture_output=True, text=True, check=True)
+    assert not re.search(r"\| +(sklearn|distributed|anndata|xarray)$", result.stderr, re.M)
 
 
 @pytest.mark.parametrize("is_by_gene", [True, False])

@@ -9,7 +9,6 @@ from typing import Any
 import pandas as pd
 
 from daskelm._api.data.dataset import Dataset
-from daskelm._api.querying.query import prepare_query
 from daskelm._data.annotations import has_ids, text_of
 from daskelm._data.blocks import probe_of
 from daskelm._data.contents import Contents
@@ -54,6 +53,9 @@ def summarise_data(contents: Contents) -> dict[str, Any]:
 
 def summarise_suitability(model: Model, data: Dataset, scale: str) -> dict[str, Any]:
     """Whether `predict` would take the data, and with what remarks."""
+    # This brings scikit-learn, for which `convert` should not wait.
+    from daskelm._api.querying.query import prepare_query
+
     with warnings.catch_warnings(record=True, action="always") as caught:
         try:
             query = prepare_query(model, data, scale, min_coverage=model.parameters["min_coverage"])

@@ -12,7 +12,7 @@ from daskelm._data.annotations import has_ids, table_of
 from daskelm._data.contents import Contents
 from daskelm._data.limits import require_plausible_shape
 from daskelm._data.read_options import ReadOptions
-from daskelm._data.spool import BATCH_VALUES, DenseSpool
+from daskelm._data.spool import BATCH_VALUES
 from daskelm._data.tables.body import Body, assemble, is_label_row
 from daskelm._data.tables.header import PREVIEW_CELLS, PREVIEW_ROWS, Table
 from daskelm._data.tables.layout import TableLayout, infer_layout
@@ -32,7 +32,7 @@ def read_parquet(location: str, options: ReadOptions) -> Contents:
         table, order, texts = _preview(source, location)
         options = replace(options, header_line=1)
         layout = infer_layout(table, options, texts)
-        body = Body(DenseSpool(len(layout.values), layout.genes_in == "rows"), {at: [] for at in layout.annotations})
+        body = Body.laid_out(layout)
         for batch in source.iter_batches(max(BATCH_VALUES // len(schema), 256), use_threads=False):
             cells = {at: _as_text(batch.column(order[at])) for at in layout.annotations}
             names = [] if options.keep_summaries else cells.get(0, [])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -17,7 +17,7 @@ from daskelm._data.read_options import ReadOptions
 from daskelm._data.spool import DenseSpool
 from daskelm._data.tables.header import Table
 from daskelm._data.tables.layout import TableLayout
-from daskelm._data.tables.numbers import NotANumber, decimal_mark, is_missing, is_number, parse_numbers
+from daskelm._data.tables.numbers import NotANumber, decimal_mark, is_missing, is_number, parse_numbers, parse_plain
 from daskelm._data.tables.rows import Row
 from daskelm._errors import DataError, listing
 
@@ -34,45 +34,100 @@ class Body:
     of_columns: dict[str, list[str]] = field(default_factory=dict)
     summaries: list[str] = field(default_factory=list)  # the names of rows that were left out
 
+    @classmethod
+    def laid_out(cls, layout: TableLayout) -> Body:
+        return cls(DenseSpool(len(layout.values), layout.genes_in == "rows"), {at: [] for at in layout.annotations})
+
 
 def read_body(table: Table, layout: TableLayout, options: ReadOptions, format: str) -> Contents:
-    body = Body(DenseSpool(len(layout.values), layout.genes_in == "rows"), {at: [] for at in layout.annotations})
-    pick = _picker(layout.values)
-    previewed = (cell for row in table.preview for cell in pick(row.cells))
-    decimal = options.decimal or decimal_mark(islice(previewed, 20_000), table.place)
-    naming = [at for at in layout.annotations if not words.are_row_numbers(table.column(at))][:2]
-    for row in table.rows:
-        cells, name = pick(row.cells), next(filter(None, (cleaned(row.cells[at]) for at in naming)), "")
+    reader = _BodyReader(table, layout, options)
+    for rows in _batches(table.rows, reader.body.values.rows_at_once):
+        if not reader.add_plain(rows):
+            for row in rows:
+                reader.add(row)
+    if reader.decimal == "," and options.decimal is None:
+        table.notes.append("The decimal mark is the comma (--decimal).")
+    return assemble(table, layout, reader.body, options, format)
+
+
+def _batches(rows: Iterator[Row], size: int) -> Iterator[list[Row]]:
+    batch: list[Row] = []
+    try:
+        for row in rows:
+            if len(batch) == size:
+                yield batch
+                batch = []
+            batch.append(row)
+    except DataError:
+        # A fault in an earlier line is the one to report.
+        yield batch
+        raise
+    yield batch
+
+
+class _BodyReader:
+    def __init__(self, table: Table, layout: TableLayout, options: ReadOptions) -> None:
+        self.table, self.layout, self.options = table, layout, options
+        self.body = Body.laid_out(layout)
+        previewed = (row.cells[at] for row in table.preview for at in layout.values)
+        self.decimal = options.decimal or decimal_mark(islice(previewed, 20_000), table.place)
+        self._naming = [at for at in layout.annotations if not words.are_row_numbers(table.column(at))][:2]
+
+    def add_plain(self, rows: list[Row]) -> bool:
+        """Add all the rows at once; or none, if any of them needs a closer look."""
+        positions = self.layout.values
+        start, stop = positions[0], positions[-1] + 1
+        if stop - start == len(positions):
+            cells = [row.joining(start, stop) for row in rows]
+            texts, n_joined = [of_row[start] for of_row in cells], stop - start - 1
+        else:
+            cells = [row.cells for row in rows]
+            texts, n_joined = ["\t".join(map(of_row.__getitem__, positions)) for of_row in cells], 0
+        columns = {at: [of_row[at - n_joined * (at > start)] for of_row in cells] for at in self.body.of_rows}
+        names = (_name(columns[at][number] for at in self._naming) for number in range(len(rows)))
+        if not rows or any(self._is_summary(name) or self._is_labels(name) for name in names):
+            return False
+        values = parse_plain(texts, len(positions), self.decimal or ".")
+        if values is None or np.isnan(values).all(axis=1).any():
+            return False
+        self.body.values.add(values)
+        for at, column in self.body.of_rows.items():
+            column += columns[at]
+        return True
+
+    def add(self, row: Row) -> None:
+        body, name = self.body, _name(row.cells[at] for at in self._naming)
+        cells = list(map(row.cells.__getitem__, self.layout.values))
         if not name and all(map(is_missing, row.cells)):
-            continue
-        if words.is_summary(name) and not options.keep_summaries:
+            return
+        if self._is_summary(name):
             body.summaries.append(name)
-            continue
-        if layout.genes_in == "rows" and is_label_row(name, options):
+            return
+        if self._is_labels(name):
             body.of_columns[name] = cells
-            continue
-        if decimal is None and "," in "".join(cells):
+            return
+        if self.decimal is None and "," in "".join(cells):
             # The first rows may have held whole numbers only.
-            decimal = decimal_mark(cells, f"{table.location}, line {row.line}")
+            self.decimal = decimal_mark(cells, f"{self.table.location}, line {row.line}")
         try:
-            values = parse_numbers(cells, decimal or ".")
+            body.values.add(parse_numbers(cells, self.decimal or ".")[None])
         except NotANumber as error:
             if not _is_text_row(name, cells, body):
-                raise _refusal(table, row, layout.values[error.position]) from None
+                raise _refusal(self.table, row, self.layout.values[error.position]) from None
             body.of_columns[name or f"line {row.line}"] = cells
-            continue
-        body.values.add(values[None])
+            return
         for at, column in body.of_rows.items():
             column.append(row.cells[at])
-    if decimal == "," and options.decimal is None:
-        table.notes.append("The decimal mark is the comma (--decimal).")
-    return assemble(table, layout, body, options, format)
+
+    def _is_summary(self, name: str) -> bool:
+        return words.is_summary(name) and not self.options.keep_summaries
+
+    def _is_labels(self, name: str) -> bool:
+        return self.layout.genes_in == "rows" and is_label_row(name, self.options)
 
 
-def _picker(positions: list[int]) -> Callable[[list[str]], list[str]]:
-    if positions[-1] - positions[0] == len(positions) - 1:
-        return lambda cells: cells[positions[0] : positions[-1] + 1]
-    return lambda cells: [cells[at] for at in positions]
+def _name(cells: Iterable[str]) -> str:
+    return next(filter(None, map(cleaned, cells)), "")
 
 
 def is_label_row(name: str, options: ReadOptions) -> bool:

@@ -129,6 +129,12 @@ def _is_sentence(cells: list[str], width: int) -> bool:
 def _fitted(rows: Iterator[Row], header: Row, width: int, location: str, notes: list[str]) -> Iterator[Row]:
     above = header
     for row in rows:
+        first, last, n_cells = row.ends()
+        # Nothing below applies to such a row, so it need not be split.
+        if n_cells == width > 2 and last.strip() and first != header.cells[0] and "#" not in first:
+            above = row
+            yield row
+            continue
         cells = row.cells
         is_prose = width > 1 and _is_sentence(cells[:2], width) and not any(map(str.strip, cells[2:]))
         if cells == header.cells or (

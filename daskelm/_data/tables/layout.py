@@ -18,6 +18,7 @@ from daskelm._errors import DataError, listing, suggestion
 
 # A column's type is judged from this many of its cells.
 CELLS_JUDGED = 24
+FRACTION = re.compile(r"[.,]\d*[1-9]")
 # These name a unit in any company. The rest of ``words.UNIT`` may also be part of a sample's name.
 SURE_UNIT = re.compile(r"(?i)(?<![a-z])(count|tpm|fpkm|rpkm|cpm|coverage)s?(?![a-z])")
 
@@ -183,7 +184,7 @@ def _require_one_unit(table: Table, values: list[int], genes_in: str) -> None:
     if genes_in == "columns":
         names, are_whole, place, remedy = table.column(0), [], table.location, ""
     else:
-        are_whole = [not any(re.search(r"[.,]\d*[1-9]", row.cells[at]) for row in table.preview) for at in values]
+        are_whole = [not FRACTION.search(" ".join([row.cells[at] for row in table.preview])) for at in values]
         names, place, remedy = [table.names[at] for at in values], table.place, ", or name the others with --annotation"
     if any(len(units := found) > 1 for found in (_named_units(names), _unnamed_units(names, are_whole))):
         raise DataError(

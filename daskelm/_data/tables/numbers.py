@@ -55,14 +55,67 @@ class NotANumber(ValueError):
         self.position = position
 
 
+def parse_plain(rows: list[str], width: int, decimal: str) -> Array | None:
+    """Rows of ``width`` cells between tabs, by NumPy's parser; or None unless each is a plain number, NA or empty."""
+    if decimal == ",":
+        if any("." in row for row in rows):
+            return None
+        rows = [row.replace(",", ".") for row in rows]
+    start = rows[0][:2000].split("\t")
+    for zero in ("0", "0.0"):
+        if start.count(zero) > len(start) / 2 > 8:
+            return _parse_around(zero, rows, width)
+    return _parse_all(rows, width)
+
+
+def _parse_around(zero: str, rows: list[str], width: int) -> Array | None:
+    """Cut the cells that hold ``zero`` out of the text, which takes a small part of the time that parsing them does."""
+    text, pattern = np.frombuffer("\t".join(["", *rows, ""]).encode(), np.uint8), f"\t{zero}\t".encode()
+    before_zero = np.logical_and.reduce([np.roll(text, -at) == byte for at, byte in enumerate(pattern)])
+    is_cut = np.logical_or.reduce([np.roll(before_zero, at) for at in range(len(pattern) - 1)])
+    is_other = ~before_zero.compress(text == ord("\t"))[:-1]
+    if len(is_other) != len(rows) * width:
+        return None
+    n_others = np.count_nonzero(is_other)
+    others = _parse_all([text[~is_cut][1:-1].tobytes().decode()], n_others) if n_others else np.empty((1, 0))
+    if others is None:
+        return None
+    values = np.zeros(len(is_other), others.dtype)
+    values[is_other] = others[0]
+    return values.reshape(len(rows), width)
+
+
+def _parse_all(rows: list[str], width: int) -> Array | None:
+    # Whole numbers parse twice as fast. Before version 2.3 NumPy would cut fractions off, and let overflow pass.
+    if not any(row.encode().translate(None, b"0123456789\t") for row in rows):
+        values = _loaded(rows, width, np.int64)
+        if values is not None and 0 <= values.min() <= values.max() < 2**53:
+            return values
+    values = _loaded(rows, width, np.float64)
+    return _loaded(list(map(_with_nan, rows)), width, np.float64) if values is None else values
+
+
+def _loaded(rows: list[str], width: int, dtype: type) -> Array | None:
+    with suppress(ValueError):
+        # NumPy skips blank lines, and warns if there are no others.
+        if rows[0].strip():
+            values = np.loadtxt(rows, dtype, comments=None, delimiter="\t", ndmin=2)
+            return values if values.shape == (len(rows), width) else None
+    return None
+
+
+def _with_nan(row: str) -> str:
+    row = f"\t{row}\t"
+    # Neighbours share a tab, so one replacement finds only every other.
+    for cell in ("NA", "NA", "", ""):
+        row = row.replace(f"\t{cell}\t", "\tnan\t")
+    return row[1:-1]
+
+
 def parse_numbers(cells: Sequence[str], decimal: str) -> Array:
     """Float64 values, NaN where one is missing."""
-    # Python's float would take 1_0 for ten, and a point for a decimal one.
-    joined = "\0".join(cells)
-    if "_" not in joined and (decimal == "." or "." not in joined):
-        with suppress(ValueError):
-            plain = cells if decimal == "." else joined.replace(",", ".").split("\0")
-            return np.fromiter(map(float, plain), np.float64, len(cells))
+    if (plain := parse_plain(["\t".join(cells)], len(cells), decimal)) is not None:
+        return plain[0].astype(np.float64, copy=False)
     values = {cell: _parse(cell, decimal) for cell in dict.fromkeys(cells)}
     for cell, value in values.items():
         if value is None:
@@ -74,6 +127,7 @@ def _parse(cell: str, decimal: str) -> float | None:
     cell = cell.strip().replace("\u2212", "-")
     if GROUPED[decimal].fullmatch(cell):
         cell = re.sub(rf"[^-\d{decimal}]", "", cell)
+    # Python's float would take 1_0 for ten, and a point for a decimal one.
     if "_" not in cell and (decimal == "." or "." not in cell):
         with suppress(ValueError):
             return float(cell.replace(decimal, "."))

@@ -7,8 +7,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import chain, islice
-from typing import NamedTuple
+from functools import cached_property
+from itertools import chain, islice, starmap
 
 from daskelm._data.contents import Routine
 from daskelm._data.read_options import SEPARATORS, ReadOptions
@@ -17,9 +17,36 @@ from daskelm._data.tables.workbook import is_workbook, open_sheet
 from daskelm._errors import DataError
 
 
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
+class Row:
+    def __init__(self, line: int, cells: list[str]) -> None:
+        self.line, self.cells = line, cells
+
+    def ends(self) -> tuple[str, str, int]:
+        """The first cell, the last, and the number of cells."""
+        return self.cells[0], self.cells[-1], len(self.cells)
+
+    def joining(self, start: int, stop: int) -> list[str]:
+        """The cells, of which those from ``start`` to ``stop`` are joined by tabs into one."""
+        return [*self.cells[:start], "\t".join(self.cells[start:stop]), *self.cells[stop:]]
+
+
+class UnsplitRow(Row):
+    """A line without quotes. A string for each of its values would cost more than parsing them does."""
+
+    def __init__(self, line: int, text: str, separator: str) -> None:
+        self.line, self._text, self._separator, self._width = line, text, separator, text.count(separator) + 1
+
+    @cached_property
+    def cells(self) -> list[str]:  # type: ignore[override]
+        return self._text.split(self._separator)
+
+    def ends(self) -> tuple[str, str, int]:
+        return self._text.partition(self._separator)[0], self._text.rpartition(self._separator)[2], self._width
+
+    def joining(self, start: int, stop: int) -> list[str]:
+        *before, rest = self._text.split(self._separator, start)
+        joined, *after = rest.rsplit(self._separator, self._width - stop)
+        return [*before, joined.replace(self._separator, "\t"), *after]
 
 
 @contextmanager
@@ -27,7 +54,7 @@ def open_rows(location: str, options: ReadOptions, notes: list[str]) -> Iterator
     """The rows of a text table or a sheet, but for the empty ones."""
     if is_workbook(location):
         with open_sheet(location, options.sheet, notes) as rows:
-            yield map(Row._make, rows)
+            yield starmap(Row, rows)
         return
     with open_lines(location, options.encoding) as lines:
         start = _start_of(lines)
@@ -42,13 +69,14 @@ def open_rows(location: str, options: ReadOptions, notes: list[str]) -> Iterator
 
 
 def split(lines: Lines, separator: str, location: str) -> Iterator[Row]:
+    filled = re.compile(rf"[^\s{separator}]")
     for number, line in lines:
-        if '"' not in line or (line.startswith("#") and line.count('"') % 2):
-            cells = line.split(None if separator == " " else separator)
-        else:
+        if '"' in line and not (line.startswith("#") and line.count('"') % 2):
             cells = _split_quoted(line, (text for _, text in lines), separator, f"{location}, line {number}")
-        if any(map(str.strip, cells)):
-            yield Row(number, cells)
+            if any(map(str.strip, cells)):
+                yield Row(number, cells)
+        elif filled.search(line):
+            yield Row(number, line.split()) if separator == " " else UnsplitRow(number, line, separator)
 
 
 def _split_quoted(line: str, following: Iterable[str], separator: str, place: str) -> list[str]:
