@@ -145,7 +145,7 @@ def test_the_notebook_runs_with_its_tasks_live_on_the_dashboard(notebook, link):
 
     n_cells = len(nbformat.read(NOTEBOOK, 4).cells)
     run_cells(notebook, 2, n_cells - 2)
-    eventually(lambda: {"class-sums", "member", "predict"} <= set(dashboard.evaluate(DRAWN_TASKS)), 60)
+    eventually(lambda: {"class-sums", "member", "answer"} <= set(dashboard.evaluate(DRAWN_TASKS)), 60)
     dashboard.screenshot(path=WORK / "dashboard.png")
     dashboard.close()
 
