@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
@@ -40,6 +41,7 @@ SPELLINGS: dict[str, Callable[[str], str]] = {
     "R's spelling": as_r_spells,
     "file paths and R's spelling": lambda name: as_r_spells(without_path(name)),
     "a unit's name": lambda name: _UNIT_AFFIX.sub("", name),
+    "the encoding of accents": lambda name: unicodedata.normalize("NFC", name),
     "leading zeros": lambda name: match[1] if (match := re.fullmatch(r"X?0*(\d+)(\.0)?", name)) else name,
     "the barcodes' -1": lambda name: re.sub(r"(?<=[ACGT]{12})[-.]1$", "", name),
 }

@@ -125,3 +125,9 @@ def test_a_single_column_of_labels_keeps_its_spaces(read, heading):
     kinds = ["CD4 T", "CD8 T", "naive B"] * 4
     with pytest.warns(UserWarning, match="by order alone"):
         assert read("\n".join([heading, *kinds])).samples[heading].tolist() == kinds
+
+
+def test_ids_match_however_their_accents_are_encoded(tmp_path):
+    matrix = saved(tmp_path / "matrix.csv", "gene,B\xe9 1,P2\nTP53,1,2\nACTB,3,4\n")
+    labels = saved(tmp_path / "labels.csv", "sample,label\nP2,b\nBe\u0301 1,a\n")
+    assert list(open_dataset(matrix, labels=labels).samples["label"]) == ["a", "b"]

@@ -113,5 +113,8 @@ def numbered(text: IO[str], location: str) -> Lines:
         # Files that were joined keep their byte-order marks, and DOS ended its files with Ctrl-Z.
         line = line.rstrip("\r\n\x1a").lstrip("\ufeff")
         if "\0" in line:
-            raise DataError(f"{location}, line {number}: binary data, not text. It is damaged, or no format of ours.")
+            raise DataError(
+                f"{location}, line {number}: binary data, not text. It is damaged or no format of ours, or needs its "
+                "encoding given (--encoding)."
+            )
         yield number, line
