@@ -76,7 +76,7 @@ def _parse_around(zero: str, rows: list[str], width: int) -> Array | None:
     is_other = ~before_zero.compress(text == ord("\t"))[:-1]
     if len(is_other) != len(rows) * width:
         return None
-    n_others = np.count_nonzero(is_other)
+    n_others = int(np.count_nonzero(is_other))
     others = _parse_all([text[~is_cut][1:-1].tobytes().decode()], n_others) if n_others else np.empty((1, 0))
     if others is None:
         return None
@@ -99,7 +99,7 @@ def _loaded(rows: list[str], width: int, dtype: type) -> Array | None:
     with suppress(ValueError):
         # NumPy skips blank lines, and warns if there are no others.
         if rows[0].strip():
-            values = np.loadtxt(rows, dtype, comments=None, delimiter="\t", ndmin=2)
+            values: Array = np.loadtxt(rows, dtype, comments=None, delimiter="\t", ndmin=2)
             return values if values.shape == (len(rows), width) else None
     return None
 
