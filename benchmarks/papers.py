@@ -17,7 +17,7 @@ from daskelm._core.metrics import g_mean
 from daskelm._core.pruning import prune
 from daskelm._graphs.graph import Graph
 from daskelm._graphs.training import add_training
-from daskelm._model.predictor import predictor_for
+from daskelm._model.predictor import Predictor
 from daskelm._model.rivals import OtherVotes
 from daskelm._runtime.runner import ThreadRunner
 
@@ -35,7 +35,7 @@ class PaperPool:
         fitting, graph = prepare_fit(model.get_params(), X, y, None), Graph()
         refs = add_training(graph, fitting.contents.matrix, fitting.plan)
         ensemble, self.matrices = ThreadRunner().compute(graph, [refs.ensemble, refs.matrices])
-        self.predictor, self.classes, self.seed = predictor_for(ensemble), fitting.targets.classes, seed
+        self.predictor, self.classes, self.seed = Predictor.of(ensemble), fitting.targets.classes, seed
 
     def pruned(self, rule):
         """Its order, and the size that n_keep="auto" takes. Both come from the training predictions."""
@@ -47,7 +47,8 @@ class PaperPool:
 
     def labels(self, X, orders, sizes):
         """(votes, samples): for each order, the votes of its first members, so many at a time."""
-        return self.classes[OtherVotes(self.predictor, orders, sizes, np.empty(0))(X)]
+        votes = OtherVotes(self.predictor.ensemble.members, orders, sizes, np.empty(0))
+        return self.classes[votes(self.predictor.embed(X).coordinates)]
 
 
 def scores(labels, truth):

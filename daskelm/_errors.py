@@ -17,9 +17,10 @@ from typing import Any
 _SAME_NAME = (
     "activation class-weight cls-order decimal encoding feature-type format gene-map header-line id-column labels "
     "labels-id labels-sheet layer min-confidence min-coverage novelty-quantile recipe ridge scale selection separator "
-    "sheet strand sweep top unassigned checkpoint"
+    "sheet strand sweep top unassigned checkpoint prevalence"
 )
 _ARGUMENTS = {flag: f"{flag.replace('-', '_')}=" for flag in _SAME_NAME.split()} | {
+    "batch": "batches=",
     "annotation": "annotations=",
     "drop-rare": "drop_rare=True",
     "folds": "n_folds=",

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from forked import run_forked
 from helpers import by_gene, cells, cohort, run
@@ -42,6 +43,16 @@ def folder(tmp_path):
     atlas = cells(300, 100)
     atlas.obs["cell_type"] = atlas.obs["label"]
     atlas.write_h5ad(tmp_path / "cells.h5ad")
+    for seed, name in enumerate(["berlin", "lagos", "lima", "new_site"]):
+        counts, labels = cohort(12, 60, seed=seed, n_classes=2)
+        counts = counts.rename(index=f"{name}-{{}}".format).iloc[:, seed:]
+        (np.log2(counts + 0.5) if seed % 2 else counts).to_csv(tmp_path / f"{name}.csv")
+        status = labels.replace({"type0": "TB", "type1": "healthy"}).set_axis(counts.index).rename("status")
+        status.to_csv(tmp_path / f"{name}_labels.csv")
+    atlas = cells(600, 100)
+    atlas.obs = atlas.obs.assign(cell_type=atlas.obs["label"], donor=[f"d{n % 2}" for n in range(600)])
+    for at, name in enumerate(["droplets", "plates", "query"]):
+        atlas[200 * at : 200 * at + 200].copy().write_h5ad(tmp_path / f"{name}.h5ad")
     return tmp_path
 
 

@@ -42,7 +42,7 @@ def test_round_trip(model, labels, tmp_path):
 def test_it_holds_json_and_plain_arrays_only(saved):
     with zipfile.ZipFile(saved) as archive:
         document, *arrays = archive.namelist()
-        assert json.loads(archive.read(document))["format_version"] == 1
+        assert json.loads(archive.read(document))["format_version"] == 2
         assert all(np.load(archive.open(name), allow_pickle=False).dtype.kind in "if" for name in arrays)
 
 
@@ -62,8 +62,8 @@ def test_damage_is_an_error_or_harmless(saved):
 
 def test_a_newer_format_asks_for_an_upgrade(saved):
     with zipfile.ZipFile(saved, "w") as archive:
-        archive.writestr("daskelm.json", '{"format": "daskelm-model", "format_version": 2}')
-    with pytest.raises(DataError, match=r"version 2.*Upgrade"):
+        archive.writestr("daskelm.json", '{"format": "daskelm-model", "format_version": 3}')
+    with pytest.raises(DataError, match=r"version 3.*Upgrade"):
         load_model(saved)
 
 

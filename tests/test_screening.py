@@ -83,7 +83,7 @@ def test_a_padded_cohort_draws_a_warning(values):
     padded.iloc[::2, 170:] = 0
     with pytest.warns(UserWarning, match="padded with zeros.*inner join"):
         fitted(padded, SUBTYPES)
-    with pytest.warns(UserWarning, match="padded with zeros"):
+    with pytest.warns(UserWarning, match="8 of 8 .* mapped"), pytest.warns(UserWarning, match="padded with zeros"):
         fitted(values, SUBTYPES).predict(padded.iloc[:16:2])
 
 

@@ -58,6 +58,8 @@ def surface():
     yield from members_of(
         "result", daskelm.cross_validate(model, X, y, n_folds=2, n_repeats=1, compare=True, sweep=[5])
     )
+    by_batch = daskelm.cross_validate(model, X, y, batches=np.arange(18) // 9).batches
+    yield from (f"result.batches: column {column}" for column in by_batch)
     dataset = daskelm.open_dataset(RELEASED / "1" / "cells.zarr")
     yield from members_of("dataset", dataset)
     yield from ["dataset[mask]"] * hasattr(dataset, "__getitem__")

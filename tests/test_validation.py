@@ -2,7 +2,6 @@
 
 import json
 import warnings
-from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
@@ -114,7 +113,7 @@ def test_a_test_sample_cannot_affect_its_folds_model(estimator):
     after = cross_validate(estimator, changed, Y, **ONCE)
     (ours, other, _), (ours_after, other_after, _) = held_out(before), held_out(after)
     pd.testing.assert_frame_equal(ours[1:], ours_after[1:], check_exact=True)
-    np.testing.assert_equal(*(asdict(result._trials[0].outcome.calibration) for result in (before, after)))
+    np.testing.assert_array_equal(*(x._trials[0].outcome.tested.answers.typicality[1:] for x in (before, after)))
     assert not other.equals(other_after), "the other folds do train on it"
 
 
@@ -142,7 +141,7 @@ def test_folds_may_run_one_at_a_time(monkeypatch):
 def test_a_class_of_one_group_is_warned_of_and_never_recalled(estimator):
     values, labels = cohort(45, 80)
     groups = np.where(labels == "type2", "alone", np.arange(45) // 9)
-    with pytest.warns(UserWarning, match="single group: 'type2'. The model may be learning the batch"):
+    with pytest.warns(UserWarning, match="single group: 'type2'. They are confounded.*learning the batch"):
         result = cross_validate(estimator, values, labels, groups, **ONCE)
     assert result.classes.loc["type2", ["recall", "baseline_recall"]].tolist() == [0, 0]
     assert result.classes["recall"].iloc[:2].min() > 0.5

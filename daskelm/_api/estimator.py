@@ -16,7 +16,8 @@ from daskelm._api.data.labelling import per_sample
 from daskelm._api.describing.explaining import explanation
 from daskelm._api.describing.reporting import model_facts, model_findings, write_report
 from daskelm._api.querying.calls import Thresholds
-from daskelm._api.querying.query import Query, prepare_query
+from daskelm._api.querying.preparing import prepare_query
+from daskelm._api.querying.query import Query
 from daskelm._api.training.fitting import prepare_fit
 from daskelm._core.arrays import Array
 from daskelm._data.labels.targets import class_numbers
@@ -139,28 +140,35 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         require_choice("The paper's recipe", name, PAPERS)
         return cls(**PAPERS[name] | parameters)
 
-    def fit(self, X: Any, y: Any, groups: Any = None, *, checkpoint: Location | None = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, groups: Any = None, *, batches: Any = None, checkpoint: Location | None = None
+    ) -> Self:
         """Train the pool and prune it.
 
         Parameters
         ----------
         X
-            Samples x genes: a Dataset, a path, or a NumPy, SciPy, pandas, AnnData, xarray or Dask object.
+            Samples x genes: a Dataset, a path, or a NumPy, SciPy, pandas, AnnData, xarray or Dask object. A list of
+            these is several studies, each a batch with its own genes and scale.
         y, groups
             A value for each sample, or the name of a sample column of ``X``. Samples without a label are left out.
-            Samples of one group (a patient, say) are held out together.
+            Samples of one group (a patient, say) are held out together. For a list of studies, either can be a
+            list with a name or the values for each.
+        batches
+            Likewise, each sample's batch within ``X``. Each batch gets its own scale and offsets, and whole batches
+            are held out unless there are ``groups``.
         checkpoint
             A folder or URL that keeps finished stages and members. The same call picks up from them.
         """
-        fitting = prepare_fit(self.get_params(), X, y, groups)
+        fitting = prepare_fit(self.get_params(), X, y, groups, batches)
         return self._adopt(fitting.run(fitting.checkpoint(checkpoint)))
 
-    def fit_delayed(self, X: Any, y: Any, groups: Any = None) -> Delayed:
+    def fit_delayed(self, X: Any, y: Any, groups: Any = None, *, batches: Any = None) -> Delayed:
         """The graph that `fit` computes, as a ``dask.delayed`` object. Its value is a fitted copy of this estimator.
 
         The arguments are checked now, which reads the labels and a few hundred samples.
         """
-        fitting = prepare_fit(self.get_params(), X, y, groups)
+        fitting = prepare_fit(self.get_params(), X, y, groups, batches)
         graph, ensemble = fitting.graph(current_runner().capacity())
         finish = graph.send("names", fitting.finisher())
         return graph.delayed(graph.call("estimator", _fitted, clone(self), finish, ensemble))
@@ -202,6 +210,8 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         X: Any,
         *,
         scale: str = "auto",
+        batches: Any = None,
+        prevalence: Mapping[Any, float] | None = None,
         min_confidence: float = Thresholds.min_confidence,
         novelty_quantile: float = Thresholds.novelty_quantile,
         unassigned: str = Thresholds.unassigned,
@@ -212,6 +222,12 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         ----------
         scale
             That of ``X``, which need not be the training data's.
+        batches
+            True aligns ``X`` to the training data as one batch, and a column's name or a value for each sample aligns
+            several. A sample's label then depends on its batch. By default each sample is judged alone.
+        prevalence
+            Each class's share of a bulk cohort's batches, which is otherwise assumed to be that of training. It
+            informs only the alignment. The mix of cells is inferred.
         min_confidence
             A sample whose label is less probable than this is left unassigned.
         novelty_quantile
@@ -229,7 +245,9 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         """
         thresholds = Thresholds(min_confidence, novelty_quantile, unassigned)
         thresholds.check(model_of(self).classes)
-        table = pd.concat(self._query(X, scale).tables(thresholds, verbose=self.verbose))
+        table = pd.concat(
+            self._query(X, scale, batches=batches, prevalence=prevalence).tables(thresholds, verbose=self.verbose)
+        )
         return table.set_axis(X.index) if isinstance(X, pd.DataFrame) else table
 
     def annotate_lazy(
@@ -237,6 +255,8 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         X: Any,
         *,
         scale: str = "auto",
+        batches: Any = None,
+        prevalence: Mapping[Any, float] | None = None,
         min_confidence: float = Thresholds.min_confidence,
         novelty_quantile: float = Thresholds.novelty_quantile,
         unassigned: str = Thresholds.unassigned,
@@ -249,7 +269,9 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
 
         thresholds = Thresholds(min_confidence, novelty_quantile, unassigned)
         thresholds.check(model_of(self).classes)
-        return lazy_calls(self._query(X, scale, with_probabilities=True), thresholds)
+        return lazy_calls(
+            self._query(X, scale, with_probabilities=True, batches=batches, prevalence=prevalence), thresholds
+        )
 
     def explain(self, top: int = 20) -> pd.DataFrame:
         """The ``top`` genes of each class.

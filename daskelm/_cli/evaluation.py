@@ -9,8 +9,8 @@ import click
 
 from daskelm._cli.clusters import cluster, cluster_options
 from daskelm._cli.options import POSITIVE, Command, estimator, training_options
-from daskelm._cli.output import output_option, table_output
-from daskelm._cli.reading import files_read, open_data, reading_options
+from daskelm._cli.output import check_report, output_option, table_output
+from daskelm._cli.reading import files_read, open_studies, reading_options
 
 
 def _numbers(_: Any, __: Any, text: str | None) -> list[int] | None:
@@ -20,16 +20,8 @@ def _numbers(_: Any, __: Any, text: str | None) -> list[int] | None:
         raise click.BadParameter("give whole numbers with commas between, such as 10,20,50.") from None
 
 
-def _check_report(output: str, inputs: list[str | None]) -> None:
-    from daskelm._files import check_output
-    from daskelm._report.findings import require_matplotlib
-
-    require_matplotlib()
-    check_output(output, inputs)
-
-
 @click.command(cls=Command)
-@click.argument("data")
+@click.argument("data", nargs=-1, required=True)
 @reading_options
 @training_options
 @click.option("--folds", "n_folds", type=click.IntRange(min=2), default=5, metavar="N", help="(5)")
@@ -40,17 +32,17 @@ def _check_report(output: str, inputs: list[str | None]) -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--report", "report_path", metavar="FILE.html", help="Also write a report with figures.")
 @cluster_options
-def cv(data: str, as_json: bool, report_path: str | None, **options: Any) -> None:
-    """Cross-validate on DATA, with everything fitted inside each fold."""
+def cv(data: tuple[str, ...], as_json: bool, report_path: str | None, **options: Any) -> None:
+    """Cross-validate on DATA, with everything fitted inside each fold. Several studies are left out in turn."""
     from daskelm._api.validation.folds import cross_validate
     from daskelm._api.validation.result import summarise_validation
 
     if report_path is not None:
-        _check_report(report_path, [data, *files_read(options)])
-    model, dataset = estimator(options), open_data(data, options)
+        check_report(report_path, [*data, *files_read(options)])
+    model, dataset = estimator(options), open_studies(data, options)
     design = {name: options[name] for name in ("n_folds", "n_repeats", "baseline", "compare", "sweep")}
     with cluster(options):
-        result = cross_validate(model, dataset, options["label"], options["group"], **design)
+        result = cross_validate(model, dataset, options["label"], options["group"], batches=options["batch"], **design)
     click.echo(json.dumps(summarise_validation(result), indent=2) if as_json else repr(result))
     if report_path is not None:
         result.report(report_path)
@@ -75,5 +67,5 @@ def report(model_path: str, output: str) -> None:
     """Write one self-contained HTML file about a model."""
     from daskelm._api.estimator import load_model
 
-    _check_report(output, [model_path])
+    check_report(output, [model_path])
     load_model(model_path).report(output)

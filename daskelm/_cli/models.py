@@ -9,21 +9,28 @@ import click
 
 from daskelm._cli.clusters import capacity, cluster, cluster_options, is_remote, job_script_section
 from daskelm._cli.options import SHARE, Command, estimator, given, training_options
-from daskelm._cli.output import output_option, table_output
-from daskelm._cli.reading import files_read, open_data, query_scale_option, reading_options
+from daskelm._cli.output import check_report, noting, output_option, table_output
+from daskelm._cli.reading import files_read, open_data, open_studies, query_scale_option, reading_options
 from daskelm._errors import redact
 
 
+def _shares(_: Any, __: Any, pairs: tuple[str, ...]) -> dict[str, float] | None:
+    try:
+        return {label: float(share) for label, _, share in (pair.rpartition("=") for pair in pairs)} or None
+    except ValueError:
+        raise click.BadParameter("give a class and its share, such as TB=0.1, once for each class.") from None
+
+
 @click.command(cls=Command)
-@click.argument("data")
+@click.argument("data", nargs=-1, required=True)
 @click.option("-o", "--output", metavar="MODEL", help="The model file to write.")
 @reading_options
 @training_options
 @click.option("--checkpoint", metavar="DIR", help="Keep finished work here; the same command picks up from it.")
 @click.option("--dry-run", is_flag=True, help="Print the plan, its memory and any job script, and train nothing.")
 @cluster_options
-def train(data: str, output: str, dry_run: bool, **options: Any) -> None:
-    """Train a pruned ensemble on DATA."""
+def train(data: tuple[str, ...], output: str, dry_run: bool, **options: Any) -> None:
+    """Train a pruned ensemble on DATA: one data set, or several studies."""
     from daskelm._api.describing.dry_run import describe_plan
     from daskelm._api.describing.summary import as_text, summarise_training
     from daskelm._api.training.fitting import prepare_fit
@@ -32,10 +39,16 @@ def train(data: str, output: str, dry_run: bool, **options: Any) -> None:
     from daskelm._plan.memory import plan_memory
 
     if output:
-        check_output(output, [data, *files_read(options)])
+        check_output(output, [*data, *files_read(options)])
     elif not dry_run:
         raise click.UsageError("Missing option '-o' / '--output'.")
-    fitting = prepare_fit(estimator(options).get_params(), open_data(data, options), options["label"], options["group"])
+    fitting = prepare_fit(
+        estimator(options).get_params(),
+        open_studies(data, options),
+        options["label"],
+        options["group"],
+        options["batch"],
+    )
     # A remote cluster's limits are otherwise checked once it is connected.
     if dry_run or not is_remote(options):
         memory = plan_memory(fitting.plan, capacity(options))
@@ -58,6 +71,20 @@ def train(data: str, output: str, dry_run: bool, **options: Any) -> None:
 @output_option
 @reading_options
 @query_scale_option
+@click.option(
+    "--batch",
+    is_flag=False,
+    flag_value="",
+    metavar="[COLUMN]",
+    help="Align DATA to the model: as one batch, or by this column.",
+)
+@click.option(
+    "--prevalence",
+    multiple=True,
+    callback=_shares,
+    metavar="CLASS=SHARE",
+    help="A class's share of an aligned cohort. Repeatable.",
+)
 @click.option("--min-confidence", type=SHARE, metavar="P", help="Leave less probable labels unassigned (0.5).")
 @click.option(
     "--novelty-quantile",
@@ -68,33 +95,46 @@ def train(data: str, output: str, dry_run: bool, **options: Any) -> None:
 @click.option("--unassigned", metavar="WORD", help="The word for no call (unassigned).")
 @click.option("--min-coverage", type=SHARE, metavar="SHARE", help="Of the genes' importance that DATA must have (0.1).")
 @click.option("--probabilities", is_flag=True, help="Add a column for each class.")
+@click.option("--report", "report_path", metavar="FILE.html", help="Also write a report with a map of the samples.")
 @cluster_options
-def predict(model_path: str, data: str, probabilities: bool, **options: Any) -> None:
+def predict(model_path: str, data: str, probabilities: bool, report_path: str | None, **options: Any) -> None:
     """Label every sample of DATA, in order."""
-    from daskelm._api.describing.summary import as_text, describe_contents, describe_counts
+    from daskelm._api.describing.query_report import with_map, write_query_report
+    from daskelm._api.describing.summary import as_text, summarise_calls
     from daskelm._api.querying.calls import Thresholds
-    from daskelm._api.querying.query import prepare_query
+    from daskelm._api.querying.preparing import prepare_query
+    from daskelm._files import resolve
     from daskelm._model.file import read_model
 
-    calls: Counter[str] = Counter()
-    reasons: Counter[str] = Counter()
-    with table_output(options, [model_path, data, *files_read(options)]) as write:
+    counts: Counter[tuple[object, str]] = Counter()
+    notices: list[str] = []
+    inputs, to_file, drawn = [model_path, data, *files_read(options)], options["output"] != "-", None
+    if report_path is not None:
+        check_report(report_path, inputs)
+        if resolve(report_path) == resolve(options["output"]):
+            raise click.UsageError("--report and --output name the same file. Give each its own.")
+    with table_output(options, inputs) as write:
         model = read_model(model_path)
         thresholds = Thresholds(**given(options, ["min_confidence", "novelty_quantile", "unassigned"]))
         thresholds.check(model.classes)
         least = (model.parameters | given(options, ["min_coverage"]))["min_coverage"]
-        dataset = open_data(data, options, model)
-        query = prepare_query(model, dataset, options["scale"], min_coverage=least, with_probabilities=probabilities)
-        with cluster(options):
+        with noting(notices):
+            query = prepare_query(
+                model,
+                open_data(data, options, model),
+                options["scale"],
+                min_coverage=least,
+                with_probabilities=probabilities,
+                batches=options["batch"] == "" or options["batch"],
+                prevalence=options["prevalence"],
+            )
+        with cluster(options), noting(notices):
+            if report_path is not None:
+                query, drawn = with_map(query, thresholds)
             for table in query.tables(thresholds, verbose=True):
                 write(table)
-                calls.update(table["call"][table["reason"] == ""].value_counts().to_dict())
-                reasons.update(table["reason"][table["reason"] != ""].value_counts().to_dict())
-    to_file = options["output"] != "-"
-    summary = {
-        "read": describe_contents(query.contents),
-        "genes": str(query.coverage),
-        "calls": describe_counts(dict(calls.most_common())),
-        "unassigned": describe_counts(dict(reasons.most_common())),
-    }
+                counts.update(table.value_counts(["label", "reason"]).to_dict())
+    if report_path is not None and drawn is not None:
+        write_query_report(report_path, model, query, thresholds, counts, drawn, [*query.notes, *notices])
+    summary = summarise_calls(query, counts)
     click.echo(as_text(summary | ({"written_to": redact(options["output"])} if to_file else {})), err=not to_file)

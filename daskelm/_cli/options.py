@@ -60,6 +60,7 @@ def _number_or_word(_: Any, __: Any, text: str | None) -> int | float | str | No
 training_options = together(
     click.option("--label", required=True, metavar="COLUMN", help="The sample column that holds the classes."),
     click.option("--group", metavar="COLUMN", help="Samples that share this (a patient, say) are held out together."),
+    click.option("--batch", metavar="COLUMN", help="The sample column that names each sample's study or batch."),
     click.option("--genes", metavar="FILE", help="Train only on the genes that this file lists, one a line."),
     click.option("--seed", "random_state", type=click.IntRange(min=0), default=0, metavar="N", help="(0)"),
     click.option("--paper", metavar="NAME", help="A published recipe: elm, v-elm, d-d-elm, df-d-elm or velm-ap."),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import logging
 import os
 import select
 import sys
@@ -74,3 +75,31 @@ def table_output(options: Options, inputs: list[str | None]) -> Iterator[Callabl
         table_writer(file, output, guard=not options["no_formula_guard"]) as write,
     ):
         yield write
+
+
+def check_report(output: str, inputs: list[str | None]) -> None:
+    from daskelm._files import check_output
+    from daskelm._report.findings import require_matplotlib
+
+    require_matplotlib()
+    check_output(output, inputs)
+
+
+class _Notices(logging.Handler):
+    def __init__(self, messages: list[str]) -> None:
+        super().__init__(logging.WARNING)
+        self.messages = messages
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.messages.append(record.getMessage())
+
+
+@contextmanager
+def noting(messages: list[str]) -> Iterator[None]:
+    """Also append to a list the warnings that go to standard error meanwhile."""
+    logger, handler = logging.getLogger("daskelm"), _Notices(messages)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)

@@ -57,7 +57,8 @@ def open_data(path: str | Sequence[str], options: Options, model: Model | None =
     from daskelm._files import require_unread
 
     hints = Hints(
-        gene_ids=model.gene_names if model else frozenset(), columns=tuple(given(options, ["label", "group"]).values())
+        gene_ids=model.gene_names if model else frozenset(),
+        columns=tuple(filter(None, given(options, ["label", "group", "batch"]).values())),
     )
     overrides = given(options, (field.name for field in fields(ReadOptions)))
     overrides |= {"genes": options["genes_in"], "annotations": options["annotation"] or None, "hints": hints}
@@ -69,3 +70,12 @@ def open_data(path: str | Sequence[str], options: Options, model: Model | None =
             require_unread(output)
     require_unread(STANDARD_OUTPUT)
     return dataset
+
+
+def open_studies(paths: Sequence[str], options: Options) -> Dataset | list[Dataset]:
+    """As many labels files as studies go with them in order. Otherwise each file is for all the studies."""
+    if len(paths) == 1:
+        return open_data(paths[0], options)
+    files = options["labels"]
+    labels = [(file,) for file in files] if len(files) == len(paths) else [files] * len(paths)
+    return [open_data(path, options | {"labels": own}) for path, own in zip(paths, labels, strict=True)]

@@ -1,4 +1,4 @@
-"""How far to trust an answer: probabilities from a vote, and a sample's likeness to its class."""
+"""How far to trust an answer: probabilities from a vote."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ from scipy.special import log_softmax, softmax
 from daskelm._core.arrays import Array, Record
 from daskelm._core.voting import Tally
 
-QUANTILES = np.linspace(0, 1, 201)
+# Nearly all of a small cohort's votes are unanimous, so a free weight on them would flatten every confidence.
+VOTE_PENALTY = 10.0
 # By this share the vote's winner leads a class that the calibration alone would have put level or ahead.
 LEAD = 1e-6
 
@@ -23,21 +24,17 @@ class Calibration(Record):
     score_weight: float
     vote_weight: float
     reliability: Array  # of the samples that it was fitted on
-    similarities: Array  # the QUANTILES of held-out samples' similarity; empty where there were none
+    similarities: Array  # the quantiles for `centroid_typicality` in a model of format 1, and otherwise empty
 
-    def probabilities(self, tally: Tally) -> Array:
+    def probabilities(self, tally: Tally, trust: Array | float = 1.0) -> Array:
         """(samples, classes). The largest is always the vote's winner's."""
         scores, shares = _evidence(tally)
-        return _led_by(softmax(self.score_weight * scores + self.vote_weight * shares, axis=1), tally.winners())
-
-    def least_similarity(self, quantile: float) -> float:
-        """The similarity below which this share of held-out samples fell."""
-        if quantile == 0 or not len(self.similarities):
-            return -np.inf
-        return float(np.interp(quantile, QUANTILES, self.similarities))
+        return _led_by(
+            softmax(trust * (self.score_weight * scores + self.vote_weight * shares), axis=1), tally.winners()
+        )
 
 
-def fit_calibration(tally: Tally, truth: Array, similarities: Array) -> Calibration:
+def fit_calibration(tally: Tally, truth: Array) -> Calibration:
     """Maximise the likelihood of held-out labels. Every sample of the tally must have scores."""
     evidence = np.array(_evidence(tally))
     n_samples, n_classes = tally.votes.shape
@@ -48,11 +45,11 @@ def fit_calibration(tally: Tally, truth: Array, similarities: Array) -> Calibrat
 
     def loss(weights: Array) -> tuple[float, Array]:
         logs = log_softmax(np.tensordot(weights, evidence, 1), axis=1)
-        return -np.vdot(targets, logs) / n_samples, np.tensordot(evidence, np.exp(logs) - targets) / n_samples
+        pull, slopes = weights * [0, VOTE_PENALTY], np.tensordot(evidence, np.exp(logs) - targets)
+        return (pull @ weights / 2 - np.vdot(targets, logs)) / n_samples, (slopes + pull) / n_samples
 
-    weights = minimize(loss, np.ones(2), jac=True, method="L-BFGS-B", bounds=[(0, 100)] * 2).x
-    quantiles = np.quantile(similarities, QUANTILES) if len(similarities) else np.empty(0)
-    calibration = Calibration(float(weights[0]), float(weights[1]), np.empty(0), quantiles)
+    weights = minimize(loss, [1.0, 0.0], jac=True, method="L-BFGS-B", bounds=[(0, 100)] * 2).x
+    calibration = Calibration(float(weights[0]), float(weights[1]), np.empty(0), np.empty(0))
     confidence = calibration.probabilities(tally).max(axis=1)
     return replace(calibration, reliability=reliability(confidence, tally.winners() == truth))
 
@@ -66,13 +63,6 @@ def reliability(confidence: Array, is_right: Array) -> Array:
 def calibration_error(bins: Array) -> float:
     """The mean gap between confidence and accuracy in the rows of ``reliability``."""
     return float(np.average(np.abs(bins[:, 1] - bins[:, 2]), weights=bins[:, 0]))
-
-
-def similarity(coordinates: Array, centroids: Array, labels: Array) -> Array:
-    """The cosine between each sample's centred coordinates and the centroid of its label."""
-    nearest = centroids[labels]
-    norms = np.linalg.norm(coordinates, axis=1) * np.linalg.norm(nearest, axis=1)
-    return np.einsum("ij,ij->i", coordinates, nearest) / np.where(norms > 0, norms, 1)
 
 
 def _evidence(tally: Tally) -> tuple[Array, Array]:

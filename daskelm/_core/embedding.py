@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import scipy.sparse as sp
 
-from daskelm._core.arrays import SLAB_VALUES, Array, Block, Record, dense_columns, random_stream, spans
+from daskelm._core.arrays import Array, Block, Record, dense_columns, random_stream, row_sums
 from daskelm._core.detection import HANDFUL
 from daskelm._core.moments import Ranges
 from daskelm._core.relevance import GeneScores
@@ -26,6 +25,7 @@ class Projection:
     floor: float  # added to each gene's spread, as a multiple of the median spread
     n_components: int
     n_basis_samples: int  # from which the principal directions are taken
+    of_cells: bool = False  # whether the samples are shallow, and their classes far apart beside a batch's offset
 
     def suited_to(self, n_genes: int, n_members: int) -> Projection:
         # A handful of features have units of their own, so the median spread says nothing about any of them.
@@ -44,6 +44,8 @@ class Embedding(Record):
     basis: Array | None  # (kept, dimensions), orthonormal columns
     covariance: Array  # (dimensions, dimensions) of the coordinates; like noise, empty where there is no basis
     noise: Array  # (kept,) a weighted gene's standard deviation around what the coordinates say of it
+    silent: Array = field(default_factory=lambda: np.empty(0, int))  # genes, of all, that no class of cells expresses
+    profiles: Array | None = None  # (classes, kept) weighted class means, once the basis no longer gives them
 
     @property
     def n_dimensions(self) -> int:
@@ -51,13 +53,42 @@ class Embedding(Record):
 
     def __call__(self, scaled: Block) -> Array:
         """Coordinates (samples, dimensions) in the block's own precision. It densifies, so pass few rows."""
+        return self.weighted(scaled) if self.basis is None else self.weighted(scaled) @ self.basis
+
+    def weighted(self, scaled: Block) -> Array:
         if isinstance(scaled, np.ndarray) and len(self.genes) == scaled.shape[1]:
             values = scaled - self.centre.astype(scaled.dtype, copy=False)
         else:
             values = dense_columns(scaled, self.genes)
             values -= self.centre.astype(scaled.dtype, copy=False)
         values *= self.gain.astype(scaled.dtype, copy=False)
-        return values if self.basis is None else values @ self.basis
+        return values
+
+    def place(self, scaled: Block) -> tuple[Array, Array]:
+        """The coordinates, and the cosines (samples, classes) to the class means over the genes; 0 without a basis."""
+        values = self.weighted(scaled)
+        if self.basis is None:
+            return values, np.zeros((len(values), len(self.centroids)))
+        coordinates, lengths = values @ self.basis, np.sqrt(np.einsum("ij,ij->i", values, values))
+        ours, means = (coordinates, self.centroids) if self.profiles is None else (values, self.profiles)
+        return coordinates, ours @ means.T / np.maximum(lengths[:, None] * np.linalg.norm(means, axis=1), 1e-30)
+
+    def class_profiles(self) -> Array:
+        assert self.basis is not None
+        return self.centroids @ self.basis.T if self.profiles is None else self.profiles
+
+    def loudness(self, scaled: Block) -> Array:
+        """The share of each sample's values that is in the silent genes."""
+        if not len(self.silent):
+            return np.zeros(scaled.shape[0])
+        is_silent = np.zeros(scaled.shape[1], scaled.dtype)
+        is_silent[self.silent] = 1
+        return scaled @ is_silent / np.maximum(row_sums(scaled), 1e-12)
+
+    def after(self, gain: Array, shift: Array) -> Embedding:
+        """The map that first takes x to x * gain + shift, over all the genes."""
+        gain, shift = gain[self.genes], shift[self.genes]
+        return replace(self, centre=(self.centre - shift) / gain, gain=self.gain * gain)
 
     def restricted(self, present: Array) -> Embedding:
         """The map for samples in which only the ``present`` genes (a mask over all genes) were measured.
@@ -74,19 +105,7 @@ class Embedding(Record):
         posterior = np.linalg.solve(np.eye(self.n_dimensions) + self.covariance @ (ours.T @ weighted), self.covariance)
         basis = ours + weighted @ (posterior @ (absent.T @ absent))
         kept = {name: getattr(self, name)[seen] for name in ("genes", "centre", "gain", "noise")}
-        return replace(self, basis=basis, **kept)
-
-
-def embed_block(scaled: Block, embeddings: Sequence[Embedding]) -> list[Array]:
-    """The coordinates under each embedding."""
-    slabs = (
-        scaled[start:stop] for start, stop in spans(scaled.shape[0], max(SLAB_VALUES // len(embeddings[0].genes), 128))
-    )
-    return join_coordinates([[embedding(slab) for embedding in embeddings] for slab in slabs])
-
-
-def join_coordinates(pieces: Sequence[list[Array]]) -> list[Array]:
-    return [np.concatenate(of_embedding) for of_embedding in zip(*pieces, strict=True)]
+        return replace(self, basis=basis, profiles=self.class_profiles()[:, seen], **kept)
 
 
 def range_embedding(ranges: Ranges, sizes: Array) -> Embedding:
@@ -112,7 +131,7 @@ def fit_embedding(
     centre = scores.mean.astype(np.float32)
     values -= centre
     values *= gain
-    basis = _principal_directions(values, n_components, rng)
+    basis = principal_directions(values, n_components, rng)
     basis = np.hstack([basis, _further_directions(scores.centroids * gain, basis)])
     if not basis.shape[1]:
         basis = np.eye(len(gain), 1, dtype=np.float32)
@@ -126,7 +145,7 @@ def fit_embedding(
     return Embedding(scores.genes, centre, gain, centroids, basis, covariance / norm**2, noise)
 
 
-def _principal_directions(values: Array, most: int, rng: np.random.Generator) -> Array:
+def principal_directions(values: Array, most: int, rng: np.random.Generator) -> Array:
     n_samples, n_genes = values.shape
     if min(n_samples, n_genes) > 4 * most:
         values = _dominant_rows(values, most + 10, rng)

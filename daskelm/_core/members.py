@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from daskelm._core.arrays import Array, Record, random_stream, spans
+from daskelm._core.arrays import SLAB_VALUES, Array, Block, Record, random_stream, spans
 from daskelm._core.elm import HiddenLayer, Member, class_weights, needs_float64, reduce_samples, solve
 from daskelm._core.embedding import Embedding, common_frame
 from daskelm._core.splits import Roles, draw_rows
@@ -61,32 +61,57 @@ class PoolDesign:
 
 
 @dataclass(frozen=True)
-class Frame(Record):
-    """The small part of an embedding that goes with its coordinates."""
+class Placed(Record):
+    """Labelled samples under one fit's embedding."""
 
-    axes: Array | None  # (dimensions, the members' inputs); None where those are the same
-    centroids: Array  # (classes, dimensions)
+    coordinates: Array  # (samples, dimensions)
+    angles: Array  # to their own classes
+    loudness: Array
+
+    def __getitem__(self, rows: Array) -> Placed:
+        return Placed(self.coordinates[rows], self.angles[rows], self.loudness[rows])
 
 
-def frame_of(embedding: Embedding, n_genes: int, pool: PoolDesign) -> Frame:
-    axes = None if embedding.basis is None else common_frame(embedding, n_genes, pool.n_inputs, pool.seed)
-    return Frame(axes, embedding.centroids)
+def place_samples(scaled: Block, labels: Array, embedding: Embedding, coverage: float = 1.0) -> Placed:
+    """``coverage`` is the share of the model's counts that is in the samples' genes."""
+    pieces = []
+    for start, stop in spans(len(labels), max(SLAB_VALUES // max(len(embedding.genes), 1), 128)):
+        coordinates, cosines = embedding.place(slab := scaled[start:stop])
+        angles = 1 - cosines[np.arange(stop - start), labels[start:stop]]
+        pieces.append(Placed(coordinates.astype(scaled.dtype, copy=False), angles, coverage * embedding.loudness(slab)))
+    return join_placed(pieces)
+
+
+def join_placed(pieces: Sequence[Placed]) -> Placed:
+    return Placed(*map(np.concatenate, zip(*(vars(piece).values() for piece in pieces), strict=True)))
+
+
+def merge_placed(pieces: Sequence[list[Placed]]) -> list[Placed]:
+    """Each piece has the same samples under several embeddings."""
+    return list(map(join_placed, zip(*pieces, strict=True)))
+
+
+def frame_of(embedding: Embedding, n_genes: int, pool: PoolDesign) -> Array | None:
+    """The axes (dimensions, the members' inputs) of an embedding; None where those are the same."""
+    return None if embedding.basis is None else common_frame(embedding, n_genes, pool.n_inputs, pool.seed)
 
 
 @dataclass(frozen=True)
 class Coordinates(Record):
     """The gathered samples under one of the embeddings: all that a member's task needs."""
 
-    by_fit: list[Array]  # each (samples, dimensions)
-    frames: list[Frame]  # by fit
+    by_fit: list[Placed]
+    frames: list[Array | None]  # by fit
     labels: Array
     parts: Array
     selection: Array  # places among these samples
     with_scores: Array  # places within selection
 
 
-def coordinates_of(gathered: list[Array], places: Sequence[int], frames: list[Frame], roles: Roles) -> Coordinates:
-    """``places`` says for each fit which of the ``gathered`` arrays is its own."""
+def coordinates_of(
+    gathered: list[Placed], places: Sequence[int], frames: list[Array | None], roles: Roles
+) -> Coordinates:
+    """``places`` says for each fit which of the ``gathered`` is its own."""
     rows, by_fit = roles.gathered, [gathered[at] for at in places]
     selection = np.searchsorted(rows, roles.selection)
     return Coordinates(by_fit, list(frames), roles.labels[rows], roles.parts[rows], selection, roles.with_scores)
@@ -114,8 +139,8 @@ def train_member(number: int, coordinates: Coordinates, pool: PoolDesign) -> Tra
     """Fit one member to each fit's training samples, and predict the selection samples that the fit left out."""
     layer, selection = pool.layer(number), coordinates.selection
     result = TrainedMember.blank(len(selection), len(coordinates.with_scores), pool.n_classes)
-    for fit, (inputs, frame) in enumerate(zip(coordinates.by_fit, coordinates.frames, strict=True)):
-        hidden = layer if frame.axes is None else layer.in_frame(frame.axes)
+    for fit, (placed, frame) in enumerate(zip(coordinates.by_fit, coordinates.frames, strict=True)):
+        inputs, hidden = placed.coordinates, layer if frame is None else layer.in_frame(frame)
         available = np.where(coordinates.parts != fit, coordinates.labels, -1)
         rows = draw_rows(available, pool.most_samples, random_stream(pool.seed, "draw", number), power=0.5)
         labels = coordinates.labels[rows]

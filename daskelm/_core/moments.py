@@ -24,31 +24,32 @@ class Sums(Record):
 
 @dataclass(frozen=True)
 class ClassSums(Record):
-    """Sums of the scaled values by part and class, and of their squares by part.
+    """Sums of the scaled values by part, batch and class, and of their squares by part and batch.
 
     Any union of parts can be added up afterwards, so one pass over the data serves every inner fold.
     """
 
-    values: Sums  # group: part * classes + class
-    squares: Sums  # group: part
+    values: Sums  # group: (part * batches + batch) * classes + class
+    squares: Sums  # group: part * batches + batch
     missing: int
 
 
 def class_sums(
     block: Block,
     labels: Array,
-    parts: Array,
-    scale: Callable[[Block], Block],
+    strata: Array,
+    scales: Sequence[Callable[[Block], Block]],
     slab_rows: int,
     sizes: Array,
     rng: np.random.Generator,
 ) -> ClassSums:
     """Sum a block's samples. Those with a negative label are left out.
 
+    A sample's stratum is its part * batches + its batch, and each batch has one of the ``scales``.
     ``sizes`` are those of the classes in all blocks. A draw from a large class is scaled up to stand for all its rows.
     """
     n_classes, shares = len(sizes), MOST_SUMMED_OF_A_CLASS / np.maximum(sizes, 1)
-    groups = np.where(labels >= 0, parts.astype(np.int64) * n_classes + labels, -1)
+    groups = np.where(labels >= 0, strata.astype(np.int64) * n_classes + labels, -1)
     present = np.unique(groups[groups >= 0])
     present_parts = np.unique(present // n_classes)
     values = np.zeros((len(present), block.shape[1]))
@@ -58,7 +59,7 @@ def class_sums(
         share, part = shares[group % n_classes], np.searchsorted(present_parts, group // n_classes)
         drawn = rows if share >= 1 else np.sort(rng.choice(rows, math.ceil(len(rows) * share), replace=False))
         for slab in slabs(block, drawn, slab_rows):
-            scaled = scale(slab)
+            scaled = scales[group // n_classes % len(scales)](slab)
             wide = stored(scaled).astype(np.float64)
             values[at] += len(rows) / len(drawn) * column_sums(with_values(scaled, wide))
             squares[part] += len(rows) / len(drawn) * column_sums(with_values(scaled, np.square(wide, out=wide)))
@@ -89,7 +90,7 @@ def _add(partials: Sequence[Sums]) -> Sums:
 
 
 def sums_without(sums: ClassSums, part: int, n_classes: int) -> tuple[Array, Array]:
-    """Sums by class (classes, genes) and of squares (genes,) over every part but one."""
+    """Sums by class (classes, genes) and of squares (genes,) over every part but one, of a single batch."""
     by_class = np.zeros((n_classes, sums.values.totals.shape[1]))
     for group, row in zip(sums.values.groups, sums.values.totals, strict=True):
         if group // n_classes != part:

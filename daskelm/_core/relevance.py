@@ -26,11 +26,14 @@ class GeneScores(Record):
         return (self.relevance / top if top > 0 else np.ones_like(self.relevance)) ** power / self.spread
 
 
-def score_genes(sums: Array, squares: Array, sizes: Array, *, floor: float, most: int) -> GeneScores:
+def score_genes(
+    sums: Array, squares: Array, sizes: Array, *, floor: float, most: int, coverage: Array | float = 1.0
+) -> GeneScores:
     """Rank genes from their sums by class (classes, genes), sums of squares (genes,) and the class sizes.
 
     ``floor`` is a multiple of the median standard deviation. It keeps a nearly constant gene from looking
-    decisive (as in Tibshirani et al. 2002, nearest shrunken centroids).
+    decisive (as in Tibshirani et al. 2002, nearest shrunken centroids). ``coverage`` is the share of the samples
+    in which each gene was measured.
     """
     n_samples = sizes.sum()
     mean = sums.sum(axis=0) / n_samples
@@ -42,7 +45,7 @@ def score_genes(sums: Array, squares: Array, sizes: Array, *, floor: float, most
     between = np.minimum(sizes @ centroids**2 / n_samples, variance)
     least = floor * np.median(np.sqrt(variance[varies])) if varies.any() else 1.0
     within = np.sqrt(variance - between) + least
-    relevance = between / within**2
+    relevance = coverage * between / within**2
     ranked = np.lexsort((-relevance, ~varies))
     genes = np.sort(ranked[: np.clip(np.count_nonzero(varies), 1, most)])
     return GeneScores(

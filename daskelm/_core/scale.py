@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.special import ndtri
 
 from daskelm._core.arrays import Array, Block, Record, column_sums, dense, row_sums, stored, with_values
 from daskelm._core.detection import LOGS, Profile
@@ -24,6 +25,7 @@ class Scale(Record):
     - "total": log1p(x * unit / the sample's total);
     - "median-ratio": log1p(x / the median of x / reference), after Anders and Huber 2010;
     - "asinh": asinh(x / unit);
+    - "ranks": the normal quantile of a value's rank among the sample's genes that have a share;
     - "none".
     """
 
@@ -33,6 +35,7 @@ class Scale(Record):
     share: Array  # (genes,) each gene's mean share of a sample's counts
     reference: Array  # (genes,) geometric mean counts, 0 for genes that the size factor ignores
     fill: Array  # (genes,) mean transformed value, which stands in for a missing one
+    levels: Array = field(default_factory=lambda: np.empty(0))  # quantiles of cells' non-zero normalised counts
 
     @property
     def of_counts(self) -> bool:
@@ -46,13 +49,27 @@ class Scale(Record):
                 "total": f"counts per {self.unit:,.0f}, log1p",
                 "median-ratio": "counts over median-of-ratios size factors, log1p",
                 "asinh": f"intensities, asinh(x / {self.unit:.4g})",
+                "ranks": "normal scores of each sample's ranks, corrected by batch",
                 "none": "values as they are",
             }[self.method]
         )
 
     def __call__(self, block: Block) -> Block:
         """Transform a floating-point block, which is left as it is."""
-        return self.of_linear(undo_log(block, self.given))
+        if self.method != "ranks":
+            return self.of_linear(undo_log(block, self.given))
+        genes, scaled = np.flatnonzero(self.share), np.zeros(block.shape, block.dtype)
+        scores = ndtri(rank_shares(dense(block[:, genes])))
+        scaled[:, genes] = np.where(np.isnan(scores), self.fill[genes], scores)
+        return scaled
+
+    def on_levels(self, block: Block) -> Block:
+        """Cells on any rising scale that keeps zeros, as normalised counts of the same rank."""
+        block = sp.csr_array(block, copy=True)
+        block.eliminate_zeros()
+        for values in np.split(block.data, block.indptr[1:-1]):
+            values[:] = np.interp(rank_shares(values[None])[0], np.linspace(0, 1, len(self.levels)), self.levels)
+        return block
 
     def of_linear(self, block: Block) -> Block:
         missing = np.isnan(stored(block))
@@ -106,6 +123,16 @@ class Scale(Record):
         return np.where(ratios > 0, ratios, sizes)
 
 
+def rank_shares(values: Array) -> Array:
+    """Each row's ranks, between 0 and 1. Ties share a rank, and NaN stays NaN."""
+    shares = np.full(values.shape, np.nan)
+    for row, of_row in zip(values, shares, strict=True):
+        known = ~np.isnan(row)
+        _, level, repeats = np.unique(row[known], return_inverse=True, return_counts=True)
+        of_row[known] = (np.cumsum(repeats) - repeats / 2)[level] / max(len(level), 1)
+    return shares
+
+
 def undo_log(block: Block, given: str) -> Block:
     return with_values(block, np.expm1(stored(block) * LOGS[given])) if given in LOGS else block
 
@@ -126,6 +153,12 @@ def fit_scale(probe: Block, profile: Profile, given: str, *, cells: bool) -> Sca
     return replace(scale, fill=(column_sums(scale.of_linear(known)) / np.maximum(seen, 1)).astype(np.float32))
 
 
+def fit_ranks(probe: Block, has: Array) -> Scale:
+    zeros = np.zeros(len(has), np.float32)
+    scale = Scale("none", "ranks", 1.0, (has / has.sum()).astype(np.float32), zeros, zeros)
+    return replace(scale, fill=scale(probe).mean(axis=0))
+
+
 def _fit_counts(counts: Block, given: str, cells: bool) -> Scale:
     reference = np.zeros(counts.shape[1], np.float32)
     totals = row_sums(counts).astype(np.float64)
@@ -134,7 +167,9 @@ def _fit_counts(counts: Block, given: str, cells: bool) -> Scale:
         return Scale(given, "total", CELL_TOTAL, reference, reference, reference)
     share = ((1 / totals) @ counts / len(totals)).astype(np.float32)
     if cells:
-        return Scale(given, "total", CELL_TOTAL, share, reference, reference)
+        normalised = stored(sp.csr_array(sp.diags_array(CELL_TOTAL / totals) @ counts))
+        levels = np.quantile(normalised[normalised > 0], np.linspace(0, 1, 201))
+        return Scale(given, "total", CELL_TOTAL, share, reference, reference, levels)
     # Deep libraries keep their own depth: per 10,000 would leave them barely logged. Proportions have none.
     depth = float(np.median(totals))
     unit = depth if depth > 100 else CELL_TOTAL

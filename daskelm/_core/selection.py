@@ -8,11 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskelm._core.arrays import Array, Record
-from daskelm._core.calibration import Calibration, fit_calibration, similarity
+from daskelm._core.calibration import Calibration, fit_calibration
 from daskelm._core.diversity import Dissimilarity, dissimilarity_of_one, merge_dissimilarities, pool_diversity
 from daskelm._core.elm import Member
 from daskelm._core.members import Coordinates, TrainedMember
 from daskelm._core.metrics import balanced_accuracy, confusion_matrix
+from daskelm._core.novelty import Novelty, fit_novelty
 from daskelm._core.pruning import Pruning
 from daskelm._core.splits import Roles
 from daskelm._core.voting import Tally, cast_vote, empty_tally, merge_tallies
@@ -86,18 +87,17 @@ def summarise(matrices: Dissimilarity, pruning: Pruning, votes: PoolAndKept, rol
     )
 
 
-def calibrate(votes: PoolAndKept, coordinates: list[Coordinates], roles: Roles) -> Calibration:
-    """Without ``coordinates`` there is no test for novelty."""
+def calibrate(votes: PoolAndKept, roles: Roles) -> Calibration:
     tally = Tally(votes.kept.votes[roles.with_scores], votes.kept.scores)
-    labels = votes.kept.winners(roles.with_scores)
-    cosines = np.mean([_held_out_similarities(one, labels) for one in coordinates], axis=0) if coordinates else []
-    return fit_calibration(tally, roles.labels[roles.selection[roles.with_scores]], np.asarray(cosines))
+    return fit_calibration(tally, roles.labels[roles.selection[roles.with_scores]])
 
 
-def _held_out_similarities(coordinates: Coordinates, labels: Array) -> Array:
-    """Each selection sample's similarity to the class that it was given, in the embedding that never saw it."""
-    cosines, parts = np.zeros(len(labels)), coordinates.parts[coordinates.selection]
+def held_out_novelty(coordinates: list[Coordinates], n_classes: int) -> Novelty:
+    """Each selection sample is measured in the embeddings that never saw it."""
+    selection = coordinates[0].selection
+    parts, angles, loudness = coordinates[0].parts[selection], np.zeros(len(selection)), np.zeros(len(selection))
     for fit in np.unique(parts):
-        inputs = coordinates.by_fit[fit][coordinates.selection[parts == fit]]
-        cosines[parts == fit] = similarity(inputs, coordinates.frames[fit].centroids, labels[parts == fit])
-    return cosines
+        rows = selection[parts == fit]
+        angles[parts == fit] = np.mean([one.by_fit[fit].angles[rows] for one in coordinates], axis=0)
+        loudness[parts == fit] = coordinates[0].by_fit[fit].loudness[rows]
+    return fit_novelty(angles, loudness, coordinates[0].labels[selection], n_classes)

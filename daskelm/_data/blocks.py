@@ -77,9 +77,12 @@ class BlockSpan:
     start: int
     stop: int
 
+    def among(self, rows: Array) -> Array:
+        return rows[within(rows, self.start, self.stop)]
+
     def read(self, source: Matrix, rows: Array | None = None) -> Block:
         """The block, or those of some sorted ``rows`` that lie in it, checked."""
-        rows = np.arange(self.start, self.stop) if rows is None else rows[within(rows, self.start, self.stop)]
+        rows = np.arange(self.start, self.stop) if rows is None else self.among(rows)
         block, usual = self.load(source, rows), self.layout.usual
         require_usable(block, rows, nonnegative=self.layout.nonnegative)
         if usual and len(odd := usual.strangers(block)):

@@ -35,7 +35,9 @@ class StackedMatrix(Matrix):
 def combine(parts: list[Contents]) -> Contents:
     """Each part's genes must be distinct."""
     origins, first = _origins([part.source for part in parts]), parts[0]
-    positions = [_positions_in(part, first) for part in parts]
+    for part in (part for part in parts if not has_ids(part.genes)):
+        raise DataError(f"{part.source} does not name its genes, so it cannot be joined to others. Name them.")
+    positions = [positions_in(part.genes, first.genes) for part in parts]
     is_shared = np.all(np.array(positions) >= 0, axis=0)
     if not is_shared.any():
         examples = "; ".join(f"{origin}: {listing(p.genes.index, 2)}" for origin, p in zip(origins, parts, strict=True))
@@ -71,14 +73,12 @@ def _origins(locations: list[str]) -> list[str]:
     raise DataError(f"A file is given twice among {listing(locations)}. Give each once.")
 
 
-def _positions_in(part: Contents, first: Contents) -> np.ndarray:
-    """Where the part has each of the first's genes, or -1."""
-    if not has_ids(part.genes):
-        raise DataError(f"{part.source} does not name its genes, so it cannot be joined to others. Name them.")
-    matches = match_genes(first.genes, part.genes).genes
+def positions_in(genes: pd.DataFrame, wanted: pd.DataFrame) -> np.ndarray:
+    """Where among the genes each of the wanted ones is, or -1."""
+    matches = match_genes(wanted, genes).genes
     # A gene that two of the part's match is ambiguous.
     is_sure = (matches >= 0) & (np.bincount(matches + 1)[matches + 1] == 1)
-    positions = np.full(len(first.genes), -1)
+    positions = np.full(len(wanted), -1)
     positions[matches[is_sure]] = np.flatnonzero(is_sure)
     return positions
 

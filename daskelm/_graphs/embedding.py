@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from daskelm._core.arrays import Array, dense_columns, random_stream
-from daskelm._core.embedding import Embedding, Projection, fit_embedding, range_embedding
+from daskelm._core.embedding import Embedding, Projection, range_embedding
+from daskelm._core.fits import Fit, chosen_genes, embed_fit, summarise_fit
 from daskelm._core.moments import (
     ClassSums,
     Ranges,
@@ -15,9 +17,7 @@ from daskelm._core.moments import (
     gene_ranges,
     merge_class_sums,
     merge_ranges,
-    sums_without,
 )
-from daskelm._core.relevance import GeneScores, score_genes
 from daskelm._data.blocks import BlockSpan
 from daskelm._data.matrix import Matrix
 from daskelm._graphs.graph import Ref, few_at_a_time
@@ -29,18 +29,18 @@ from daskelm._plan.plan import Plan
 LEAST_BLOCKS_TO_GROUP = 64
 
 
-def add_ranges(reader: Reader, plan: Plan) -> tuple[Ref, list[list[Ref]]]:
-    """The sums, and the embeddings by power and fit. No label shapes this one, so the fits share it."""
+def add_ranges(reader: Reader, plan: Plan) -> tuple[Ref, list[Ref], list[list[Ref]]]:
+    """As `add_projections`. No label shapes this embedding, so the fits share it."""
     graph, sent = reader.graph, reader.graph.send("plan", plan)
     leaves = [graph.call("gene-ranges", _ranges, *block, sent) for block in reader.one_pass(plan.labelled_blocks)]
     ranges = graph.milestone(graph.tree("merge-ranges", merge_ranges, leaves))
     embedding = graph.call("embedding", range_embedding, ranges, plan.class_sizes)
-    return ranges, [[embedding] * plan.pool.n_fits]
+    return ranges, [], [[embedding] * plan.pool.n_fits]
 
 
-def add_projections(reader: Reader, plan: Plan, projection: Projection) -> tuple[Ref, list[list[Ref]]]:
-    """The sums, and the embeddings by power and fit."""
-    graph, sent, fits = reader.graph, reader.graph.send("plan", plan), range(plan.pool.n_fits)
+def add_projections(reader: Reader, plan: Plan, projection: Projection) -> tuple[Ref, list[Ref], list[list[Ref]]]:
+    """The sums, the fits, and the embeddings by power and fit."""
+    graph, sent = reader.graph, reader.graph.send("plan", plan)
     blocks = reader.one_pass(plan.labelled_blocks)
     # Where workers read many blocks themselves, a task also does the tree's first merge, so that fewer sums travel.
     is_grouped = len(blocks) >= LEAST_BLOCKS_TO_GROUP and len({source for source, _ in blocks}) == 1
@@ -49,17 +49,24 @@ def add_projections(reader: Reader, plan: Plan, projection: Projection) -> tuple
         for few in few_at_a_time(blocks, SUMS_FAN_IN if is_grouped else 1)
     ]
     sums = graph.milestone(graph.tree("merge-sums", merge_class_sums, leaves, SUMS_FAN_IN))
-    scores = [graph.call("rank-genes", _scores, sums, fit, plan.pool.sizes[fit], projection) for fit in fits]
-    genes = graph.call("choose-genes", _genes, scores)
+    fits = [graph.call("rank-genes", _fit, sums, number, sent, projection) for number in range(plan.pool.n_fits)]
+    genes = graph.call("choose-genes", chosen_genes, fits)
     graph.stage = "basis"
     pieces = [graph.call("basis-samples", _values, *b, sent, genes) for b in reader.holding(plan.roles.basis, genes)]
     # One task takes all the pieces: they are small, and a tree would copy them at every level.
     values = graph.call("gather-basis-samples", np.concatenate, pieces)
     graph.stage = "embedding"
-    return sums, [
-        [graph.call("embedding", _embedding, scores[fit], genes, values, sent, fit, power, projection) for fit in fits]
-        for power in projection.powers
-    ]
+    return (
+        sums,
+        fits,
+        [
+            [
+                graph.call("embedding", _embedding, fit, genes, values, sent, at, power, projection)
+                for at, fit in enumerate(fits)
+            ]
+            for power in projection.powers
+        ],
+    )
 
 
 def _ranges(source: Matrix, block: BlockSpan, plan: Plan) -> Ranges:
@@ -67,29 +74,28 @@ def _ranges(source: Matrix, block: BlockSpan, plan: Plan) -> Ranges:
 
 
 def _sums(source: Matrix, blocks: Sequence[BlockSpan], plan: Plan) -> ClassSums:
-    partials = []
+    partials, batches, sizes = [], plan.batches, plan.pool.sizes.max(axis=0)
     for block in blocks:
-        labels, parts = plan.roles.labels[block.start : block.stop], plan.roles.parts[block.start : block.stop]
-        rng, sizes = random_stream(plan.pool.seed, "sums", block.start), plan.pool.sizes.max(axis=0)
-        partials.append(class_sums(block.read(source), labels, parts, plan.scale, plan.layout.slab_rows, sizes, rng))
+        rows, scales = slice(block.start, block.stop), batches.scales if batches else [plan.scale]
+        strata = plan.roles.parts[rows].astype(int) * len(scales) + (batches.codes[rows] if batches else 0)
+        values, rng = block.read(source), random_stream(plan.pool.seed, "sums", block.start)
+        sums = class_sums(values, plan.roles.labels[rows], strata, scales, plan.layout.slab_rows, sizes, rng)
+        partials.append(replace(sums, missing=batches.n_missing(values, rows)) if batches and sums.missing else sums)
     return merge_class_sums(partials) if len(partials) > 1 else partials[0]
 
 
-def _scores(sums: ClassSums, fit: int, sizes: Array, projection: Projection) -> GeneScores:
-    return score_genes(*sums_without(sums, fit, len(sizes)), sizes, floor=projection.floor, most=projection.n_genes)
-
-
-def _genes(scores: Sequence[GeneScores]) -> Array:
-    return np.unique(np.concatenate([of_fit.genes for of_fit in scores]))
+def _fit(sums: ClassSums, number: int, plan: Plan, projection: Projection) -> Fit:
+    return summarise_fit(sums, number, plan.pool.sizes[number], projection, plan.roles, plan.batches)
 
 
 def _values(source: Matrix, block: BlockSpan, plan: Plan, genes: Array) -> Array:
-    return dense_columns(plan.scale(block.read(source, plan.roles.basis)), genes)
+    rows = block.among(plan.roles.basis)
+    return dense_columns(plan.scaled(block.read(source, rows), rows), genes)
 
 
 def _embedding(
-    scores: GeneScores, genes: Array, values: Array, plan: Plan, fit: int, power: float, projection: Projection
+    fit: Fit, genes: Array, values: Array, plan: Plan, number: int, power: float, projection: Projection
 ) -> Embedding:
-    training, columns = np.flatnonzero(plan.roles.parts[plan.roles.basis] != fit), np.searchsorted(genes, scores.genes)
-    values = values[training] if len(columns) == len(genes) else values.take(columns, axis=1)[training]
-    return fit_embedding(scores, values, power, projection.n_components, random_stream(plan.pool.seed, "basis"))
+    rows = np.flatnonzero(plan.roles.parts[plan.roles.basis] != number)
+    batches = plan.batches.codes[plan.roles.basis[rows]] if plan.batches else None
+    return embed_fit(fit, genes, values, rows, batches, power, projection, plan.pool.seed)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import cycle
 from typing import Any
 
 from daskelm._core import streaming
 from daskelm._core.arrays import Array, spans
+from daskelm._core.batches import Corrections
 from daskelm._core.elm import HiddenLayer
-from daskelm._core.embedding import Embedding, embed_block, join_coordinates
-from daskelm._core.members import coordinates_of, frame_of, train_member
+from daskelm._core.embedding import Embedding
+from daskelm._core.fits import place_batches
+from daskelm._core.members import Placed, coordinates_of, frame_of, merge_placed, place_samples, train_member
 from daskelm._data.blocks import BlockSpan
 from daskelm._data.matrix import Matrix
 from daskelm._graphs.graph import Ref
@@ -18,15 +21,18 @@ from daskelm._plan.memory import SUMS_FAN_IN
 from daskelm._plan.plan import Plan
 
 
-def add_gathered_members(reader: Reader, plan: Plan, embeddings: list[list[Ref]]) -> tuple[list[Ref], list[Ref]]:
+def add_gathered_members(
+    reader: Reader, plan: Plan, fits: list[Ref], embeddings: list[list[Ref]]
+) -> tuple[list[Ref], list[Ref]]:
     """The members, and the coordinates under each embedding."""
     graph, pool = reader.graph, plan.pool
     sent, roles = graph.send("plan", plan), graph.send("roles", plan.roles)
     distinct = list(dict.fromkeys(ref for by_fit in embeddings for ref in by_fit))
     graph.stage = "coordinates"
     blocks = reader.holding(plan.roles.gathered, distinct[0])
-    pieces = [graph.call("embed-block", _embed, *block, sent, distinct) for block in blocks]
-    gathered, coordinates = graph.tree("gather-coordinates", join_coordinates, pieces), []
+    corrections = [graph.call("corrections", getattr, fit, "corrections") for fit in fits if plan.batches]
+    pieces = [graph.call("embed-block", _embed, *block, sent, distinct, corrections) for block in blocks]
+    gathered, coordinates = graph.tree("gather-coordinates", merge_placed, pieces), []
     for by_fit in embeddings:
         frames = [graph.call("frame", frame_of, embedding, plan.layout.shape[1], pool) for embedding in by_fit]
         places = tuple(map(distinct.index, by_fit))
@@ -77,8 +83,14 @@ def add_streamed_members(reader: Reader, plan: Plan, embedding: Ref) -> list[Ref
     return members
 
 
-def _embed(source: Matrix, block: BlockSpan, plan: Plan, embeddings: list[Embedding]) -> list[Array]:
-    return embed_block(plan.scale(block.read(source, plan.roles.gathered)), embeddings)
+def _embed(
+    source: Matrix, block: BlockSpan, plan: Plan, embeddings: list[Embedding], by_fit: list[Corrections]
+) -> list[Placed]:
+    rows = block.among(plan.roles.gathered)
+    scaled, labels = plan.scaled(block.read(source, rows), rows), plan.roles.labels[rows]
+    if plan.batches is None:
+        return [place_samples(scaled, labels, embedding) for embedding in embeddings]
+    return [place_batches(scaled, rows, labels, e, plan.batches, c) for e, c in zip(embeddings, cycle(by_fit))]
 
 
 def _nodes(source: Matrix, block: BlockSpan, plan: Plan, embedding: Embedding, layer: HiddenLayer) -> Array:

@@ -1,27 +1,102 @@
-"""Labelling a matrix: each block is embedded, and the kept members' votes on it go up a tree."""
+"""Labelling a matrix: batches are aligned, each block is embedded, and the kept members' votes on it go up a tree."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
-from daskelm._core.voting import merge_tallies
+import numpy as np
+
+from daskelm._core.arrays import Array, Block, random_stream, within
+from daskelm._core.splits import rows_by_class
+from daskelm._core.voting import Tally, merge_tallies
 from daskelm._data.blocks import BlockSpan
 from daskelm._data.matrix import Matrix
 from daskelm._graphs.graph import Ref
 from daskelm._graphs.reading import Reader
-from daskelm._model.predictor import Embedded, Predictor, vote
+from daskelm._model.adapter import Alignment, Embedded
+from daskelm._model.predictor import Predictor, Trace
+
+# A batch is aligned from a draw of at most so many samples, and of values.
+MOST_DRAWN, MOST_DRAWN_VALUES = 5_000, 2**23
 
 
-def add_prediction(reader: Reader, blocks: Sequence[tuple[int, int]], predictor: Predictor) -> list[Ref]:
+def add_alignments(reader: Reader, model: Ref, batches: Array, mix: Array | None) -> dict[int, Ref]:
+    """By batch, in one pass. ``batches`` gives each sample's, or -1."""
+    graph, most = reader.graph, int(np.clip(MOST_DRAWN_VALUES // reader.layout.row_values, 50, MOST_DRAWN))
+    draws = [
+        rows if len(rows) <= most else random_stream(0, "draw").choice(rows, most, False)
+        for rows in rows_by_class(batches)
+    ]
+    drawn, pieces = np.sort(np.concatenate(draws)), defaultdict(list)
+    for source, block in reader.holding(drawn, model):
+        rows = block.among(drawn)
+        values = graph.call("draw-samples", BlockSpan.read, block, source, rows)
+        for batch in np.unique(batches[rows]).tolist():
+            pieces[batch].append(graph.call("draw-of-batch", _take, values, np.flatnonzero(batches[rows] == batch)))
+    return {batch: graph.call("align", Predictor.align, model, pieces[batch], batch, mix) for batch in sorted(pieces)}
+
+
+def add_prediction(
+    reader: Reader,
+    blocks: Sequence[tuple[int, int]],
+    predictor: Predictor,
+    batches: Array | None = None,
+    alignments: Mapping[int, Ref] | None = None,
+) -> list[Ref]:
     """Each block's answers."""
     graph, answers = reader.graph, []
     model = graph.send("model", predictor)
-    for block in reader.one_pass(blocks):
-        embedded = graph.call("embed-query", _embed, *block, model)
-        tally = graph.vote(vote, merge_tallies, range(len(predictor.members)), model, embedded)
+    for source, block in reader.one_pass(blocks):
+        codes = 0 if batches is None else batches[block.start : block.stop]
+        own = {batch: alignments[batch] for batch in np.unique(codes).tolist()} if alignments else {}
+        embedded = graph.call("embed-query", _embed, source, block, model, codes, tuple(own), list(own.values()))
+        tally = graph.vote(_vote, merge_tallies, range(len(predictor.ensemble.members)), model, embedded)
         answers.append(graph.call("answer", Predictor.answer, model, embedded, tally))
     return answers
 
 
-def _embed(source: Matrix, block: BlockSpan, predictor: Predictor) -> Embedded:
-    return predictor.embed(block.read(source))
+def add_traces(
+    reader: Reader, rows: Array, predictor: Predictor, batches: Array, alignments: Mapping[int, Ref]
+) -> list[Ref]:
+    """Of some sorted rows, which are of these ``batches``."""
+    graph, traces = reader.graph, []
+    model = graph.send("model", predictor)
+    for source, block in reader.holding(rows):
+        at = within(rows, block.start, block.stop)
+        own = {batch: alignments[batch] for batch in np.unique(batches[at]).tolist()} if alignments else {}
+        traces.append(
+            graph.call("trace", _trace, source, block, rows[at], model, batches[at], tuple(own), list(own.values()))
+        )
+    return traces
+
+
+def _trace(
+    source: Matrix,
+    block: BlockSpan,
+    rows: Array,
+    predictor: Predictor,
+    codes: Array,
+    batches: Sequence[int],
+    alignments: list[Alignment],
+) -> Trace:
+    return predictor.trace(block.read(source, rows), codes, dict(zip(batches, alignments, strict=True)))
+
+
+def _take(values: Block, rows: Array) -> Block:
+    return values[rows]
+
+
+def _embed(
+    source: Matrix,
+    block: BlockSpan,
+    predictor: Predictor,
+    codes: Array,
+    batches: Sequence[int],
+    alignments: list[Alignment],
+) -> Embedded:
+    return predictor.embed(block.read(source), codes, dict(zip(batches, alignments, strict=True)))
+
+
+def _vote(places: Sequence[int], predictor: Predictor, embedded: Embedded) -> Tally:
+    return predictor.tally(embedded.coordinates, places)

@@ -30,13 +30,14 @@ def add_training(graph: Graph, matrix: Matrix, plan: Plan) -> Training:
         plan.recipe.projection,
     )
     graph.stage = "sums"
-    sums, embeddings = add_projections(reader, plan, projection) if projection else add_ranges(reader, plan)
+    sums, fits, embeddings = add_projections(reader, plan, projection) if projection else add_ranges(reader, plan)
     n_missing = graph.call("count-missing", getattr, sums, "missing")
+    reference = graph.milestone(graph.call("reference", getattr, fits[-1], "reference")) if fits else None
     final = [graph.milestone(by_fit[-1]) for by_fit in embeddings]
     if plan.is_streamed:
         members, coordinates = add_streamed_members(reader, plan, final[0]), list[Ref]()
     else:
-        members, coordinates = add_gathered_members(reader, plan, embeddings)
+        members, coordinates = add_gathered_members(reader, plan, fits, embeddings)
 
     graph.stage = "selection"
     leaves = [graph.call("count-matrices", selection.compare_members, few, roles) for few in few_at_a_time(members)]
@@ -44,8 +45,9 @@ def add_training(graph: Graph, matrix: Matrix, plan: Plan) -> Training:
     pruning = graph.call("prune", prune, matrices, settings.pruning, settings.n_keep, len(final), settings.seed)
     votes = graph.vote(selection.count_votes, selection.merge_votes, members, pruning)
     scored = graph.call("selection-score", selection.summarise, matrices, pruning, votes, roles)
-    calibration = graph.call("calibrate", selection.calibrate, votes, coordinates * plan.judges_novelty, roles)
+    calibration, novelty = graph.call("calibrate", selection.calibrate, votes, roles), None
+    if plan.judges_novelty:
+        novelty = graph.call("novelty", selection.held_out_novelty, coordinates, plan.pool.n_classes)
     kept, scale = graph.call("kept-members", getattr, votes, "members"), graph.send("scale", plan.scale)
-    return Training(
-        graph.call("ensemble", Ensemble, scale, final, kept, scored, calibration, n_missing), matrices, members
-    )
+    parts = (scale, final, kept, scored, calibration, n_missing, reference, novelty, plan.recipe.of_cells)
+    return Training(graph.call("ensemble", Ensemble, *parts), matrices, members)

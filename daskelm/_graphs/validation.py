@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from daskelm._core.arrays import Array, Block, Record, random_stream
-from daskelm._core.calibration import Calibration
 from daskelm._core.metrics import hits_by_class
 from daskelm._core.splits import draw_rows
 from daskelm._data.blocks import BlockSpan
 from daskelm._data.matrix import Matrix
 from daskelm._graphs.graph import Graph, Ref
+from daskelm._graphs.prediction import add_alignments
 from daskelm._graphs.reading import Reader
 from daskelm._graphs.training import add_training
+from daskelm._model.adapter import Alignment
 from daskelm._model.ensemble import Ensemble
-from daskelm._model.predictor import Answers, Predictor, join_answers, predictor_for, vote
-from daskelm._model.rivals import OtherVotes, compared_votes, fit_baseline, swept_votes
+from daskelm._model.predictor import Answers, Predictor, join_answers
+from daskelm._model.rivals import Baseline, OtherVotes, compared_votes, fit_baseline, swept_votes
 from daskelm._plan.plan import Plan
 
 
@@ -27,6 +28,7 @@ class Fold:
     plan: Plan
     truth: Array  # (samples,) the labels of its test samples, and -1 for the others
     sweep: list[Plan]  # one for each number of hidden nodes
+    batch: int | None = None  # that of all the test samples, which is aligned as a query's would be
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,6 @@ class Outcome(Record):
     """All that the client needs of a fold."""
 
     tested: Tested
-    calibration: Calibration
     n_members: Array  # (votes,) 0 for the baseline
     selection_scores: Array  # (votes,) NaN for the model and the baseline
 
@@ -52,14 +53,26 @@ def add_fold(graph: Graph, matrix: Matrix, fold: Fold, *, baseline: bool, compar
     if compare:
         choice = (model.matrices, settings.n_keep, settings.seed)
         votes.append(graph.call("other-votes", compared_votes, model.ensemble, model.members, *choice))
-    for swept in (add_training(graph, matrix, plan) for plan in fold.sweep):
-        votes.append(graph.call("other-votes", swept_votes, swept.ensemble, swept.members))
-    rivals = [_add_baseline(reader, fold.plan, model.ensemble), *votes] if baseline else votes
+    trainings = [model, *(add_training(graph, matrix, plan) for plan in fold.sweep)]
+    votes += [graph.call("other-votes", swept_votes, swept.ensemble, swept.members) for swept in trainings[1:]]
+    linear = _add_baseline(reader, fold.plan, model.ensemble) if baseline else None
     graph.stage = "coordinates"
-    predictor, truth = graph.call("predictor", predictor_for, model.ensemble), graph.send("test-labels", fold.truth)
+    plan, truth = graph.send("plan", fold.plan), graph.send("test-labels", fold.truth)
+    predictor, alignment = graph.call("predictor", _predictor, model.ensemble, plan, fold.batch), None
+    if fold.batch is not None:
+        alignment = add_alignments(reader, predictor, np.where(fold.truth >= 0, 0, -1), None)[0]
     blocks = reader.holding(np.flatnonzero(fold.truth >= 0), predictor)
-    leaves = [graph.call("test-block", _test, *block, truth, predictor, rivals) for block in blocks]
+    leaves = [
+        graph.call("test-block", _test, *block, truth, plan, predictor, alignment, linear, votes) for block in blocks
+    ]
     return graph.call("fold", _conclude, graph.tree("merge-tests", _merge_tests, leaves), predictor, votes, baseline)
+
+
+def _predictor(ensemble: Ensemble, plan: Plan, batch: int | None) -> Predictor:
+    if plan.batches is None or batch is None:
+        return Predictor.of(ensemble)
+    has = plan.batches.has[batch]
+    return Predictor.of(ensemble, plan.batches.scales[batch].given, np.where(has, np.arange(len(has)), -1))
 
 
 def _add_baseline(reader: Reader, plan: Plan, ensemble: Ref) -> Ref:
@@ -73,8 +86,8 @@ def _add_baseline(reader: Reader, plan: Plan, ensemble: Ref) -> Ref:
         genes = graph.call("baseline-genes", np.arange, plan.layout.shape[1])
     sent = graph.send("plan", plan), graph.send("baseline-rows", rows), genes
     pieces = [graph.call("baseline-samples", _scaled_rows, *block, *sent) for block in reader.holding(rows, genes)]
-    scale, labels_of_rows = graph.send("scale", plan.scale), graph.send("baseline-labels", labels[rows])
-    return graph.call("baseline", fit_baseline, pieces, labels_of_rows, genes, scale, plan.pool.n_classes)
+    labels_of_rows = graph.send("baseline-labels", labels[rows])
+    return graph.call("baseline", fit_baseline, pieces, labels_of_rows, genes, plan.pool.n_classes)
 
 
 def _embedded_genes(ensemble: Ensemble) -> Array:
@@ -82,18 +95,36 @@ def _embedded_genes(ensemble: Ensemble) -> Array:
 
 
 def _scaled_rows(source: Matrix, block: BlockSpan, plan: Plan, rows: Array, genes: Array) -> Block:
-    scaled = plan.scale(block.read(source, rows))
+    scaled = _for_baseline(block.read(source, rows), block.among(rows), plan)
     return scaled if len(genes) == scaled.shape[1] else scaled[:, genes]
 
 
+def _for_baseline(values: Block, rows: Array, plan: Plan) -> Block:
+    """As is the custom, each cohort's genes are centred on their own means."""
+    scaled, batches = plan.scaled(values, rows), plan.batches
+    if batches is None or batches.are_cells:
+        return scaled
+    return (scaled - np.array([scale.fill for scale in batches.scales])[batches.codes[rows]]) * batches.has[
+        batches.codes[rows]
+    ]
+
+
 def _test(
-    source: Matrix, block: BlockSpan, truth: Array, predictor: Predictor, rivals: list[Callable[[Block], Array]]
+    source: Matrix,
+    block: BlockSpan,
+    truth: Array,
+    plan: Plan,
+    predictor: Predictor,
+    alignment: Alignment | None,
+    linear: Baseline | None,
+    others: list[OtherVotes],
 ) -> Tested:
     rows = block.start + np.flatnonzero(truth[block.start : block.stop] >= 0)
-    values, n_classes = block.read(source, rows), predictor.n_classes
-    embedded = predictor.embed(values)
-    answers = predictor.answer(embedded, vote(range(len(predictor.members)), predictor, embedded))
-    votes = np.vstack([answers.labels, *(rival(values) for rival in rivals)])
+    values, n_classes = block.read(source, rows), plan.pool.n_classes
+    embedded = predictor.adapters[0].embed(values, alignment)
+    answers = predictor.answer(embedded, predictor.tally(embedded.coordinates))
+    rivals = [linear(_for_baseline(values, rows, plan))] if linear else []
+    votes = np.vstack([answers.labels, *rivals, *(other(embedded.coordinates) for other in others)])
     hits = np.array([hits_by_class(labels, truth[rows], n_classes) for labels in votes])
     return Tested(answers, hits, np.array([np.bincount(labels, minlength=n_classes) for labels in votes]))
 
@@ -104,6 +135,9 @@ def _merge_tests(pieces: Sequence[Tested]) -> Tested:
 
 
 def _conclude(tested: Tested, predictor: Predictor, others: list[OtherVotes], baseline: bool) -> Outcome:
-    sizes = [np.array([len(predictor.members)] + [0] * baseline), *(sizes for votes in others for sizes in votes.sizes)]
+    sizes = [
+        np.array([len(predictor.ensemble.members)] + [0] * baseline),
+        *(sizes for votes in others for sizes in votes.sizes),
+    ]
     scores = [np.full(1 + baseline, np.nan), *(votes.selection_scores for votes in others)]
-    return Outcome(tested, predictor.calibration, np.concatenate(sizes), np.concatenate(scores))
+    return Outcome(tested, np.concatenate(sizes), np.concatenate(scores))

@@ -10,6 +10,8 @@ from daskelm._core.calibration import Calibration
 from daskelm._core.detection import Profile
 from daskelm._core.elm import Member
 from daskelm._core.embedding import Embedding
+from daskelm._core.novelty import Novelty
+from daskelm._core.reference import Reference
 from daskelm._core.scale import Scale
 from daskelm._core.selection import Selection
 
@@ -22,6 +24,9 @@ class Ensemble(Record):
     selection: Selection
     calibration: Calibration
     n_missing: int  # training values that were filled in
+    reference: Reference | None  # None in the papers' recipes, and in a model of format 1
+    novelty: Novelty | None
+    of_cells: bool
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,18 @@
-"""An ensemble adapted to one query's genes and scale, which labels it a block at a time."""
+"""An ensemble adapted to a query's batches, which labels it a block at a time."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
 
 import numpy as np
-import scipy.sparse as sp
 
-from daskelm._core.arrays import SLAB_VALUES, Array, Block, Record, dense, row_sums, spans, stored, with_values
-from daskelm._core.calibration import Calibration, similarity
-from daskelm._core.detection import HANDFUL
-from daskelm._core.elm import Member
-from daskelm._core.embedding import Embedding, join_coordinates
-from daskelm._core.scale import Scale, undo_log
+from daskelm._core import cell_alignment, cohort_alignment
+from daskelm._core.arrays import SLAB_VALUES, Array, Block, Record, random_stream, spans, stack
+from daskelm._core.batches import by_batch, in_row_order
+from daskelm._core.novelty import centroid_typicality
 from daskelm._core.voting import Tally, cast_vote, empty_tally
+from daskelm._model.adapter import Adapter, Alignment, Embedded, adapter_for, join_embedded
 from daskelm._model.ensemble import Ensemble
 
 
@@ -25,111 +23,117 @@ class Answers(Record):
     labels: Array  # class numbers
     confidence: Array  # the label's probability
     agreement: Array  # the share of the kept members that gave the label
-    similarity: Array  # to the label's centroid
+    typicality: Array  # the share of held-out training samples that were less like their class
+    is_mapped: Array
     is_empty: Array
     n_missing: Array
     probabilities: Array  # (samples, classes), or no columns where they were not asked for
 
 
 @dataclass(frozen=True)
-class Embedded(Record):
-    """Some samples as the members see them."""
+class Trace(Record):
+    """What became of some samples."""
 
-    coordinates: list[Array]  # by embedding
-    is_empty: Array
-    n_missing: Array
-
-
-@dataclass(frozen=True)
-class Predictor(Record):
-    given: str  # the query's scale
-    gene_map: Block | None  # (query genes, model genes); None where they are the same
-    absent: Array  # the model's genes that the query lacks
-    scale: Scale
-    embeddings: list[Embedding]
-    members: list[Member]
-    calibration: Calibration
-    with_probabilities: bool = False
-
-    @property
-    def n_classes(self) -> int:
-        return self.members[0].output.shape[1]
-
-    def embed(self, block: Block) -> Embedded:
-        """It works in float64, in which a sample's place in its block changes its scores by about 1e-15."""
-        is_narrowed = sp.issparse(block) and self.embeddings[0].basis is not None
-        width = max(len(e.genes) for e in self.embeddings) if is_narrowed else max(block.shape[1], len(self.scale.fill))
-        slabs = [self._embed(block[start:stop]) for start, stop in spans(block.shape[0], max(SLAB_VALUES // width, 8))]
-        is_empty, n_missing = (np.concatenate([slab[at] for slab in slabs]) for at in (1, 2))
-        return Embedded(join_coordinates([slab[0] for slab in slabs]), is_empty, n_missing)
-
-    def _embed(self, block: Block) -> tuple[list[Array], Array, Array]:
-        linear = undo_log(block.astype(np.float64), self.given)
-        linear = linear if self.gene_map is None else linear @ self.gene_map
-        scaled = self.scale.of_linear(linear)
-        if len(self.absent) and self.embeddings[0].basis is None:
-            # The papers' recipes know nothing of how genes vary together, so the mean is their best estimate.
-            scaled = np.array(dense(scaled))
-            scaled[:, self.absent] = self.scale.fill[self.absent]
-        n_missing, n_measured = _count(linear, np.isnan(stored(linear))), linear.shape[1] - len(self.absent)
-        # Among a handful of features, zero throughout is a value like any other.
-        can_be_zeros = linear.shape[1] < HANDFUL and not self.scale.of_counts
-        is_empty = n_missing == (n_measured if can_be_zeros else _count(linear, stored(linear) != 0))
-        return [embedding(scaled) for embedding in self.embeddings], is_empty, n_missing
-
-    def answer(self, embedded: Embedded, tally: Tally) -> Answers:
-        labels, probabilities = tally.winners(), self.calibration.probabilities(tally)
-        pairs = zip(embedded.coordinates, self.embeddings, strict=True)
-        return Answers(
-            labels=labels,
-            confidence=probabilities.max(axis=1),
-            agreement=tally.votes.max(axis=1) / len(self.members),
-            similarity=np.mean([similarity(x, embedding.centroids, labels) for x, embedding in pairs], axis=0),
-            is_empty=embedded.is_empty,
-            n_missing=embedded.n_missing,
-            probabilities=probabilities if self.with_probabilities else np.empty((len(labels), 0)),
-        )
-
-
-def vote(places: Sequence[int], predictor: Predictor, embedded: Embedded) -> Tally:
-    """That of some of the predictor's members."""
-    n_samples, members = len(embedded.is_empty), [predictor.members[at] for at in places]
-    tally = empty_tally(n_samples, n_samples, predictor.n_classes)
-    for rows in (slice(*rows) for rows in spans(n_samples, max(SLAB_VALUES // len(members[0].output), 8))):
-        for member in members:
-            scores = member.scores(embedded.coordinates[member.embedding][rows])
-            cast_vote(Tally(tally.votes[rows], tally.scores[rows]), scores.argmax(axis=1), scores)
-    return tally
-
-
-def _count(block: Block, marked: Array) -> Array:
-    return row_sums(with_values(block, marked.astype(np.int32)))
+    coordinates: Array  # (samples, 3, dimensions) in the first embedding: as given, judged alone, and aligned
+    is_mapped: Array  # when judged alone
+    answers: Answers
 
 
 def join_answers(pieces: Sequence[Answers]) -> Answers:
     return Answers(*(np.concatenate([getattr(piece, field.name) for piece in pieces]) for field in fields(Answers)))
 
 
-def predictor_for(ensemble: Ensemble, given: str | None = None, matches: Array | None = None) -> Predictor:
-    """``given`` is the query's scale. ``matches`` gives for each of its genes the model's gene that it is, or -1."""
-    scale, n_genes = ensemble.scale, len(ensemble.scale.fill)
-    predictor = Predictor(
-        given or scale.given, None, np.empty(0, int), scale, ensemble.embeddings, ensemble.members, ensemble.calibration
-    )
-    if matches is None or np.array_equal(matches, np.arange(n_genes)):
-        return predictor
-    matched = np.flatnonzero(matches >= 0)
-    repeats = np.bincount(matches[matched], minlength=n_genes)
-    # Counts of one gene add up. Other repeated measurements of it are averaged.
-    weights = np.ones(len(matched)) if scale.of_counts else 1 / repeats[matches[matched]]
-    predictor = replace(
-        predictor, gene_map=sp.csr_array((weights, (matched, matches[matched])), (len(matches), n_genes))
-    )
-    if repeats.all():
-        return predictor
-    return replace(
-        predictor,
-        absent=np.flatnonzero(repeats == 0),
-        scale=scale.restricted(repeats > 0),
-        embeddings=[embedding.restricted(repeats > 0) for embedding in ensemble.embeddings],
-    )
+@dataclass(frozen=True)
+class Predictor(Record):
+    ensemble: Ensemble
+    adapters: list[Adapter]  # by batch
+    with_probabilities: bool = False
+
+    @classmethod
+    def of(cls, ensemble: Ensemble, given: str | None = None, matches: Array | None = None) -> Predictor:
+        """For a query of one batch."""
+        return cls(ensemble, [adapter_for(ensemble, given, matches)])
+
+    def embed(
+        self, block: Block, batches: Array | int = 0, alignments: Mapping[int, Alignment] | None = None
+    ) -> Embedded:
+        """``batches`` are those of the block's samples. One without an alignment has each sample judged alone."""
+        pieces = [
+            (
+                at,
+                self.adapters[batch].embed(
+                    block if len(at) == block.shape[0] else block[at], (alignments or {}).get(batch)
+                ),
+            )
+            for batch, at in by_batch(np.broadcast_to(batches, block.shape[0]))
+        ]
+        return in_row_order(pieces, join_embedded)
+
+    def tally(self, coordinates: list[Array], places: Sequence[int] | None = None) -> Tally:
+        """The vote of the members, or of those at some places among them."""
+        members, n_samples = self.ensemble.members, len(coordinates[0])
+        tally = empty_tally(n_samples, n_samples, members[0].output.shape[1])
+        for rows in (slice(*rows) for rows in spans(n_samples, max(SLAB_VALUES // len(members[0].output), 8))):
+            for member in members if places is None else (members[at] for at in places):
+                scores = member.scores(coordinates[member.embedding][rows])
+                cast_vote(Tally(tally.votes[rows], tally.scores[rows]), scores.argmax(axis=1), scores)
+        return tally
+
+    def answer(self, embedded: Embedded, tally: Tally) -> Answers:
+        labels = tally.winners()
+        probabilities = self.ensemble.calibration.probabilities(tally, embedded.trust[:, None])
+        return Answers(
+            labels=labels,
+            confidence=probabilities.max(axis=1),
+            agreement=tally.votes.max(axis=1) / len(self.ensemble.members),
+            typicality=self._typicality(embedded, labels),
+            is_mapped=embedded.is_mapped,
+            is_empty=embedded.is_empty,
+            n_missing=embedded.n_missing,
+            probabilities=probabilities if self.with_probabilities else np.empty((len(labels), 0)),
+        )
+
+    def align(self, pieces: list[Block], batch: int, mix: Array | None) -> Alignment | None:
+        """From a draw of a batch's samples; None if too few have values. A cohort is taken to have the ``mix``."""
+        ensemble, adapter, values = self.ensemble, self.adapters[batch], stack(pieces)
+        alone = adapter.embed(values)
+        rows = np.flatnonzero(~alone.is_empty)
+        if len(rows) < fewest_to_align(ensemble):
+            return None
+        values = values[rows].astype(np.float64)
+        scaled = adapter.scaled(values)
+        if ensemble.of_cells:
+            typical = ensemble.novelty.typical if ensemble.novelty else np.ones(len(adapter.embeddings[0].centroids))
+            rng = random_stream(0, "neighbours")
+            return cell_alignment.align_cells(scaled, adapter.embeddings[0], typical, self._probabilities, rng)
+        if adapter.reference is None:
+            return None
+        given, scores, is_foreign = adapter.compared(values, scaled)
+        is_mapped = bool(is_foreign.mean() > 0.5)
+        is_foreign |= is_mapped
+        scores[is_foreign] = cohort_alignment.on_quantiles(given[is_foreign], adapter.reference)
+        calls, mix = self.tally(alone[rows].coordinates).winners(), adapter.reference.mix if mix is None else mix
+        return cohort_alignment.align_cohort(scores, adapter.reference, mix, calls, is_mapped=is_mapped)
+
+    def trace(self, block: Block, batches: Array, alignments: Mapping[int, Alignment]) -> Trace:
+        alone = self.embed(block, batches)
+        final = self.embed(block, batches, alignments) if alignments else alone
+        given = [(at, self.adapters[batch].unmapped(block[at])) for batch, at in by_batch(batches)]
+        stages = np.stack([in_row_order(given, np.concatenate), alone.coordinates[0], final.coordinates[0]], axis=1)
+        return Trace(stages, alone.is_mapped, self.answer(final, self.tally(final.coordinates)))
+
+    def _probabilities(self, coordinates: Array) -> Array:
+        return self.ensemble.calibration.probabilities(self.tally([coordinates.astype(np.float32)]))
+
+    def _typicality(self, embedded: Embedded, labels: Array) -> Array:
+        ensemble = self.ensemble
+        if ensemble.novelty is None:
+            centroids = [embedding.centroids[labels] for embedding in ensemble.embeddings]
+            return centroid_typicality(embedded.coordinates, centroids, ensemble.calibration.similarities)
+        ratios = (1 - embedded.cosines[np.arange(len(labels)), labels]) / ensemble.novelty.typical[labels]
+        ratios = np.where(np.isnan(embedded.strangeness), ratios, embedded.strangeness)
+        return ensemble.novelty.typicality(ratios, embedded.loudness)
+
+
+def fewest_to_align(ensemble: Ensemble) -> int:
+    return cell_alignment.FEWEST_CELLS if ensemble.of_cells else cohort_alignment.FEWEST_SAMPLES

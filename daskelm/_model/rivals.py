@@ -12,12 +12,11 @@ import scipy.sparse as sp
 
 from daskelm._core.arrays import Array, Block, Record, spans, stack
 from daskelm._core.diversity import Dissimilarity
+from daskelm._core.elm import Member
 from daskelm._core.members import TrainedMember
 from daskelm._core.pruning import RULES, Pruning, prune
-from daskelm._core.scale import Scale
 from daskelm._core.voting import cast_vote, empty_tally
 from daskelm._model.ensemble import Ensemble
-from daskelm._model.predictor import Predictor, predictor_for
 
 # The rivals of a comparison, in the order in which they are counted.
 COMPARED = ("single ELM", "whole vote", *(rule for rule in RULES if rule != "none"))
@@ -25,17 +24,16 @@ COMPARED = ("single ELM", "whole vote", *(rule for rule in RULES if rule != "non
 
 @dataclass(frozen=True)
 class Baseline(Record):
-    scale: Scale
     genes: Array
     weights: Array  # (genes, classes)
     intercept: Array  # (classes,)
 
-    def __call__(self, block: Block) -> Array:
+    def __call__(self, scaled: Block) -> Array:
         """Labels (1, samples)."""
-        return (self.scale(block)[:, self.genes] @ self.weights + self.intercept).argmax(axis=1)[None]
+        return (scaled[:, self.genes] @ self.weights + self.intercept).argmax(axis=1)[None]
 
 
-def fit_baseline(pieces: list[Block], labels: Array, genes: Array, scale: Scale, n_classes: int) -> Baseline:
+def fit_baseline(pieces: list[Block], labels: Array, genes: Array, n_classes: int) -> Baseline:
     from sklearn.linear_model import LogisticRegression
 
     values = stack(pieces)
@@ -55,7 +53,7 @@ def fit_baseline(pieces: list[Block], labels: Array, genes: Array, scale: Scale,
         scored = classes[-len(fitted.coef_) :]
         weights[:, scored] = (fitted.coef_ / spread).T
         intercept[scored] = fitted.intercept_ - mean @ weights[:, scored]
-    return Baseline(scale, genes, weights, intercept)
+    return Baseline(genes, weights, intercept)
 
 
 class _QuietSolver:
@@ -87,18 +85,18 @@ _QUIET_SOLVER = _QuietSolver()
 class OtherVotes(Record):
     """All of one fit's members, and the votes to hold among them: the first few of some order."""
 
-    predictor: Predictor
+    members: list[Member]
     orders: list[Array]
     sizes: list[Array]  # for each order, rising
     selection_scores: Array  # of those votes
 
-    def __call__(self, block: Block) -> Array:
+    def __call__(self, coordinates: list[Array]) -> Array:
         """Labels (votes, samples)."""
-        slabs = spans(block.shape[0], max(2**22 // (len(self.predictor.members) * self.predictor.n_classes), 8))
-        return np.hstack([self._labels(self.predictor.embed(block[start:stop]).coordinates) for start, stop in slabs])
+        slabs = spans(len(coordinates[0]), max(2**22 // (len(self.members) * self.members[0].output.shape[1]), 8))
+        return np.hstack([self._labels([x[start:stop] for x in coordinates]) for start, stop in slabs])
 
     def _labels(self, coordinates: list[Array]) -> Array:
-        scores = [member.scores(coordinates[member.embedding]) for member in self.predictor.members]
+        scores = [member.scores(coordinates[member.embedding]) for member in self.members]
         labels = []
         for order, sizes in zip(self.orders, self.sizes, strict=True):
             tally = empty_tally(len(scores[0]), *scores[0].shape)
@@ -114,16 +112,16 @@ def compared_votes(
 ) -> OtherVotes:
     whole, *pruned = (prune(matrices, rule, n_keep, len(ensemble.embeddings), seed) for rule in ("none", *COMPARED[2:]))
     prunings = [replace(whole, n_kept=1), whole, *pruned]
-    return _votes(ensemble, trained, prunings, [np.array([pruning.n_kept]) for pruning in prunings])
+    return _votes(trained, prunings, [np.array([pruning.n_kept]) for pruning in prunings])
 
 
 def swept_votes(ensemble: Ensemble, trained: list[TrainedMember]) -> OtherVotes:
     """Of every odd size, and of the whole pool."""
     sizes = np.union1d(np.arange(1, len(trained), 2), [len(trained)])
-    return _votes(ensemble, trained, [ensemble.selection.pruning], [sizes])
+    return _votes(trained, [ensemble.selection.pruning], [sizes])
 
 
-def _votes(ensemble: Ensemble, trained: list[TrainedMember], prunings: list[Pruning], sizes: list[Array]) -> OtherVotes:
-    predictor = replace(predictor_for(ensemble), members=[one.member for one in trained if one.member])
+def _votes(trained: list[TrainedMember], prunings: list[Pruning], sizes: list[Array]) -> OtherVotes:
+    members = [one.member for one in trained if one.member]
     scores = [pruning.score_by_size[of_order - 1] for pruning, of_order in zip(prunings, sizes, strict=True)]
-    return OtherVotes(predictor, [pruning.order for pruning in prunings], sizes, np.concatenate(scores))
+    return OtherVotes(members, [pruning.order for pruning in prunings], sizes, np.concatenate(scores))

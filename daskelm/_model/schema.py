@@ -15,14 +15,26 @@ from daskelm._core.calibration import Calibration
 from daskelm._core.detection import Profile
 from daskelm._core.elm import HiddenLayer, Member
 from daskelm._core.embedding import Embedding
+from daskelm._core.novelty import Novelty
 from daskelm._core.pruning import Pruning
+from daskelm._core.reference import Reference
 from daskelm._core.scale import Scale
 from daskelm._core.selection import Selection
 from daskelm._model.ensemble import Ensemble, Model
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+
+def _to_version_2(document: dict[str, Any]) -> dict[str, Any]:
+    """Such a model knows nothing of its training genes' spreads, so it maps no query and keeps its own novelty test."""
+    ensemble = document["ensemble"] | {"reference": None, "novelty": None, "of_cells": False}
+    ensemble["scale"] |= {"levels": np.empty(0)}
+    ensemble["embeddings"] = [embedding | {"silent": np.empty(0, int)} for embedding in ensemble["embeddings"]]
+    return document | {"ensemble": ensemble}
+
+
 # By version, the function that turns a document into one of the next version.
-MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {}
+MIGRATIONS = {1: _to_version_2}
 
 
 class Part:
@@ -56,7 +68,7 @@ def _convert(key: str, kind: Any, value: Any, convert: Callable[[Part, Any], Any
 
 
 VECTOR, MATRIX, NUMBER = 1, 2, int | float | np.number
-SCALE = Part(Scale, given=str, method=str, unit=NUMBER, share=VECTOR, reference=VECTOR, fill=VECTOR)
+SCALE = Part(Scale, given=str, method=str, unit=NUMBER, share=VECTOR, reference=VECTOR, fill=VECTOR, levels=VECTOR)
 EMBEDDING = Part(
     Embedding,
     genes=VECTOR,
@@ -66,6 +78,7 @@ EMBEDDING = Part(
     basis=Maybe(MATRIX),
     covariance=MATRIX,
     noise=VECTOR,
+    silent=VECTOR,
 )
 HIDDEN = Part(HiddenLayer, activation=str, weights=MATRIX, bias=VECTOR)
 MEMBER = Part(Member, number=int, embedding=int, hidden=HIDDEN, output=MATRIX)
@@ -90,6 +103,9 @@ ENSEMBLE = Part(
     selection=SELECTION,
     calibration=CALIBRATION,
     n_missing=int,
+    reference=Maybe(Part(Reference, means=MATRIX, within=VECTOR, mix=VECTOR)),
+    novelty=Maybe(Part(Novelty, typical=VECTOR, ratios=VECTOR, loudness=VECTOR)),
+    of_cells=bool,
 )
 PROFILE = Part(
     Profile, zero=NUMBER, negative=NUMBER, small=NUMBER, whole=bool, median=NUMBER, high=NUMBER, largest=NUMBER

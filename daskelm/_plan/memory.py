@@ -127,7 +127,12 @@ class _Sizes:
         if projection is None:
             return {"sums": Stage(self.read + 2 * self.block + 2 * FAN_IN * sums, self.sent, self.in_tree(sums), fewer)}
         sums *= max(pool.n_fits - (self.plan.roles.method == "folds"), 2)
-        n_basis, scores = len(self.plan.roles.basis), pool.n_fits * 8 * self.n_kept_genes * (pool.n_classes + 5)
+        if batches := self.plan.batches:
+            sums *= 2 * len(batches.has)
+        n_basis, scores = (
+            len(self.plan.roles.basis),
+            pool.n_fits * (8 * self.n_kept_genes + 4 * n_genes) * (pool.n_classes + 5),
+        )
         basis = 4 * n_basis * min(pool.n_fits * self.n_kept_genes, n_genes)
         fitting = self.n_kept_genes * (12 * n_basis + 32 * pool.n_classes) + 3 * self.embedding
         fitting += 32 * min(n_basis, self.n_kept_genes, 4 * projection.n_components) ** 2 + 2**20
@@ -141,6 +146,7 @@ class _Sizes:
         pool, n_gathered, n_dimensions = self.plan.pool, len(self.plan.roles.gathered), self.plan.n_dimensions
         row, embeddings = n_dimensions * self.item * self.n_embeddings, self.n_embeddings * self.embedding
         embedding = self.read + 2 * row * min(self.n_rows, n_gathered) + 12 * 128 * self.n_kept_genes
+        embedding += 12 * self.embedding if self.plan.batches else 0
         n_samples, width = min(pool.most_samples, n_gathered), pool.n_hidden + pool.n_classes
         slab = min(n_samples, max(2**20 // pool.n_hidden, 4 * pool.n_hidden))
         training = width * (32 * slab + 48 * min(pool.n_hidden, n_samples) + 16 * 1024) + 6 * self.trained

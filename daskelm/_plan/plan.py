@@ -6,14 +6,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from daskelm._core.arrays import Array, Record, random_stream
+from daskelm._core.arrays import Array, Block, Record, random_stream
+from daskelm._core.batches import Batches
 from daskelm._core.detection import Probe, Profile
 from daskelm._core.elm import needs_float64
 from daskelm._core.layout import Layout
 from daskelm._core.members import PoolDesign
 from daskelm._core.scale import Scale, fit_scale
 from daskelm._core.splits import Roles, draw_rows
-from daskelm._plan.roles import basis_rows, most_gathered, most_held_out, sizes_by_fit, split
+from daskelm._plan.roles import basis_rows, most_gathered, most_held_out, of_taught_classes, sizes_by_fit, split
 from daskelm._plan.settings import Recipe, Settings, choose_recipe
 
 MOST_SCORE_VALUES = 2**17
@@ -34,6 +35,11 @@ class Plan(Record):
     roles: Roles
     n_dimensions: int  # the most that an embedding can have
     pool: PoolDesign
+    batches: Batches | None
+
+    def scaled(self, block: Block, rows: Array) -> Block:
+        """``rows`` are the block's."""
+        return self.batches.scaled(block, rows) if self.batches else self.scale(block)
 
     @property
     def class_sizes(self) -> Array:
@@ -76,20 +82,27 @@ def plan_training(
     groups: Array | None,
     n_classes: int,
     multipliers: Array | None,
+    batches: Batches | None = None,
 ) -> Plan:
     """``probe`` holds some of the labelled samples, on the ``given`` scale."""
     n_genes, n_samples = layout.shape[1], int(np.count_nonzero(labels >= 0))
     profile = probe.profile
     recipe = choose_recipe(settings, profile, n_samples, n_genes)
-    projection, scale = recipe.projection, fit_scale(probe.values, profile, given, cells=recipe.per_total)
-    layout = replace(layout, dtype=np.float32, nonnegative=scale.of_counts)
+    projection = recipe.projection
+    scale = batches.common if batches else fit_scale(probe.values, profile, given, cells=recipe.of_cells)
+    layout = replace(
+        layout, dtype=np.float32, nonnegative=all(x.of_counts for x in (batches.scales if batches else [scale]))
+    )
+    if batches and not batches.are_cells:
+        layout = replace(layout, is_sparse=False, row_values=n_genes)
     is_streamed = not recipe.is_bounded and n_samples * max(n_genes, recipe.n_hidden) > MOST_VALUES_FOR_ONE_TASK
     if projection is None:
         exact = not is_streamed or needs_float64(settings.ridge, n_samples)
         layout = replace(layout, is_sparse=False, row_values=n_genes, dtype=np.float64 if exact else np.float32)
 
-    method, n_held_parts, parts = split(labels, groups, n_classes, layout, settings)
-    sizes = sizes_by_fit(method, n_held_parts, labels, parts, n_classes)
+    codes = batches.codes if batches else None
+    method, n_held_parts, parts = split(labels, groups, codes, n_classes, layout, settings)
+    sizes = sizes_by_fit(method, n_held_parts, labels, parts, n_classes, always_refit=batches is not None)
     n_directions = min(projection.n_components, int(sizes.sum(axis=1).max())) + n_classes if projection else n_genes
     n_dimensions = min(n_directions, n_genes)
     pool = PoolDesign(
@@ -109,6 +122,8 @@ def plan_training(
 
     rng, nobody = random_stream(settings.seed, "roles"), np.empty(0, np.int64)
     held = labels if method == "training" else np.where(parts < n_held_parts, labels, -1)
+    if batches and method != "training" and (judged := of_taught_classes(held, parts, sizes)).max() >= 0:
+        held = judged
     trainable = np.where(parts != pool.n_fits - 1, labels, -1)
     most = (2 * most_held_out(n_classes), most_gathered(n_dimensions)) if recipe.is_bounded else (len(labels),) * 2
     selection = draw_rows(held, most[0], rng, power=1)
@@ -116,4 +131,4 @@ def plan_training(
     gathered = nobody if is_streamed else np.union1d(draw_rows(trainable, most[1], rng, power=0.5), selection)
     basis = basis_rows(projection, layout, pool.n_fits, trainable, parts, rng) if projection else nobody
     roles = Roles(method, labels, parts, selection, with_scores, gathered, basis)
-    return Plan(settings, recipe, profile, scale, layout, roles, n_dimensions, pool)
+    return Plan(settings, recipe, profile, scale, layout, roles, n_dimensions, pool, batches)

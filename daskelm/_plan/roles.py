@@ -24,9 +24,16 @@ MOST_BASIS_BLOCKS = 32
 
 
 def split(
-    labels: Array, groups: Array | None, n_classes: int, layout: Layout, settings: Settings
+    labels: Array, groups: Array | None, batches: Array | None, n_classes: int, layout: Layout, settings: Settings
 ) -> tuple[str, int, Array]:
     """The selection method, the number of parts that are held out in turn, and each sample's part."""
+    if groups is None and batches is not None and len(np.unique(batches[labels >= 0])) > 1:
+        # Whole batches are held out, unless their classes are so much their own that little could then be judged.
+        method, n_parts, parts = split(labels, batches, None, n_classes, layout, settings)
+        held, sizes = np.where(parts < n_parts, labels, -1), sizes_by_fit(method, n_parts, labels, parts, n_classes)
+        is_judged = of_taught_classes(held, parts, sizes) >= 0
+        if method == "training" or (2 * is_judged.sum() >= np.sum(held >= 0) and np.all((sizes > 0).sum(axis=1) > 1)):
+            return method, n_parts, parts
     rng = random_stream(settings.seed, "selection")
     n_samples, method = int(np.count_nonzero(labels >= 0)), settings.selection
     n_folds = min(5 if n_samples <= FIVE_FOLDS_UP_TO else 3, n_samples)
@@ -47,13 +54,20 @@ def split(
     return method, 1, np.where(hold_out(labels, groups, max(size, 1), rng), np.int8(0), np.int8(2))
 
 
-def sizes_by_fit(method: str, n_held_parts: int, labels: Array, parts: Array, n_classes: int) -> Array:
+def sizes_by_fit(
+    method: str, n_held_parts: int, labels: Array, parts: Array, n_classes: int, *, always_refit: bool = False
+) -> Array:
     """(fits, classes) training samples."""
     sizes = np.bincount(labels[labels >= 0], minlength=n_classes)
     held = [np.bincount(labels[(parts == k) & (labels >= 0)], minlength=n_classes) for k in range(n_held_parts)]
     # Members are kept as trained only where what was held out is a small loss, for every class.
     is_refitted = method != "holdout" or bool(held[0].sum() > 0.12 * sizes.sum() or np.any(held[0] > 0.3 * sizes))
-    return np.array([sizes - of_part for of_part in held] + [sizes] * is_refitted)
+    return np.array([sizes - of_part for of_part in held] + [sizes] * (is_refitted or always_refit))
+
+
+def of_taught_classes(held: Array, parts: Array, sizes: Array) -> Array:
+    """The held-out labels, less those of a class that the sample's fit never sees."""
+    return np.where((held >= 0) & (sizes[np.where(held >= 0, parts, 0), held] > 0), held, -1)
 
 
 def most_held_out(n_classes: int) -> int:

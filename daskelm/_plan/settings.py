@@ -26,14 +26,17 @@ class Recipe:
     draw_layer: Callable[..., HiddenLayer]
     projection: Projection | None  # without one, the members see every gene, scaled to [-1, 1]
     is_bounded: bool  # whether a member trains on a draw of the samples, and not on them all
-    per_total: bool = False  # whether counts are divided by their total, which suits shallow libraries
+
+    @property
+    def of_cells(self) -> bool:
+        return self.projection is not None and self.projection.of_cells
 
 
 RECIPES = {
     "cohort": Recipe(
         "cohort", "tanh", 300, gaussian_layer, Projection((0.5, 1.0, 0.0, 1.5), 20_000, 0.2, 256, 1_000), True
     ),
-    "cells": Recipe("cells", "relu", 512, gaussian_layer, Projection((0.25,), 3_000, 1.0, 50, 4_000), True, True),
+    "cells": Recipe("cells", "relu", 512, gaussian_layer, Projection((0.25,), 3_000, 1.0, 50, 4_000, True), True),
     "paper": Recipe("paper", "sigmoid", 100, uniform_layer, None, False),
 }
 

@@ -96,7 +96,7 @@ def as_svg(draw: Callable[[], Figure], name: str) -> str:
     style = {"svg.fonttype": "none", "svg.hashsalt": name, "font.sans-serif": ["DejaVu Sans", "Verdana"]}
     with matplotlib.style.context(["default", style]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
-        draw().savefig(text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
+        draw().savefig(text, format="svg", dpi=170, metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
     svg = text.getvalue()
     # Every figure numbers its groups from 1, and a page's ids must differ.
     return re.sub(r'<g id="[^"]*"', "<g", svg[svg.index("<svg") :])

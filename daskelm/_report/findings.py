@@ -21,10 +21,12 @@ class Validation:
     comparison: pd.DataFrame | None
     sweep: pd.DataFrame | None
     sweep_best: pd.DataFrame | None
+    batches: pd.DataFrame | None
+    n_repeats: int
     facts: dict[str, str]  # about the folds and the calls
     design: dict[str, Any]  # the keywords of `cross_validate`
     is_grouped: bool
-    confined: list[str]  # classes that come from a single group
+    confined: list[str]  # classes that come from a single group or batch
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,26 @@ class Findings:
     def selection_basis(self) -> str:
         is_training = self.model.ensemble.selection.method == "training"
         return "training samples: no estimate of accuracy" if is_training else "selection samples: optimistic"
+
+
+@dataclass(frozen=True)
+class QueryMap:
+    """A draw of a query's samples, in the plane that shows most of the model's class centroids."""
+
+    centroids: Array  # (classes, 2)
+    stages: dict[str, Array]  # by what has been done to the samples, their places (drawn, 2); NaN where there is none
+    calls: Array  # (drawn,) class numbers, and -1 for no call
+    n_class_axes: int  # the other axes are the query's own
+
+
+@dataclass(frozen=True)
+class QueryFindings:
+    model: Model
+    source: str
+    facts: dict[str, str]
+    notices: list[str]
+    classes: pd.DataFrame  # by label: the samples given it, and how many of them were called
+    map: QueryMap
 
 
 def require_matplotlib() -> None:

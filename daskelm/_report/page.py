@@ -1,10 +1,9 @@
-"""The report's page."""
+"""The reports' pages."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import partial
-from importlib.resources import files
 
 import jinja2
 import numpy as np
@@ -12,9 +11,9 @@ import pandas as pd
 
 from daskelm._errors import printable
 from daskelm._html import facts_table
-from daskelm._report import model_figures, repeating, score_figures
+from daskelm._report import model_figures, query_figures, repeating, score_figures
 from daskelm._report.canvas import as_svg
-from daskelm._report.findings import Findings
+from daskelm._report.findings import Findings, QueryFindings
 from daskelm._report.tables import html_table
 
 MOST_MISTAKES = 10
@@ -32,9 +31,7 @@ def render(findings: Findings, facts: Mapping[str, str], genes: pd.DataFrame) ->
         "size": partial(model_figures.ensemble_size, findings),
         "genes": partial(model_figures.genes, genes[genes["label"].isin(model_figures.largest_classes(model))]),
     }
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters.update(table=html_table, facts=facts_table, printable=printable)
-    return environment.from_string(files(__package__).joinpath("page.html").read_text(encoding="utf-8")).render(
+    return _template("page.html").render(
         model=model,
         selection=model.ensemble.selection,
         findings=findings,
@@ -50,6 +47,22 @@ def render(findings: Findings, facts: Mapping[str, str], genes: pd.DataFrame) ->
         python=repeating.python(findings),
         settings={name: value for name, value in model.parameters.items() if name != "panel"},
     )
+
+
+def render_query(findings: QueryFindings) -> str:
+    figures = {"calls": query_figures.calls, "map": query_figures.query_map}
+    return _template("query.html").render(
+        findings=findings,
+        most_colours=len(query_figures.COLOURS),
+        svg=lambda name: as_svg(partial(figures[name], findings), name),
+    )
+
+
+def _template(name: str) -> jinja2.Template:
+    loader = jinja2.PackageLoader(__package__, "")
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters.update(table=html_table, facts=facts_table, printable=printable)
+    return environment.get_template(name)
 
 
 def _mistakes(findings: Findings) -> pd.DataFrame:

@@ -27,19 +27,24 @@ IN_MEMORY = ("X", "the AnnData")
 
 
 def file_name(model: Model) -> str | None:
-    source = model.provenance["source"]
-    return None if source in IN_MEMORY else source
+    return model.provenance["source"] if _files(model) else None
+
+
+def _files(model: Model) -> list[str]:
+    """None, if any of the data came from memory."""
+    sources = model.provenance.get("studies", [model.provenance["source"]])
+    return [] if set(sources) & set(IN_MEMORY) else sources
 
 
 def command(findings: Findings) -> str | None:
-    """There is none for data, labels, groups or class weights that were given as Python objects."""
+    """There is none for data, labels, groups, batches or class weights that were given as Python objects."""
     model, validation = findings.model, findings.validation
-    parameters, provenance, source = model.parameters, model.provenance, file_name(model)
-    if source is None or _given_as_values(findings) or isinstance(parameters["class_weight"], list):
+    parameters, provenance, sources = model.parameters, model.provenance, _files(model)
+    if not sources or _given_as_values(findings) or isinstance(parameters["class_weight"], list):
         return None
-    words = ["daskelm", "cv" if validation else "train", f"./{source}" if source.startswith("-") else source]
-    words += ["--label", provenance["label"]]
-    words += [] if provenance.get("group") is None else ["--group", provenance["group"]]
+    words = ["daskelm", "cv" if validation else "train", *(f"./{x}" if x.startswith("-") else x for x in sources)]
+    for role in ("label", "group", "batch"):
+        words += [] if provenance.get(role) is None else [f"--{role}", provenance[role]]
     for name, flag in FLAGS.items():
         words += [] if parameters.get(name, "auto") == "auto" else [flag, parameters[name]]
     words += ["--class-weight", "none"] if parameters["class_weight"] is None else []
@@ -53,17 +58,19 @@ def python(findings: Findings) -> str:
     parameters = {name: _plain(value) for name, value in model.parameters.items() if value != "auto"}
     if isinstance(parameters["class_weight"], list):
         parameters["class_weight"] = {_plain(label): _plain(weight) for label, weight in parameters["class_weight"]}
-    lines, source = ["import daskelm", ""], file_name(model)
-    if yours := ([] if source else ["data"]) + values:
+    lines, opened = ["import daskelm", ""], [f"daskelm.open_dataset({source!r})" for source in _files(model)]
+    if yours := ([] if opened else ["data"]) + values:
         lines.append(f"# Given from memory, and so yours to supply: {', '.join(yours)}")
-    lines += [f"data = daskelm.open_dataset({source!r})"] if source else []
+    if opened:
+        lines.append(f"data = [{', '.join(opened)}]" if opened[1:] else f"data = {opened[0]}")
     has_panel = bool(parameters.pop("panel", None))
     lines += ["with open('panel.txt') as file:", "    panel = file.read().splitlines()"] if has_panel else []
     lines.append(f"model = daskelm.ELMEnsembleClassifier({_keywords(parameters)}{', panel=panel' * has_panel})")
 
     data = "data, " + ("labels" if "labels" in values else repr(model.provenance["label"]))
-    if (group := model.provenance.get("group")) is not None or "groups" in values:
-        data += ", groups=" + ("groups" if group is None else repr(group))
+    for role, name in (("group", "groups"), ("batch", "batches")):
+        if (column := model.provenance.get(role)) is not None or name in values:
+            data += f", {name}={name if column is None else repr(column)}"
     if findings.validation is None:
         return "\n".join([*lines, f"model.fit({data})"])
     design = _keywords(findings.validation.design)
@@ -73,8 +80,9 @@ def python(findings: Findings) -> str:
 def _given_as_values(findings: Findings) -> list[str]:
     """The arguments that were not the name of a column. A model alone does not know whether it had groups."""
     provenance, is_grouped = findings.model.provenance, findings.validation and findings.validation.is_grouped
-    labels = ["labels"] if provenance.get("label") is None else []
-    return labels + (["groups"] if is_grouped and provenance.get("group") is None else [])
+    is_batched = len(provenance.get("batches", ())) > len(provenance.get("studies", ()))
+    used = {"label": ("labels", True), "group": ("groups", is_grouped), "batch": ("batches", is_batched)}
+    return [name for role, (name, is_used) in used.items() if is_used and provenance.get(role) is None]
 
 
 def _plain(value: Any) -> Any:
@@ -87,7 +95,7 @@ def _keywords(values: dict[str, Any]) -> str:
 
 
 def _design_words(design: dict[str, Any]) -> list[Any]:
-    words = ["--folds", design["n_folds"], "--repeats", design["n_repeats"]]
+    words = ["--folds", design["n_folds"], "--repeats", design["n_repeats"]] if "n_folds" in design else []
     words += [] if design["baseline"] else ["--no-baseline"]
     words += ["--compare"] if design["compare"] else []
     return words + (["--sweep", ",".join(map(str, design["sweep"]))] if design["sweep"] else [])

@@ -74,7 +74,7 @@ def calibration(findings: Findings) -> Figure:
     axes.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1, label="perfect")
     sizes, confidence, accuracy = bins.T
     # Repeats test the same samples again, which makes them no more.
-    sizes = sizes / (findings.validation.design["n_repeats"] if findings.validation else 1)
+    sizes = sizes / (findings.validation.n_repeats if findings.validation else 1)
     axes.vlines(confidence, *_wilson_interval(accuracy, sizes), color=BLUE, alpha=0.35)
     axes.plot(confidence, accuracy, "o", color=BLUE, label=f"off by {calibration_error(bins):.3f} on average")
     axes.set(xlim=SCORE_LIMITS, ylim=SCORE_LIMITS, xlabel="mean confidence", ylabel="share labelled rightly")
@@ -99,7 +99,8 @@ def scores(findings: Findings) -> Figure:
     axes.axvline(1 / len(findings.classes), linestyle=":", color=ORANGE)
     axes.set_yticks(range(len(table)), table.index, **literal())
     axes.set(xlim=SCORE_LIMITS, ylim=(len(table) - 0.5, -0.5))
-    axes.set_xlabel("balanced accuracy ± s.d. over the folds (dotted: chance)")
+    parts = "folds" if findings.validation.batches is None else "batches"
+    axes.set_xlabel(f"balanced accuracy ± s.d. over the {parts} (dotted: chance)")
     axes.grid(alpha=0.25)
     figure.suptitle(f"Methods ({findings.basis})", fontsize=10)
     return figure

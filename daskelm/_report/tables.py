@@ -6,11 +6,12 @@ import pandas as pd
 
 from daskelm._html import as_html
 
-WHOLE = ("samples", "members", "n_hidden", "n_kept")
+WHOLE = ("samples", "members", "n_hidden", "n_kept", "called", "unlike_training", "low_confidence", "empty_sample")
 HEADINGS = {
     "g_mean": "G-mean",
     "macro_f1": "macro-F1",
     "recall_sd": "recall's s.d.",
+    "baseline_balanced_accuracy": "baseline (balanced)",
     "p_value": "p",
     "p_holm": "p (Holm)",
     "n_hidden": "hidden nodes",

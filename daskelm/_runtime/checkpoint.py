@@ -8,7 +8,7 @@ from __future__ import annotations
 import hashlib
 import json
 import logging
-from dataclasses import asdict
+from dataclasses import asdict, fields, is_dataclass
 from typing import Any
 
 from daskelm._core.arrays import Record
@@ -120,14 +120,18 @@ def _identity(matrix: Matrix, plan: Plan) -> dict[str, Any]:
         "daskelm version": __version__,
         "values": matrix.fingerprint(),
         "labels": hashlib.sha256(roles.labels.tobytes()).hexdigest(),
+        "batches": plan.batches and hashlib.sha256(plan.batches.codes.tobytes()).hexdigest(),
         "held-out samples": hashlib.sha256(roles.parts.tobytes()).hexdigest(),
         "class_weight": None if multipliers is None else multipliers.tolist(),
     } | asdict(plan.settings)
 
 
 def _to_document(value: Any) -> Any:
-    if isinstance(value, Record):
-        return {"record": type(value).__name__, "fields": {name: _to_document(x) for name, x in vars(value).items()}}
+    if isinstance(value, Record) and is_dataclass(value):
+        return {
+            "record": type(value).__name__,
+            "fields": {f.name: _to_document(getattr(value, f.name)) for f in fields(value)},
+        }
     return list(map(_to_document, value)) if isinstance(value, list) else value
 
 

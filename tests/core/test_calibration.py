@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.spatial.distance import cosine
 from scipy.special import softmax
 from sklearn.metrics import log_loss
 
-from daskelm._core.calibration import Calibration, calibration_error, fit_calibration, reliability, similarity
+from daskelm._core.calibration import Calibration, calibration_error, fit_calibration, reliability
 from daskelm._core.voting import Tally, cast_vote, empty_tally
 
 NOTHING = np.empty(0)
@@ -45,7 +44,7 @@ def test_the_fit_is_as_likely_as_the_best_of_a_grid():
         return softmax((score_weight * tally.scores + vote_weight * tally.votes) / 9, axis=1)
 
     truth = labels_drawn_from(modelled(3, 1))
-    fitted = fit_calibration(tally, truth, NOTHING)
+    fitted = fit_calibration(tally, truth)
     best = min(log_loss(truth, modelled(a, b)) for a in np.arange(1, 5, 0.5) for b in np.arange(0, 3, 0.5))
     assert log_loss(truth, modelled(fitted.score_weight, fitted.vote_weight)) < best + 1e-4
     assert calibration_error(fitted.reliability) < 0.03
@@ -53,23 +52,14 @@ def test_the_fit_is_as_likely_as_the_best_of_a_grid():
 
 def test_votes_that_say_nothing_give_even_odds():
     tally = tally_of(2000, 4, 9)
-    fitted = fit_calibration(tally, np.arange(2000) % 4, NOTHING)
+    fitted = fit_calibration(tally, np.arange(2000) % 4)
     assert_allclose(fitted.probabilities(tally), 0.25, atol=0.05)
 
 
 def test_a_few_right_answers_do_not_imply_certainty():
     truth = np.arange(8) % 2
     tally = Tally(5 * np.eye(2, dtype=int)[truth], 5 * (2 * np.eye(2)[truth] - 1))
-    assert_allclose(fit_calibration(tally, truth, NOTHING).probabilities(tally).max(axis=1), 9 / 10, atol=1e-3)
-
-
-def test_the_cut_is_a_quantile_of_the_held_out_similarities():
-    tally, similarities = tally_of(500, 3, 3), np.random.default_rng(0).random(500)
-    fitted = fit_calibration(tally, tally.winners(), similarities)
-    for quantile in (0.01, 0.05, 0.5, 1):
-        assert fitted.least_similarity(quantile) == pytest.approx(np.quantile(similarities, quantile))
-    assert fitted.least_similarity(0) == -np.inf
-    assert fit_calibration(tally, tally.winners(), NOTHING).least_similarity(0.5) == -np.inf
+    assert_allclose(fit_calibration(tally, truth).probabilities(tally).max(axis=1), 9 / 10, atol=1e-3)
 
 
 def test_reliability_bins_and_their_error():
@@ -77,11 +67,3 @@ def test_reliability_bins_and_their_error():
     assert_allclose(reliability(confidence, is_right), [[10, 0.6, 0.5], [10, 0.9, 1]])
     assert_allclose(reliability(confidence[:2], is_right[:2]), [[2, 0.75, 0.5]])
     assert calibration_error(np.array([[1, 0.6, 0.2], [3, 0.8, 0.9]])) == pytest.approx((0.4 + 3 * 0.1) / 4)
-
-
-def test_similarity_is_a_cosine_and_zero_at_the_centre():
-    rng = np.random.default_rng(0)
-    points, centroids, labels = rng.normal(size=(9, 5)), rng.normal(size=(3, 5)), np.arange(9) % 3
-    expected = [1 - cosine(point, centroids[label]) for point, label in zip(points, labels, strict=True)]
-    assert_allclose(similarity(points, centroids, labels), expected)
-    assert_array_equal(similarity(0 * points, centroids, labels), 0)

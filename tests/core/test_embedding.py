@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import subspace_angles
+from scipy.spatial.distance import cdist
 
 from daskelm._core.embedding import common_frame, fit_embedding, range_embedding
 from daskelm._core.moments import gene_ranges
@@ -147,6 +148,18 @@ def test_a_restricted_embedding_fills_in_the_gaussian_posterior_mean(n_present):
     weighted[:, ~seen] = weighted[:, seen] @ np.linalg.solve(joint[seen][:, seen], joint[seen][:, ~seen])
     query = np.where(present, values.astype(float), np.nan)
     assert_allclose(embedding.restricted(present)(query), weighted @ basis, atol=1e-3)
+
+
+@pytest.mark.parametrize("step", [1, 2], ids=["all genes", "half"])
+@pytest.mark.parametrize("storage", [np.array, sp.csr_array])
+def test_placing_gives_the_cosines_to_the_class_means_over_the_genes_present(storage, step):
+    values, labels = cohort(60, 50)
+    present, weighted = np.arange(50) % step == 0, weighted_genes(values, labels, 0.5)
+    embedding = embedding_of(values, labels, 0.5, 5).restricted(present)
+    coordinates, cosines = embedding.place(storage(values))
+    means = np.array([weighted[labels == label].mean(axis=0) for label in range(3)])
+    assert_allclose(cosines, 1 - cdist(weighted[:, present], means[:, present], "cosine"), atol=1e-4)
+    assert_allclose(coordinates, embedding(values), atol=1e-6)
 
 
 def test_genes_outside_an_embedding_are_not_missed():

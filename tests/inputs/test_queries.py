@@ -1,12 +1,14 @@
 """Queries whose genes are named, ordered or scaled otherwise than the training data's."""
 
 import json
+from dataclasses import replace
 
 import anndata
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import by_gene, cells, cohort, run, saved, values_of
+from sklearn.base import clone
 
 from daskelm import DataError, ELMEnsembleClassifier, open_dataset
 from daskelm._data.annotations import table_of
@@ -136,25 +138,56 @@ def test_logged_cells_are_known_even_on_some_of_their_genes():
         assert_same_calls(model, logged.iloc[:, 10:], counts.iloc[:, 10:], 1e-4)
 
 
-def test_a_log_of_unknown_base_must_be_named(model):
+MAPPED = "samples are on another scale or platform"
+LOGGED = np.log2(COUNTS + 1 + np.random.default_rng(0).random(COUNTS.shape))
+Z_SCORES = (LOGGED - LOGGED.mean()) / LOGGED.std()
+UNMATCHED = [
+    (COUNTS, LOGGED, r"cannot be matched.*scale='counts'\|'log1p'"),
+    (COUNTS, Z_SCORES, r"Z-scores.*layer="),
+    (LOGGED, COUNTS, r"cannot be matched.*scale='none'"),
+    (LOGGED, Z_SCORES, r"cannot be matched.*scale='none'"),
+    (Z_SCORES, LOGGED, r"cannot be matched.*scale='none'"),
+    (Z_SCORES, COUNTS, r"cannot be matched.*scale='none'"),
+    (COUNTS * 7.3 + 50, LOGGED, "cannot be matched"),
+]
+
+
+def without_reference(model):
+    """As a model of format 1 or of a paper's recipe is."""
+    return clone(model)._adopt(replace(model._model, ensemble=replace(model._model.ensemble, reference=None)))
+
+
+def test_a_log_of_unknown_base_is_mapped_unless_it_is_named(model):
     noisy = QUERY + np.random.default_rng(0).random(QUERY.shape)
-    with pytest.raises(DataError, match=r"cannot be matched.*scale='counts'\|'log1p'"):
+    with pytest.warns(UserWarning, match=f"12 of 12 {MAPPED}"):
         model.predict(np.log2(noisy + 1))
     assert_same_calls(model, np.log2(noisy + 1), noisy, scale="log2p1")
 
 
-def test_scales_that_cannot_be_matched_are_refused(model):
-    logged = np.log2(COUNTS + 1 + np.random.default_rng(0).random(COUNTS.shape))
-    z_scores = (logged - logged.mean()) / logged.std()
-    with pytest.raises(DataError, match=r"Z-scores.*layer="):
-        model.predict(z_scores)
-    for trained, query in ((logged, COUNTS), (logged, z_scores), (z_scores, logged), (z_scores, COUNTS)):
-        with pytest.raises(DataError, match=r"cannot be matched.*scale='none'"):
-            fit(trained).predict(query)
-    with pytest.raises(DataError, match="cannot be matched"):
-        fit(COUNTS * 7.3 + 50).predict(logged)
+@pytest.mark.parametrize(("trained", "query", "refusal"), UNMATCHED)
+def test_scales_that_cannot_be_matched_are_mapped_or_else_refused(trained, query, refusal):
+    model = fit(trained)
+    with pytest.warns(UserWarning, match=f"45 of 45 {MAPPED}"):
+        calls = model.annotate(query)
+    if trained is Z_SCORES:
+        assert set(calls["reason"]) == {"unlike training"}
+    else:
+        assert np.mean(calls["label"] == LABELS) > 0.8
+    with pytest.raises(DataError, match=refusal):
+        without_reference(model).predict(query)
+
+
+def test_a_papers_recipe_refuses_another_scale():
+    with pytest.raises(DataError, match=r"cannot be matched.*scale='none'"):
+        fit(LOGGED, recipe="paper").predict(Z_SCORES)
+
+
+def test_a_log_to_another_base_draws_a_warning():
+    model = fit(LOGGED)
+    with pytest.warns(UserWarning, match=MAPPED):
+        model.predict(LOGGED * np.log(2))
     with pytest.warns(UserWarning, match="logged or normalised differently"):
-        fit(logged).predict(logged * np.log(2))
+        without_reference(model).predict(LOGGED * np.log(2))
 
 
 def test_inspect_says_what_it_inferred_and_whether_the_data_suits(model, tmp_path):

@@ -1,8 +1,10 @@
-"""Whatever the user passes as y and groups, as targets."""
+"""Whatever the user passes as y, groups and batches, as targets."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,29 +12,131 @@ import pandas as pd
 from sklearn.exceptions import DataConversionWarning
 
 from daskelm._api.data.dataset import Dataset
-from daskelm._api.data.objects import contents_of, is_list
-from daskelm._data.annotations import has_ids
+from daskelm._api.data.objects import contents_of, is_list, is_list_of_studies
+from daskelm._core.arrays import Array
+from daskelm._data.annotations import distinct_names, has_ids, text_of
+from daskelm._data.blocks import probe_of
 from daskelm._data.contents import ORIGIN, Contents
+from daskelm._data.genes.repeats import has_repeats, merge_repeats
 from daskelm._data.labels.targets import Targets, encode_targets, warn_of_batches
 from daskelm._data.read_options import Hints
+from daskelm._data.studies import side_by_side, study_names
 from daskelm._errors import DataError, listing, warn
 
 
-def labelled_contents(X: Any, y: Any, groups: Any, *, drop_rare: bool) -> tuple[Contents, Targets]:
-    """``y`` and ``groups`` are each a column's name or a value for every sample."""
+@dataclass(frozen=True)
+class Batching:
+    """The batches of some samples."""
+
+    names: list[str]
+    codes: Array  # (samples,)
+    has: Array | None = None  # (batches, genes), where each batch came with its own list of genes
+    studies: tuple[str, ...] = ()  # the files' names, or what data in memory is called
+
+
+def labelled_contents(
+    X: Any, y: Any, groups: Any, batches: Any, *, drop_rare: bool
+) -> tuple[Contents, Targets, Batching | None]:
+    """``y``, ``groups`` and ``batches`` are each a column's name or a value for every sample; or one for each study."""
     if y is None:
         raise DataError("Training requires y to be passed, but the target y is None. Give labels, or a column's name.")
-    contents = contents_of(X, Hints(columns=tuple(name for name in (y, groups) if isinstance(name, str))))
-    labels = per_sample(contents, y, "y")
-    columns = {role: name for role, name in (("label", y), ("group", groups)) if isinstance(name, str)}
-    groups = None if groups is None else per_sample(contents, groups, "groups")
+    if isinstance(batches, bool) and (not batches or is_list_of_studies(X)):
+        batches = None
+    if is_list_of_studies(X) and len(X) == 1:
+        X, y, groups, batches = (x[0] if is_list(x) and len(x) == 1 else x for x in (X, y, groups, batches))
+    given = {name: value for name, value in {"y": y, "groups": groups, "batches": batches}.items() if value is not None}
+    batching: Batching | None
+    if is_list_of_studies(X):
+        contents, values, batching = _studies(X, given)
+    else:
+        contents = contents_of(X, Hints(columns=tuple(name for name in given.values() if isinstance(name, str))))
+        values = {name: per_sample(contents, value, name) for name, value in given.items()}
+        batching = None if batches is None else batching_of(values["batches"])
+    roles = {"label": y, "group": groups, "batch": batches}
+    columns = {role: name for role, name in roles.items() if isinstance(name, str)}
     name = f"The column {y!r} of {contents.source}" if isinstance(y, str) else "y"
-    targets = replace(encode_targets(labels, groups, drop_rare=drop_rare, name=name), columns=columns)
+    targets = replace(
+        encode_targets(values["y"], values.get("groups"), drop_rare=drop_rare, name=name), columns=columns
+    )
     if targets.groups is not None:
         warn_of_batches(targets, targets.groups, "group")
-    if ORIGIN in contents.samples and columns.get("group") != ORIGIN:
+    if batching and len(batching.names) == 1:
+        return contents, targets, None
+    if batching:
+        warn_of_batches(targets, batching.codes, "batch")
+        if len(unlabelled := np.setdiff1d(batching.codes, batching.codes[targets.labels >= 0])):
+            names = listing(batching.names[at] for at in unlabelled)
+            warn(f"No sample of {names} has a label, so nothing is learned from it. Check its labels, or leave it out.")
+    elif ORIGIN in contents.samples and columns.get("group") != ORIGIN:
         warn_of_batches(targets, contents.samples[ORIGIN], "source file")
-    return contents, targets
+    return contents, targets, batching
+
+
+def batching_of(values: Any) -> Batching:
+    codes, names = pd.factorize(values)
+    if (codes < 0).any():
+        raise DataError(
+            f"{np.count_nonzero(codes < 0):,} samples have no batch (the first is sample number "
+            f"{np.argmax(codes < 0) + 1}). Give each sample one (--batch)."
+        )
+    return Batching(distinct_names(map(text_of, names)), codes.astype(np.min_scalar_type(-len(names))))
+
+
+def _studies(X: Sequence[Any], given: dict[str, Any]) -> tuple[Contents, dict[str, Any], Batching]:
+    by_study = {name: _by_study(value, len(X), name) for name, value in given.items()}
+    parts = []
+    for at, study in enumerate(X):
+        columns = tuple(name for value in by_study.values() if value and isinstance(name := value[at], str))
+        with _naming_study(at):
+            part = contents_of(study, Hints(columns=columns))
+        parts.append(merge_repeats(part, probe_of(part).scale) if has_repeats(part.genes) else part)
+    names = study_names(parts)
+    contents, has = side_by_side(parts, names)
+    values = {
+        name: per_sample(contents, given[name], name) if value is None else _joined(parts, value, name)
+        for name, value in by_study.items()
+    }
+    codes = np.repeat(np.arange(len(parts)), [len(part.samples) for part in parts])
+    studies = tuple(p.source if p.format == "in memory" else name for p, name in zip(parts, names, strict=True))
+    if "batches" not in values:
+        return contents, values, replace(batching_of(codes), names=names, has=has, studies=studies)
+    within = batching_of(values["batches"])
+    pairs, codes = np.unique(np.column_stack([codes, within.codes]), axis=0, return_inverse=True)
+    names = [f"{names[study]}:{within.names[batch]}" for study, batch in pairs]
+    return contents, values, Batching(names, codes.ravel(), has[pairs[:, 0]], studies)
+
+
+@contextmanager
+def _naming_study(at: int) -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"Study {at + 1}: {error.args[0]}") from None
+
+
+def _joined(parts: list[Contents], values: Sequence[Any], name: str) -> Array:
+    """A reader takes 1 and 2 for numbers in one study, and for text in another that also has a word among them."""
+    columns = []
+    for at, (part, value) in enumerate(zip(parts, values, strict=True)):
+        with _naming_study(at):
+            columns.append(pd.Series(np.asarray(per_sample(part, value, name), object), dtype=object))
+    kinds = [pd.api.types.infer_dtype(column.dropna()) for column in columns]
+    for at, kind in enumerate(kinds):
+        if kind in ("integer", "floating") and "string" in kinds:
+            columns[at] = columns[at].map(lambda number: str(number).removesuffix(".0"), na_action="ignore")
+    return np.concatenate([column.to_numpy(object) for column in columns])
+
+
+def _by_study(value: Any, n_studies: int, name: str) -> Sequence[Any] | None:
+    """A column's name or its values for each study; None for the values of all the samples in turn."""
+    if isinstance(value, str):
+        return [value] * n_studies
+    # So short a list is no value for each sample.
+    if is_list(value) and len(value) != n_studies and len(value) < 2 * n_studies:
+        raise DataError(
+            f"{name} has {len(value)} items for {n_studies} studies. Give one for each, or a column's name."
+        )
+    return value if is_list(value) and len(value) == n_studies else None
 
 
 def per_sample(contents: Contents, values: Any, name: str) -> Any:

@@ -83,11 +83,24 @@ def _require_array_like(values: Any) -> None:
         if not (is_vector or _is_scalar(type(row)) or (is_list(row) and all(map(_is_scalar, set(map(type, row)))))):
             raise DataError(
                 f"X is a {type(values).__name__} whose item {at + 1}, of the type {type(row).__name__}, is no row of "
-                "numbers. Join data sets into one first, as with anndata.concat or pandas.concat, or files with "
-                "open_dataset([...])."
+                "numbers. Several studies can be trained on, but are labelled one at a time."
             )
     if len(values) and isinstance(values[0], str):
-        raise DataError("X is a list of text. To join several files, pass open_dataset([...]).")
+        raise DataError("X is a list of text. Label files one at a time, or join them with open_dataset([...]).")
+
+
+def is_list_of_studies(X: Any) -> bool:
+    """As against a list of rows."""
+    return (
+        is_list(X)
+        and len(X) > 0
+        and all(
+            isinstance(x, str | os.PathLike | Dataset)
+            or len(getattr(x, "shape", ())) == 2
+            or _is(x, "xarray", "Dataset")
+            for x in X
+        )
+    )
 
 
 def is_list(value: Any) -> bool:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from daskelm._api.describing.explaining import explanation
 from daskelm._api.describing.summary import describe_counts, describe_members
+from daskelm._errors import listing
 from daskelm._files import Location, check_output, replacing
 from daskelm._model.ensemble import Model
 from daskelm._report.findings import Findings, require_matplotlib
@@ -34,7 +35,10 @@ def data_facts(model: Model) -> dict[str, str]:
         "source": provenance["source"],
         "data": f"{model.class_sizes.sum():,} samples x {model.n_genes:,} genes, {len(model.classes)} classes",
         "classes": describe_counts(dict(zip(model.classes.tolist(), model.class_sizes.tolist(), strict=True))),
-        **{f"{name} column": provenance[name] for name in ("label", "group") if provenance.get(name) is not None},
+        **({"batches": listing(provenance["batches"], 12)} if "batches" in provenance else {}),
+        **{
+            f"{role} column": name for role in ("label", "group", "batch") if (name := provenance.get(role)) is not None
+        },
         "scale": model.ensemble.scale.describe(),
         "recipe": model.recipe,
     }
@@ -49,7 +53,10 @@ def write_report(path: Location, findings: Findings, facts: Mapping[str, str]) -
     check_output(path)
     from daskelm._report.page import render
 
-    page = render(findings, facts, explanation(findings.model, TOP_GENES))
+    write_page(path, render(findings, facts, explanation(findings.model, TOP_GENES)))
+
+
+def write_page(path: Location, page: str) -> None:
     with replacing(path) as file:
         # A file's name need not be valid Unicode.
         file.write(page.encode(errors="backslashreplace"))

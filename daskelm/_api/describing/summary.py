@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import warnings
+from collections import Counter
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -14,6 +15,9 @@ from daskelm._data.blocks import probe_of
 from daskelm._data.contents import Contents
 from daskelm._errors import DataError, listing, printable, redact
 from daskelm._model.ensemble import Model
+
+if TYPE_CHECKING:
+    from daskelm._api.querying.query import Query
 
 MOST_CLASSES_SHOWN = 12
 
@@ -54,18 +58,21 @@ def summarise_data(contents: Contents) -> dict[str, Any]:
 def summarise_suitability(model: Model, data: Dataset, scale: str) -> dict[str, Any]:
     """Whether `predict` would take the data, and with what remarks."""
     # This brings scikit-learn, for which `convert` should not wait.
-    from daskelm._api.querying.query import prepare_query
+    from daskelm._api.querying.preparing import prepare_query
 
     with warnings.catch_warnings(record=True, action="always") as caught:
         try:
             query = prepare_query(model, data, scale, min_coverage=model.parameters["min_coverage"])
         except DataError as error:
             return {"suits_model": False, "reason": str(error)}
+    adapter, probe = query.predictor.adapters[0], probe_of(query.contents)
+    if n_mapped := int(adapter.embed(probe.values).is_mapped.sum()):
+        query.notes.append(f"{n_mapped} of {len(probe.rows)} samples examined would be mapped from another platform.")
     remarks = [*query.notes, *(str(warning.message) for warning in caught)]
     return {
         "suits_model": True,
         "coverage": str(query.coverage),
-        "taken_for": query.predictor.given,
+        "taken_for": "ranks" if adapter.scale.method == "ranks" else adapter.given,
         "remarks": remarks,
     }
 
@@ -74,6 +81,7 @@ def summarise_model(model: Model) -> dict[str, Any]:
     selection = model.ensemble.selection
     return {
         "trained_on": model.provenance["source"],
+        **({"batches": model.provenance["batches"]} if "batches" in model.provenance else {}),
         "samples": int(model.class_sizes.sum()),
         "genes": model.n_genes,
         "classes": _class_sizes(model),
@@ -105,6 +113,20 @@ def summarise_training(contents: Contents, model: Model) -> dict[str, str]:
         "recipe": model.recipe,
         "members": describe_members(model),
         "score": model.ensemble.selection.describe(),
+    }
+
+
+def summarise_calls(query: Query, counts: Counter[tuple[object, str]]) -> dict[str, str]:
+    """``counts`` are of the samples, by label and reason."""
+    calls: Counter[str] = Counter()
+    reasons: Counter[str] = Counter()
+    for (label, reason), count in counts.items():
+        (reasons if reason else calls)[reason or text_of(label)] += count
+    return {
+        "read": describe_contents(query.contents),
+        "genes": str(query.coverage),
+        "calls": describe_counts(dict(calls.most_common())),
+        "unassigned": describe_counts(dict(reasons.most_common())),
     }
 
 

@@ -8,7 +8,6 @@ from numbers import Real
 import numpy as np
 
 from daskelm._core.arrays import Array
-from daskelm._core.calibration import Calibration
 from daskelm._data.annotations import text_of
 from daskelm._errors import DataError, wrong_argument
 from daskelm._model.predictor import Answers
@@ -35,9 +34,9 @@ class Thresholds:
                 "Choose another with --unassigned."
             )
 
-    def reasons(self, answers: Answers, calibration: Calibration) -> Array:
+    def reasons(self, answers: Answers) -> Array:
         """Each sample's place in REASONS."""
-        is_novel = answers.similarity < calibration.least_similarity(self.novelty_quantile)
+        is_novel = answers.typicality < self.novelty_quantile
         return np.select([answers.is_empty, is_novel, answers.confidence < self.min_confidence], [1, 2, 3], 0)
 
 
@@ -46,10 +45,8 @@ def require_share(name: str, value: object) -> None:
         raise wrong_argument(name, value, "a number from 0 to 1")
 
 
-def call_columns(
-    answers: Answers, classes: Array, calibration: Calibration, thresholds: Thresholds
-) -> dict[str, Array]:
-    reasons = thresholds.reasons(answers, calibration)
+def call_columns(answers: Answers, classes: Array, thresholds: Thresholds) -> dict[str, Array]:
+    reasons = thresholds.reasons(answers)
     # Calls are text whatever the classes are, since a column that mixes types cannot be saved in an h5ad.
     words = np.array([*map(text_of, classes), thresholds.unassigned], object)
     return {

@@ -15,8 +15,10 @@ ALIKE = 1.3
 CENTRED = 0.15
 
 
-def query_scale(model: Model, probe: Probe, matched: Array, stated: str | None, source: str) -> str:
-    """``matched`` lists the probe's genes that the model has."""
+def query_scale(
+    model: Model, probe: Probe, matched: Array, stated: str | None, source: str, *, maps: bool
+) -> str | None:
+    """``matched`` lists the probe's genes that the model has. None is for a query that the model ``maps`` instead."""
     trained = model.ensemble.scale
     if stated is not None and stated != "auto":
         require_choice("scale", stated, SCALES)
@@ -48,9 +50,9 @@ def query_scale(model: Model, probe: Probe, matched: Array, stated: str | None, 
         given = None if is_small or is_rescaled else trained.given
     else:
         given = None if model.n_genes >= HANDFUL and _clashes(model.profile, shared) else trained.given
-    if given is None:
+    if given is None and not (maps and (len(trained.levels) or not model.ensemble.of_cells or shared.negative)):
         raise DataError(_refusal(model, shared, source))
-    if is_covered and not trained.of_counts:
+    if is_covered and not trained.of_counts and (not maps or model.ensemble.of_cells) and given:
         _warn_of_drift(model.profile, shared, source)
     return given
 

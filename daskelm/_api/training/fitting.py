@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from daskelm._api.data.labelling import labelled_contents
+from daskelm._api.data.labelling import Batching, labelled_contents
 from daskelm._api.data.screening import screen_training, warn_of_empty_classes, warn_of_padded_training
+from daskelm._api.training.batching import prepare_batches
 from daskelm._api.training.genes import on_training_genes
 from daskelm._api.training.parameters import checked_settings, class_multipliers, plain_parameters
 from daskelm._core.layout import Layout
@@ -47,13 +48,14 @@ class Fitting:
     targets: Targets
     plan: Plan
     parameters: Mapping[str, Any]  # the estimator's
+    batching: Batching | None
 
     def replanned(self, targets: Targets, n_hidden: int | str) -> Plan:
         """Another fit of the same matrix, with which it can share blocks."""
         plan, probe = self.plan, probe_of(self.contents, np.flatnonzero(targets.labels >= 0))
         facts = (plan.scale.given, targets.labels, targets.groups, len(targets.classes), plan.pool.multipliers)
         with one_blas_thread():
-            return plan_training(replace(plan.settings, n_hidden=n_hidden), plan.layout, probe, *facts)
+            return plan_training(replace(plan.settings, n_hidden=n_hidden), plan.layout, probe, *facts, plan.batches)
 
     def graph(self, capacity: Capacity) -> tuple[Graph, Ref]:
         """The training graph, and its ensemble."""
@@ -90,15 +92,17 @@ class Fitting:
             provenance={
                 "source": os.path.basename(redact(self.contents.source)),
                 **self.targets.columns,
+                **({"batches": self.batching.names} if self.batching else {}),
+                **({"studies": list(self.batching.studies)} if self.batching and self.batching.studies else {}),
                 "seed": plan.settings.seed,
                 "versions": {"daskelm": __version__} | {name: version(name) for name in ("numpy", "scipy", "dask")},
             },
         )
 
 
-def prepare_fit(parameters: Mapping[str, Any], X: Any, y: Any, groups: Any) -> Fitting:
+def prepare_fit(parameters: Mapping[str, Any], X: Any, y: Any, groups: Any, batches: Any = None) -> Fitting:
     settings = checked_settings(parameters)
-    contents, targets = labelled_contents(X, y, groups, drop_rare=parameters["drop_rare"])
+    contents, targets, batching = labelled_contents(X, y, groups, batches, drop_rare=parameters["drop_rare"])
     multipliers, labelled = (
         class_multipliers(parameters["class_weight"], targets.classes),
         np.flatnonzero(targets.labels >= 0),
@@ -108,15 +112,20 @@ def prepare_fit(parameters: Mapping[str, Any], X: Any, y: Any, groups: Any) -> F
         probe = probe_of(contents, labelled)
         given = probe.scale if settings.scale == "auto" else settings.scale
         if (chosen := on_training_genes(contents, given, parameters["panel"])) is not contents:
+            if batching and batching.has is not None:
+                batching = replace(batching, has=batching.has[:, contents.genes.index.get_indexer(chosen.genes.index)])
             contents, probe = chosen, probe_of(chosen, labelled)
-        screen_training(contents, probe, settings.scale)
-        usual = usual_samples(probe.values, given, is_stated=settings.scale != "auto")
-        layout = replace(Layout.of(contents.matrix.shape, probe.values), usual=usual)
-        plan = plan_training(
-            settings, layout, probe, given, targets.labels, targets.groups, len(targets.classes), multipliers
-        )
-        warn_of_padded_training(contents, probe, targets.labels, plan.scale)
-    return Fitting(contents, targets, plan, parameters)
+        layout, fitted = Layout.of(contents.matrix.shape, probe.values), None
+        if batching:
+            fitted, settings = prepare_batches(contents, batching, targets.labels, settings)
+        else:
+            screen_training(contents, probe, settings.scale)
+            layout = replace(layout, usual=usual_samples(probe.values, given, is_stated=settings.scale != "auto"))
+        facts = (targets.labels, targets.groups, len(targets.classes), multipliers)
+        plan = plan_training(settings, layout, probe, given, *facts, fitted)
+        if not batching:
+            warn_of_padded_training(contents, probe, targets.labels, plan.scale)
+    return Fitting(contents, targets, plan, parameters, batching)
 
 
 def _model_of(ensemble: Ensemble, **facts: Any) -> Model:

@@ -39,6 +39,7 @@ def cross_validate(
     y: Any,
     groups: Any = None,
     *,
+    batches: Any = None,
     n_folds: int = 5,
     n_repeats: int | None = None,
     baseline: bool = True,
@@ -56,6 +57,9 @@ def cross_validate(
         It gives the settings, and is not changed.
     X, y, groups
         As for `ELMEnsembleClassifier.fit`. The samples of one group are never in both training and test.
+    batches
+        As for `fit`. With batches, or a list of studies, each is left out in turn and aligned as `annotate` would;
+        ``n_folds`` and ``n_repeats`` are then not used.
     n_folds, n_repeats
         By default the folds are drawn 3 times for up to 2,000 samples, and otherwise once.
     baseline
@@ -73,20 +77,22 @@ def cross_validate(
     hidden = () if sweep is None else _checked_sweep(sweep)
     _require_whole("n_folds", n_folds, 2)
     _require_whole("n_repeats", 1 if n_repeats is None else n_repeats, 1)
-    whole = prepare_fit(estimator.get_params(), X, y, groups)
+    whole = prepare_fit(estimator.get_params(), X, y, groups, batches)
     contents, targets, plan = whole.contents, whole.targets, whole.plan
     n_samples = int(targets.sizes.sum())
-    n_folds = _feasible_folds(int(n_folds), targets)
+    left_out = _batches_to_leave_out(whole)
+    n_folds = _feasible_folds(len(left_out) or int(n_folds), targets, by_batch=bool(left_out))
     design = Design(
         n_folds=n_folds,
-        n_repeats=int(n_repeats or (3 if n_samples <= REPEATED_UP_TO else 1)),
+        n_repeats=1 if left_out else int(n_repeats or (3 if n_samples <= REPEATED_UP_TO else 1)),
         n_groups=None if targets.groups is None else len(np.unique(targets.groups[targets.labels >= 0])),
         baseline=_describe_baseline(whole.plan, n_samples - n_samples // n_folds) if baseline else None,
         compare=compare,
         sweep=hidden,
+        batches=tuple(left_out.values()),
     )
     logger.info("Recipe: %s. Scale: %s.", plan.recipe.name, plan.scale.describe())
-    folds = (_plan_fold(whole, is_test, hidden) for is_test in _test_sets(whole, design))
+    folds = (_plan_fold(whole, is_test, hidden, batch) for is_test, batch in _test_sets(whole, design, left_out))
     trials: list[Trial] = []
     with runner_showing("Cross-validating", verbose=estimator.verbose) as runner, naming_bad_values(contents):
         memory = _plan_memory(whole, design, runner.capacity())
@@ -116,9 +122,24 @@ def _checked_sweep(sweep: Any) -> tuple[int, ...]:
     return tuple(sorted(set(map(int, hidden))))
 
 
-def _feasible_folds(n_folds: int, targets: Targets) -> int:
+def _batches_to_leave_out(whole: Fitting) -> dict[int, str]:
+    if whole.batching is None:
+        return {}
+    used, groups = whole.targets.labels >= 0, whole.targets.groups
+    codes = whole.batching.codes[used]
+    if len(batches := np.unique(codes).tolist()) < 2:
+        raise DataError("Only one batch has labels, so none can be left out. Label another, or give that one alone.")
+    if groups is not None and len(np.unique(np.column_stack([groups[used], codes]), axis=0)) > len(
+        np.unique(groups[used])
+    ):
+        warn("Some groups have samples in several batches, and so in both training and test. The scores lean high.")
+    return {batch: whole.batching.names[batch] for batch in batches}
+
+
+def _feasible_folds(n_folds: int, targets: Targets, *, by_batch: bool) -> int:
     used = targets.labels >= 0
     n_units = int(used.sum()) if targets.groups is None else len(np.unique(targets.groups[used]))
+    n_units = n_folds if by_batch else n_units
     if n_units < n_folds:
         units = "samples" if targets.groups is None else "groups"
         warn(f"There are only {n_units} {units}, so there are {n_units} folds.")
@@ -130,15 +151,19 @@ def _feasible_folds(n_folds: int, targets: Targets) -> int:
     return min(n_folds, n_units)
 
 
-def _test_sets(whole: Fitting, design: Design) -> Iterator[Array]:
+def _test_sets(whole: Fitting, design: Design, left_out: Iterable[int]) -> Iterator[tuple[Array, int | None]]:
+    """Each fold's samples, and its batch."""
     targets = whole.targets
+    if whole.batching:
+        yield from ((whole.batching.codes == batch, batch) for batch in left_out)
+        return
     for repeat in range(design.n_repeats):
         rng = random_stream(whole.plan.settings.seed, "cross-validation", repeat)
         folds = assign_folds(targets.labels, targets.groups, design.n_folds, rng)
-        yield from (folds == fold for fold in range(design.n_folds))
+        yield from ((folds == fold, None) for fold in range(design.n_folds))
 
 
-def _plan_fold(whole: Fitting, is_test: Array, sweep: tuple[int, ...]) -> Fold:
+def _plan_fold(whole: Fitting, is_test: Array, sweep: tuple[int, ...], batch: int | None) -> Fold:
     labels, groups = np.where(is_test, -1, whole.targets.labels), whole.targets.groups
     if np.count_nonzero(labels >= 0) < 2:
         raise DataError("A fold would leave a single sample to train on. Add samples, or split the largest group.")
@@ -147,7 +172,7 @@ def _plan_fold(whole: Fitting, is_test: Array, sweep: tuple[int, ...]) -> Fold:
     targets = replace(whole.targets, labels=labels, groups=groups)
     n_hidden = whole.plan.settings.n_hidden
     first, *swept = (whole.replanned(targets, n_nodes) for n_nodes in (n_hidden, *sweep))
-    return Fold(first, np.where(is_test, whole.targets.labels, -1), swept)
+    return Fold(first, np.where(is_test, whole.targets.labels, -1), swept, batch)
 
 
 def _plan_memory(whole: Fitting, design: Design, capacity: Capacity) -> Memory:

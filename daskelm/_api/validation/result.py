@@ -26,8 +26,6 @@ from daskelm._model.predictor import join_answers
 from daskelm._report.findings import Findings, Validation
 from daskelm._report.tables import html_table, shown
 
-METRICS = ("accuracy", "balanced_accuracy", "g_mean", "macro_f1")
-
 
 class CrossValidation:
     """What `cross_validate` found. Scores are of the vote's labels, so no sample is excused as unassigned.
@@ -39,6 +37,9 @@ class CrossValidation:
         one's standard deviation over the folds (``_sd``), and the mean number of ``members``.
     folds : DataFrame
         The same scores for each repeat, fold and method.
+    batches : DataFrame or None
+        By study or batch, where each was left out in turn: ``samples``, the scores over the classes that it has, the
+        baseline's (``baseline_accuracy`` and so on), and the share ``unassigned`` at `annotate`'s defaults.
     classes : DataFrame
         By label: ``samples``, ``recall``, ``recall_sd``, ``precision`` and ``baseline_recall``.
     confusion : DataFrame
@@ -63,16 +64,21 @@ class CrossValidation:
         classes, counts = _targets.classes, tables.Counts.of(_trials, _design)
         truths = [_targets.labels[trial.rows] for trial in _trials]
         sizes = np.array([np.bincount(truth, minlength=len(classes)) for truth in truths])
-        self._confined = [] if _targets.groups is None else list(map(str, confined_classes(_targets, _targets.groups)))
+        if _design.batches:
+            self._confined = list(map(text_of, classes[(sizes > 0).sum(axis=0) == 1]))
+        else:
+            self._confined = (
+                [] if _targets.groups is None else list(map(str, confined_classes(_targets, _targets.groups)))
+            )
         self._truth = np.concatenate(truths)
         self._answers = answers = join_answers([trial.outcome.tested.answers for trial in _trials])
         self._reliability = reliability(answers.confidence, answers.labels == self._truth)
-        self._reasons = np.concatenate(
-            [Thresholds().reasons(trial.outcome.tested.answers, trial.outcome.calibration) for trial in _trials]
-        )
+        reasons = [Thresholds().reasons(trial.outcome.tested.answers) for trial in _trials]
+        self._reasons, unassigned = np.concatenate(reasons), [float(np.mean(of_fold > 0)) for of_fold in reasons]
 
         self.folds = tables.fold_table(_trials, sizes, _design)
         self.scores = tables.score_table(counts.pooled(_targets.sizes), self.folds, _design)
+        self.batches = tables.batch_table(self.folds, unassigned, _design) if _design.batches else None
         self.classes = tables.class_table(counts, sizes, classes, _design)
         self.confusion = pd.DataFrame(
             confusion_matrix(answers.labels, self._truth, len(classes)),
@@ -106,7 +112,9 @@ class CrossValidation:
         write_report(path, self._findings(), data_facts(self._model))
 
     def __repr__(self) -> str:
-        parts = [shown(self._scores_with_spread()), shown(self.classes)]
+        parts = [
+            shown(table) for table in (self._scores_with_spread(), self._by_batch(), self.classes) if table is not None
+        ]
         parts += [self.confusion] if len(self.classes) <= MOST_CLASSES_SHOWN else []
         parts += map(shown, self._extra_tables())
         return "\n\n".join([as_text(self._facts()), *map(_as_text, parts)])
@@ -116,7 +124,13 @@ class CrossValidation:
         if len(self.classes) > MOST_CLASSES_SHOWN:
             classes = f"<details><summary>{len(self.classes)} classes</summary>{classes}</details>"
         scores, extras = html_table(self._scores_with_spread()), map(html_table, self._extra_tables())
-        return card("Cross-validation", self._facts(), scores, classes, *extras)
+        batches = "" if (table := self._by_batch()) is None else html_table(table)
+        return card("Cross-validation", self._facts(), scores, batches, classes, *extras)
+
+    def _by_batch(self) -> pd.DataFrame | None:
+        """With only one of the baseline's scores, to fit a line."""
+        others = [f"baseline_{name}" for name in tables.SCORES if name != "balanced_accuracy"]
+        return None if self.batches is None else self.batches.drop(columns=others, errors="ignore")
 
     def _extra_tables(self) -> list[pd.DataFrame]:
         return [table for table in (self.comparison, self.sweep_best) if table is not None]
@@ -124,8 +138,7 @@ class CrossValidation:
     def _findings(self) -> Findings:
         design = self._design
         keywords = {
-            "n_folds": design.n_folds,
-            "n_repeats": design.n_repeats,
+            **({} if design.batches else {"n_folds": design.n_folds, "n_repeats": design.n_repeats}),
             "baseline": design.baseline is not None,
             "compare": bool(design.compare),
             "sweep": list(design.sweep) or None,
@@ -136,6 +149,8 @@ class CrossValidation:
             self.comparison,
             self.sweep,
             self.sweep_best,
+            batches=self._by_batch(),
+            n_repeats=design.n_repeats,
             facts=self._fold_facts(),
             design=keywords,
             is_grouped=design.n_groups is not None,
@@ -144,7 +159,7 @@ class CrossValidation:
         return Findings(self._model, self.confusion.to_numpy(), self.classes, self._reliability, validation)
 
     def _facts(self) -> dict[str, str]:
-        spread = "in brackets, the standard deviation over the folds"
+        spread = f"in brackets, the standard deviation over the {'batches' if self._design.batches else 'folds'}"
         return {"data": data_facts(self._model)["data"], **self._fold_facts(), "spread": spread}
 
     def _fold_facts(self) -> dict[str, str]:
@@ -159,7 +174,10 @@ class CrossValidation:
     def _scores_with_spread(self) -> pd.DataFrame:
         scores = self.scores
         return pd.DataFrame(
-            {name: scores[name].map("{:.3f}".format) + scores[f"{name}_sd"].map(" ({:.3f})".format) for name in METRICS}
+            {
+                name: scores[name].map("{:.3f}".format) + scores[f"{name}_sd"].map(" ({:.3f})".format)
+                for name in tables.SCORES
+            }
         )
 
 
@@ -174,6 +192,7 @@ def summarise_validation(result: CrossValidation) -> dict[str, Any]:
         "n_groups": design.n_groups,
         "baseline": design.baseline,
         "scores": plain(result.scores, "index"),
+        "batches": plain(result.batches, "index"),
         "classes": plain(result.classes, "index"),
         "confusion": plain(result.confusion, "index"),
         "calibration_error": result.calibration_error,

@@ -14,6 +14,7 @@ from daskelm._graphs.validation import Outcome
 from daskelm._model.rivals import COMPARED
 
 MODEL, BASELINE = "daskelm", "logistic regression"
+SCORES = ("accuracy", "balanced_accuracy", "g_mean", "macro_f1")
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Design:
     baseline: str | None  # its description
     compare: bool
     sweep: tuple[int, ...]
+    batches: tuple[str, ...] = ()  # by fold, where each is left out in turn
 
     @property
     def methods(self) -> list[str]:
@@ -31,6 +33,8 @@ class Design:
         return [MODEL, *([BASELINE] if self.baseline else []), *(COMPARED if self.compare else [])]
 
     def __str__(self) -> str:
+        if self.batches:
+            return f"each of {len(self.batches)} batches is left out in turn, and aligned to the others"
         grouping = f"that keep each of {self.n_groups:,} groups whole" if self.n_groups else "with no groups"
         return f"{self.n_repeats} x {self.n_folds} stratified folds {grouping}"
 
@@ -64,6 +68,7 @@ def fold_table(trials: list[Trial], sizes: Array, design: Design) -> pd.DataFram
     for number, trial in enumerate(trials):
         tested, (repeat, fold) = trial.outcome.tested, divmod(number, design.n_folds)
         names = {"repeat": repeat + 1, "fold": fold + 1, "method": design.methods, "samples": len(trial.rows)}
+        names |= {"batch": design.batches[fold]} if design.batches else {}
         scores = scores_of(tested.hits[:n_methods], tested.called[:n_methods], sizes[number])
         tables.append(pd.DataFrame(names | {"members": trial.outcome.n_members[:n_methods]} | scores))
     return pd.concat(tables, ignore_index=True)
@@ -75,6 +80,15 @@ def score_table(pooled: pd.DataFrame, folds: pd.DataFrame, design: Design) -> pd
     for name, scores in pooled.items():
         table[name], table[f"{name}_sd"] = scores.to_numpy()[: len(table)], by_method[name].std()
     return table.assign(members=by_method["members"].mean().replace(0, np.nan))
+
+
+def batch_table(folds: pd.DataFrame, unassigned: list[float], design: Design) -> pd.DataFrame:
+    """``unassigned`` is each fold's share."""
+    by_method = {method: rows.set_index("batch") for method, rows in folds.groupby("method")}
+    table = by_method[MODEL][["samples", *SCORES]]
+    if design.baseline:
+        table = table.join(by_method[BASELINE][list(SCORES)].add_prefix("baseline_"))
+    return table.assign(unassigned=unassigned)
 
 
 def class_table(counts: Counts, sizes: Array, classes: Array, design: Design) -> pd.DataFrame:

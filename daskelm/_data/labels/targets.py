@@ -160,8 +160,9 @@ def confined_classes(targets: Targets, batches: Any) -> Array:
 def warn_of_batches(targets: Targets, batches: Any, kind: str) -> None:
     if len(confined := confined_classes(targets, batches)):
         warn(
-            f"Each of these classes comes from a single {kind}: {listing(confined, 8)}. The model may be learning the "
-            f"batch and not the class, and no score can tell the two apart. Add samples from another {kind}."
+            f"Each of these classes comes from a single {kind}: {listing(confined, 8)}. They are confounded with it: "
+            "the model may be learning the batch and not the class, and no score can tell the two apart. Add samples "
+            f"from another {kind}."
         )
 
 

@@ -1,0 +1,93 @@
+"""The report of a query's calls, gathered as they stream by."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from daskelm._api.describing.reporting import write_page
+from daskelm._api.describing.summary import describe_contents
+from daskelm._api.querying.calls import REASONS, Thresholds
+from daskelm._api.querying.query import Query
+from daskelm._core.arrays import Array, random_stream
+from daskelm._core.class_plane import class_plane
+from daskelm._data.annotations import text_of
+from daskelm._data.blocks import naming_bad_values
+from daskelm._errors import listing, redact
+from daskelm._files import Location
+from daskelm._graphs.prediction import add_traces
+from daskelm._model.ensemble import Model
+from daskelm._model.predictor import Trace, join_answers
+from daskelm._report.findings import QueryFindings, QueryMap
+from daskelm._runtime.choosing import runner_showing
+
+# The map shows at most so many samples, of so many coordinates in all, from so many blocks.
+MOST_SAMPLES, MOST_VALUES, MOST_BLOCKS = 2_000, 2**21, 32
+
+
+def with_map(query: Query, thresholds: Thresholds) -> tuple[Query, QueryMap]:
+    """The query comes back with its alignments, so that they are found only once."""
+    with runner_showing("Drawing the map", verbose=False) as runner, naming_bad_values(query.contents):
+        alignments, rows, reader = query.alignments(runner), _drawn_rows(query), query.reader()
+        sent = {batch: reader.graph.send("alignment", alignment) for batch, alignment in alignments.items()}
+        batches = query.batching.codes[rows] if query.batching else np.zeros(len(rows), int)
+        traces = runner.compute(reader.graph, add_traces(reader, rows, query.predictor, batches, sent))
+    return replace(query, aligned=alignments), _map(query, traces, thresholds, is_aligned=any(alignments.values()))
+
+
+def write_query_report(
+    path: Location,
+    model: Model,
+    query: Query,
+    thresholds: Thresholds,
+    counts: Counter[tuple[object, str]],
+    drawn: QueryMap,
+    notices: list[str],
+) -> None:
+    """``counts`` are of the samples, by label and reason."""
+    from daskelm._report.page import render_query
+
+    table = pd.DataFrame(
+        {
+            (reason or "called").replace(" ", "_"): [counts[x, reason] for x in pd.Index(model.classes)]
+            for reason in REASONS
+        },
+        pd.Index(list(map(text_of, model.classes)), name="label"),
+    )
+    table.insert(0, "samples", table.sum(axis=1))
+    source = redact(query.contents.source)
+    name = os.path.basename(source)
+    facts = {
+        "read": describe_contents(query.contents),
+        "genes": str(query.coverage),
+        "batches": listing(query.batching.names, 12) if query.batching else "none: each sample is judged alone",
+        "model": f"trained on {model.provenance['source']}: {model.class_sizes.sum():,} samples, recipe {model.recipe}",
+        "thresholds": f"confidence {thresholds.min_confidence:g}, novelty quantile {thresholds.novelty_quantile:g}",
+    }
+    # A report travels, so it names no folder.
+    notices = [notice.replace(source, name) for notice in dict.fromkeys(notices)]
+    write_page(path, render_query(QueryFindings(model, name, facts, notices, table, drawn)))
+
+
+def _drawn_rows(query: Query) -> Array:
+    blocks, width = query.layout.blocks, query.predictor.ensemble.embeddings[0].n_dimensions
+    places = np.linspace(0, len(blocks) - 1, min(len(blocks), MOST_BLOCKS)).round().astype(int)
+    rows = np.concatenate([np.arange(*blocks[at]) for at in places])
+    return np.sort(random_stream(0, "map").permutation(rows)[: int(np.clip(MOST_VALUES // width, 50, MOST_SAMPLES))])
+
+
+def _map(query: Query, traces: list[Trace], thresholds: Thresholds, *, is_aligned: bool) -> QueryMap:
+    answers, centroids = join_answers([t.answers for t in traces]), query.predictor.ensemble.embeddings[0].centroids
+    given, alone, aligned = np.concatenate([trace.coordinates for trace in traces]).swapaxes(0, 1)
+    if any(trace.is_mapped.any() for trace in traces):
+        stages = {"Before: as given": np.where(np.isfinite(given), given, np.nan), "Mapped, each sample alone": alone}
+    else:
+        stages = {"Before: each sample alone" if is_aligned else "Each sample alone": alone}
+    stages |= {"After: aligned by batch": aligned} if is_aligned else {}
+    axes, n_class_axes = class_plane(centroids, aligned)
+    calls = np.where(thresholds.reasons(answers) == 0, answers.labels, -1)
+    return QueryMap(centroids @ axes, {title: x @ axes for title, x in stages.items()}, calls, n_class_axes)

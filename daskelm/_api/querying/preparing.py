@@ -1,0 +1,218 @@
+"""Fit a model to a query's genes, scales and batches, or refuse the query."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from daskelm._api.data.labelling import Batching, batching_of, per_sample
+from daskelm._api.data.objects import contents_of
+from daskelm._api.data.screening import require_no_stray_negatives, require_one_scale, warn_of_padded_query
+from daskelm._api.querying.calls import require_share
+from daskelm._api.querying.query import Coverage, Query
+from daskelm._api.querying.suitability import query_scale, warn_of_zeros
+from daskelm._core.arrays import Array, column_sums, stored, with_values
+from daskelm._core.detection import HANDFUL, Probe
+from daskelm._core.layout import Layout
+from daskelm._core.mixing import usual_samples
+from daskelm._core.splits import rows_by_class
+from daskelm._data.annotations import has_ids, table_of
+from daskelm._data.blocks import probe_of
+from daskelm._data.contents import Contents
+from daskelm._data.genes.matching import Matching, match_genes
+from daskelm._data.labels.targets import class_numbers
+from daskelm._data.read_options import Hints
+from daskelm._errors import DataError, listing, redact, warn, worded, wrong_argument
+from daskelm._graphs.task import one_blas_thread
+from daskelm._model.adapter import CENTRED, UNKNOWN, Adapter, adapter_for, can_map
+from daskelm._model.ensemble import Model
+from daskelm._model.explanation import gene_importance
+from daskelm._model.predictor import Predictor
+
+logger = logging.getLogger(__name__)
+
+# Below this share of the importance, absent genes are worth a warning rather than a notice.
+WELL_COVERED = 0.9
+
+
+def prepare_query(
+    model: Model,
+    X: Any,
+    scale: str,
+    *,
+    min_coverage: float,
+    with_probabilities: bool = False,
+    columns: tuple[str, ...] = (),
+    batches: Any = None,
+    prevalence: Mapping[Any, float] | None = None,
+) -> Query:
+    """``columns`` are sample columns that ``X`` must have."""
+    require_share("min_coverage", min_coverage)
+    contents = _contents(model, X, (*columns, *[batches] * isinstance(batches, str)))
+    batching, matching = _batching(model, contents, batches), _matching(model, contents)
+    mix, coverage = _mix(model, prevalence, batching), _coverage(model, matching.genes)
+    _require_coverage(coverage, min_coverage, model, contents)
+    is_stated, notes, adapters, probes = scale not in ("auto", None), matching.notes, [], []
+    made: dict[tuple[str, bytes], Adapter] = {}
+    with one_blas_thread():
+        for rows in rows_by_class(batching.codes) if batching else [None]:
+            probes.append(probe := probe_of(contents, rows))
+            matches = _measured(model, contents, probe, matching.genes, min_coverage, of_batch=batching is not None)
+            given = _scale(model, contents, probe, matches, scale if is_stated else None)
+            if (key := (given, matches.tobytes())) not in made:
+                made[key] = adapter_for(model.ensemble, given, matches, is_stated=is_stated)
+            adapters.append(made[key])
+    for given in dict.fromkeys(adapter.given for adapter in adapters):
+        if given not in (model.ensemble.scale.given, CENTRED, UNKNOWN):
+            notes.append(f"The values are taken for {given}, and brought to the model's scale (--scale).")
+    for note in notes:
+        logger.info("%s", worded(note))
+    layout = Layout.of(contents.matrix.shape, (probes[0] if len(probes) == 1 else probe_of(contents)).values)
+    is_judged = len(probes) == 1 and adapters[0].given not in (CENTRED, UNKNOWN)
+    layout = replace(
+        layout,
+        # A block's coordinates travel from task to task, and under the papers' recipes they are all its genes.
+        row_values=max(layout.row_values, sum(e.n_dimensions for e in model.ensemble.embeddings)),
+        dtype=np.float64,
+        nonnegative=model.ensemble.scale.of_counts
+        and not any(_are_signed(*pair) for pair in zip(probes, adapters, strict=True)),
+        usual=usual_samples(probes[0].values, _own_scale(probes[0], adapters[0]), is_stated=is_stated)
+        if is_judged
+        else None,
+    )
+    predictor = Predictor(model.ensemble, adapters, with_probabilities)
+    return Query(contents, model.classes, layout, predictor, coverage, notes, batching, mix)
+
+
+def _are_signed(probe: Probe, adapter: Adapter) -> bool:
+    """Whether negative values are of the query's own scale, and no errors."""
+    return adapter.given == CENTRED or (adapter.maps_alone and probe.scale in ("none", "intensity"))
+
+
+def _own_scale(probe: Probe, adapter: Adapter) -> str:
+    return probe.scale if adapter.maps_alone else adapter.given
+
+
+def _measured(model: Model, contents: Contents, probe: Probe, matches: Array, least: float, *, of_batch: bool) -> Array:
+    """A gene that no sample has a value for is as good as absent. Only a batch may treat it so, for a sample alone must
+    not depend on the others."""
+    is_blank = column_sums(with_values(probe.values, np.isnan(stored(probe.values)))) == len(probe.rows)
+    if is_blank.all() or not is_blank.any():
+        return matches
+    if (measured := _coverage(model, matches[~is_blank])).importance < least:
+        _require_coverage(measured, least, model, contents)
+    return np.where(is_blank, -1, matches) if of_batch else matches
+
+
+def _scale(model: Model, contents: Contents, probe: Probe, matches: Array, stated: str | None) -> str:
+    """That on which the probe's samples are read, once they have been screened."""
+    matched, trained = np.flatnonzero(matches >= 0), model.ensemble.scale
+    maps = can_map(model.ensemble, len(matched))
+    may_be_any = maps and not model.ensemble.of_cells and stated is None
+    require_no_stray_negatives(contents, probe, of_counts=None if may_be_any else trained.of_counts)
+    on_genes = probe.values[:, matched]
+    require_one_scale(
+        contents, probe.values if len(matched) < HANDFUL else on_genes, probe.rows, is_stated=bool(stated)
+    )
+    if trained.method == "ranks":
+        return trained.given
+    given = query_scale(model, probe, matched, stated, redact(contents.source), maps=maps)
+    if given is None:
+        return _unmatched_cells(contents, probe) if model.ensemble.of_cells else trained.given
+    if not warn_of_padded_query(model, contents, probe.values, probe.rows, given, matches) and not stated:
+        warn_of_zeros(model, on_genes, contents.source)
+    return given
+
+
+def _unmatched_cells(contents: Contents, probe: Probe) -> str:
+    given, found = (
+        (CENTRED, "centred values, such as z-scores")
+        if probe.profile.negative
+        else (UNKNOWN, "values on an unknown scale")
+    )
+    warn(
+        f"{contents.source} holds {found}, so each cell is mapped on to the training cells' values. Counts give better "
+        "calls, and an AnnData often keeps them in raw or a layer (--layer)."
+    )
+    return given
+
+
+def _batching(model: Model, contents: Contents, batches: Any) -> Batching | None:
+    if batches is None or batches is False:
+        return None
+    if model.ensemble.reference is None:
+        raise DataError(
+            "This model keeps too little of its training data to align a batch to it: it is of a paper's recipe, or "
+            "from an earlier daskelm. Train it again with the default recipe, or leave out --batch."
+        )
+    if batches is True:
+        return Batching([os.path.basename(redact(contents.source))], np.zeros(len(contents.samples), np.int8))
+    return batching_of(per_sample(contents, batches, "batches"))
+
+
+def _mix(model: Model, prevalence: Mapping[Any, float] | None, batching: Batching | None) -> Array | None:
+    if prevalence is None:
+        return None
+    if batching is None:
+        raise DataError("A class mix (--prevalence) serves only to align a batch. Add --batch, or leave it out.")
+    shares = dict(prevalence) if isinstance(prevalence, Mapping | pd.Series) else {}
+    if (
+        not all(isinstance(x, Real) and 0 <= float(x) <= 1 for x in shares.values())
+        or abs(sum(shares.values()) - 1) > 0.02
+    ):
+        raise wrong_argument("prevalence", prevalence, "each class's share of the samples, adding up to 1")
+    classes = class_numbers(np.array(list(shares), object), model.classes)
+    if unknown := [name for name, at in zip(shares, classes, strict=True) if not 0 <= at < len(model.classes)]:
+        raise DataError(f"--prevalence names {listing(unknown)}, but the classes are {listing(model.classes, 12)}.")
+    if model.ensemble.of_cells:
+        warn("The mix of cell types is inferred from the cells themselves, so --prevalence is not used.")
+    return np.bincount(classes, list(shares.values()), len(model.classes)) / sum(shares.values())
+
+
+def _contents(model: Model, X: Any, columns: tuple[str, ...]) -> Contents:
+    """The columns that gave training its labels and groups are no genes here either."""
+    genes = model.gene_names
+    own = [name for role in ("label", "group", "batch") if (name := model.provenance.get(role)) and name not in genes]
+    if isinstance(X, pd.DataFrame):
+        columns = (*columns, *(name for name in own if name in X.columns))
+    contents = contents_of(X, Hints(gene_ids=genes, columns=columns))
+    return contents.with_columns(name for name in own if np.count_nonzero(contents.genes.index == name) == 1)
+
+
+def _matching(model: Model, contents: Contents) -> Matching:
+    if model.gene_ids is not None and has_ids(contents.genes):
+        return match_genes(table_of(model.gene_ids, model.gene_columns), contents.genes)
+    if len(contents.genes) != model.n_genes:
+        raise DataError(
+            f"X has {len(contents.genes)} features, but ELMEnsembleClassifier is expecting {model.n_genes} features as "
+            "input. Genes can be matched only where both the training data and the query name them."
+        )
+    return Matching(np.arange(model.n_genes), [])
+
+
+def _coverage(model: Model, matches: Array) -> Coverage:
+    present = np.unique(matches[matches >= 0])
+    importance = 1.0 if len(present) == model.n_genes else float(gene_importance(model)[present].sum())
+    return Coverage(len(present), model.n_genes, importance)
+
+
+def _require_coverage(coverage: Coverage, least: float, model: Model, contents: Contents) -> None:
+    has = f"{redact(contents.source)} has {coverage}"
+    if not coverage.n_present or coverage.importance < least:
+        override = ", or accept less with --min-coverage" if coverage.n_present else ""
+        raise DataError(
+            f"{has}, and at least {least:.0%} by importance is needed. Its genes begin "
+            f"{listing(contents.genes.index, 3)}, and the model's {listing(model.gene_ids or (), 3)}. Name them alike "
+            f"(--gene-map), or train on the genes that the query has (--genes){override}."
+        )
+    if coverage.importance < WELL_COVERED:
+        warn(f"{has}. The others are estimated from these, so expect lower accuracy.")
+    elif coverage.n_present < coverage.n_genes:
+        logger.info("%s. The others are estimated from these.", has)

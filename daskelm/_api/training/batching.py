@@ -1,0 +1,61 @@
+"""Give each training batch its own genes and scale."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+
+from daskelm._api.data.labelling import Batching
+from daskelm._api.data.screening import screen_training
+from daskelm._core.arrays import Array, column_sums, stored, with_values
+from daskelm._core.batches import Batches, fit_batches
+from daskelm._core.detection import HANDFUL, Probe
+from daskelm._core.splits import rows_by_class
+from daskelm._data.blocks import probe_of
+from daskelm._data.contents import Contents
+from daskelm._errors import DataError, listing, printable, warn
+from daskelm._plan.settings import Settings, choose_recipe
+
+logger = logging.getLogger(__name__)
+
+# A gene that is zero in this many bulk samples, and in all of them, was not measured.
+FEWEST_ZEROS = 6
+
+
+def prepare_batches(
+    contents: Contents, batching: Batching, labels: Array, settings: Settings
+) -> tuple[Batches, Settings]:
+    """The settings come back with the recipe that suits every batch."""
+    if settings.recipe == "paper":
+        raise DataError("The papers' recipes know no batches. Use the default recipe, or join the studies as one.")
+    n_genes, n_samples = contents.matrix.shape[1], int(np.count_nonzero(labels >= 0))
+    has = np.ones((len(batching.names), n_genes), bool) if batching.has is None else batching.has.copy()
+    probes, given, recipes = [], [], []
+    for name, genes, rows in zip(batching.names, has, rows_by_class(batching.codes), strict=True):
+        probe = probe_of(contents, rows)
+        values = stored(probe.values)
+        genes &= column_sums(with_values(probe.values, np.isnan(values))) < len(probe.rows)
+        if not genes.any():
+            raise DataError(f"The batch {name!r} has no values for any of the genes. Leave it out.")
+        own = Probe(probe.values[:, np.flatnonzero(genes)], probe.rows)
+        recipes.append(choose_recipe(settings, own.profile, n_samples, int(genes.sum())).name)
+        screen_training(replace(contents, genes=contents.genes[genes], source=name), own, settings.scale)
+        given.append(own.scale if settings.scale == "auto" else settings.scale)
+        probes.append(Probe(with_values(probe.values, np.where(np.isnan(values), 0, values)), probe.rows))
+        logger.info(
+            "%s: %s samples, %s genes, scale %s.", printable(name), f"{len(rows):,}", f"{genes.sum():,}", given[-1]
+        )
+    recipe = "cells" if set(recipes) == {"cells"} else "cohort"
+    if len(set(recipes)) > 1:
+        bulk = listing(name for name, own in zip(batching.names, recipes, strict=True) if own == "cohort")
+        warn(
+            f"Some batches look like single cells, but not {bulk}, so all are taken for bulk samples. If all are "
+            "cells, give --recipe=cells."
+        )
+    for genes, probe in zip(has, probes, strict=True) if recipe == "cohort" else ():
+        is_seen = column_sums(with_values(probe.values, stored(probe.values) != 0)) > 0
+        if len(probe.rows) >= FEWEST_ZEROS and is_seen.sum() >= HANDFUL:
+            genes &= is_seen
+    return fit_batches(batching.codes, has, probes, given, cells=recipe == "cells"), replace(settings, recipe=recipe)

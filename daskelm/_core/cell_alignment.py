@@ -1,0 +1,114 @@
+"""Align a batch of cells to a reference, from a draw of them, and then apply that to each cell on its own.
+
+Cell types lie far apart beside a batch's offset, so the mix of types is inferred. Neighbours within the batch average
+out a cell's noise, both for its label and for the test of whether it is like its class.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.sparse as sp
+
+from daskelm._core.arrays import Array, Block, Record, spans
+from daskelm._core.embedding import Embedding, principal_directions
+from daskelm._core.novelty import cosines
+
+FEWEST_CELLS = 20
+NEIGHBOURS = 15
+DIRECTIONS = 30
+# A class of this many cells has half a say in what the batch's offset is.
+HALF_TRUSTED = 20
+# A class is judged by the genes, so many, that a cell has most in excess of it.
+MARKERS = 10
+
+
+@dataclass(frozen=True)
+class CellAlignment(Record):
+    offset: Array  # (dimensions,)
+    own_space: Embedding  # the draw's principal directions, in which neighbours are found
+    n_neighbours: int
+    places: Array  # (drawn, DIRECTIONS) of unit length
+    reach: Array  # (drawn,) the cosine to a cell's farthest neighbour
+    coordinates: Array  # (drawn, dimensions)
+    strangeness: Array  # (drawn,) what takes the place of the angle over the class's typical one
+
+    def __call__(self, scaled: Block, coordinates: Array) -> tuple[Array, Array]:
+        """The members' input, and each cell's strangeness."""
+        near, closeness = _nearest(_unit(self.own_space(scaled)), self.places, self.n_neighbours)
+        pooled = _pooled(coordinates, self.coordinates, near, closeness >= self.reach[near])
+        return pooled - self.offset, self.strangeness[near].mean(axis=1)
+
+
+def align_cells(
+    scaled: Block,
+    embedding: Embedding,
+    typical: Array,
+    probabilities: Callable[[Array], Array],
+    rng: np.random.Generator,
+) -> CellAlignment:
+    """``probabilities`` is the ensemble's, from coordinates. ``typical`` are the classes' angles."""
+    weighted, profiles = embedding.weighted(scaled.astype(np.float32)), embedding.class_profiles().astype(np.float32)
+    coordinates, mean = (weighted @ embedding.basis).astype(np.float32), weighted.mean(axis=0)
+    offset = np.zeros(embedding.n_dimensions, np.float32)
+    for _ in range(3):
+        offset = coordinates.mean(axis=0) - probabilities(coordinates - offset).mean(axis=0) @ embedding.centroids
+
+    axes = principal_directions(weighted - mean, DIRECTIONS, rng)
+    gain = np.where(embedding.gain > 0, embedding.gain, np.inf)
+    own_space, places = (
+        replace(embedding, centre=embedding.centre + mean / gain, basis=axes),
+        _unit((weighted - mean) @ axes),
+    )
+    # An average class must fill several neighbourhoods.
+    n_neighbours = int(np.clip(len(places) // (4 * len(profiles)), 1, NEIGHBOURS))
+    near, closeness = _nearest(places, places, n_neighbours)
+    reach = closeness.min(axis=1) - 1e-5
+    labels = probabilities(_pooled(coordinates, coordinates, near, closeness >= reach[near]) - offset).argmax(axis=1)
+
+    pooled = _sums(weighted, near, np.full(near.shape, 1 / n_neighbours))
+    pooled -= _offsets_of_others(weighted, labels, profiles)[labels]
+    ratios = (1 - cosines(pooled, profiles[labels])) / typical[labels]
+    # A logged count's variance rises about as its mean does.
+    spreads = (gain * np.sqrt(np.maximum(profiles / gain + embedding.centre, 0) + 0.5)).astype(np.float32)
+    pooled -= profiles[labels]
+    pooled /= spreads[labels]
+    n_markers = min(MARKERS, pooled.shape[1])
+    excess = np.partition(pooled, -n_markers, axis=1)[:, -n_markers:].mean(axis=1).clip(1e-12)
+    strangeness = ratios * (excess / np.median(excess)) ** 1.5
+    return CellAlignment(offset, own_space, n_neighbours, places, reach, coordinates, strangeness)
+
+
+def _offsets_of_others(weighted: Array, labels: Array, profiles: Array) -> Array:
+    """(classes, genes): the batch's offset as the other classes show it, so that no class can excuse itself."""
+    belongs = np.eye(len(profiles), dtype=weighted.dtype)[labels]
+    sizes = belongs.sum(axis=0)[:, None]
+    says, shifts = sizes / (sizes + HALF_TRUSTED), (belongs.T @ weighted - sizes * profiles) / (sizes + HALF_TRUSTED)
+    # The half is the say of "no offset".
+    return (shifts.sum(axis=0) - shifts) / (says.sum() - says + 0.5)
+
+
+def _pooled(own: Array, drawn: Array, near: Array, is_mutual: Array) -> Array:
+    """At most halfway to the neighbours. Only mutual ones count, so a rare cell is not drawn into a common type."""
+    weight = near.shape[1]
+    return (weight * own + _sums(drawn, near, is_mutual)) / (weight + is_mutual.sum(axis=1, keepdims=True))
+
+
+def _sums(values: Array, near: Array, weights: Array) -> Array:
+    entries = (weights.ravel().astype(values.dtype), near.ravel(), np.arange(0, near.size + 1, near.shape[1]))
+    return sp.csr_array(entries, (len(near), len(values))) @ values
+
+
+def _nearest(places: Array, drawn: Array, count: int) -> tuple[Array, Array]:
+    near, closeness = np.empty((len(places), count), np.int64), np.empty((len(places), count), np.float32)
+    for rows in (slice(*rows) for rows in spans(len(places), 256)):
+        to_all = places[rows] @ drawn.T
+        near[rows] = np.argpartition(to_all, -count, axis=1)[:, -count:]
+        closeness[rows] = np.take_along_axis(to_all, near[rows], axis=1)
+    return near, closeness
+
+
+def _unit(rows: Array) -> Array:
+    return (rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)).astype(np.float32)

@@ -1,0 +1,100 @@
+"""Several studies as one matrix on the union of their genes, with a record of which genes each has."""
+
+from __future__ import annotations
+
+import os
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from daskelm._core.arrays import Array, Block, dense
+from daskelm._data.annotations import distinct_names, has_ids, table_of
+from daskelm._data.combining import StackedMatrix, positions_in
+from daskelm._data.contents import Contents
+from daskelm._data.matrix import Matrix, canonical
+from daskelm._errors import DataError, listing, redact, warn
+
+# With fewer genes in common than this, a study is more likely to name its genes in another way.
+LEAST_SHARED = 3
+
+
+class SpreadGenes(Matrix):
+    """A matrix whose genes are some of a longer list. The others read as zeros."""
+
+    def __init__(self, part: Matrix, positions: Array, n_genes: int) -> None:
+        self.part, self.positions, self.shape, self.dtype = part, positions, (part.shape[0], n_genes), part.dtype
+        self.is_sparse, self.is_portable = part.is_sparse, part.is_portable
+
+    def read(self, start: int, stop: int) -> Block:
+        block, shape = self.part.read(start, stop), (stop - start, self.shape[1])
+        if self.is_sparse:
+            return canonical(
+                sp.csr_array((block.data, self.positions.astype(np.int32)[block.indices], block.indptr), shape)
+            )
+        spread = np.zeros(shape, self.dtype)
+        spread[:, self.positions] = block
+        return spread
+
+
+def study_names(parts: list[Contents]) -> list[str]:
+    """Files' names, with their folders where those tell them apart; data in memory is numbered."""
+    paths = [redact(part.source) for part in parts]
+    names = [os.path.basename(path) for path in paths]
+    names = names if len(set(names)) == len(names) else ["/".join(path.split("/")[-2:]) for path in paths]
+    return distinct_names(
+        f"study {at}" if p.format == "in memory" else n for at, (p, n) in enumerate(zip(parts, names, strict=True), 1)
+    )
+
+
+def side_by_side(parts: list[Contents], names: list[str]) -> tuple[Contents, Array]:
+    """The studies' samples in turn, and which genes (studies, genes) each has. Each part's genes must be distinct."""
+    genes, positions = _union(parts, names)
+    has = np.zeros((len(parts), len(genes)), bool)
+    for row, places in zip(has, positions, strict=True):
+        row[places] = True
+    _warn_of_copies(parts, names)
+    for at in np.flatnonzero((has & (has.sum(axis=0) > 1)).sum(axis=1) < min(LEAST_SHARED, *has.sum(axis=1))):
+        raise DataError(
+            f"{names[at]} ({listing(parts[at].genes.index, 3)}) shares next to no gene with the other studies "
+            f"({listing(parts[at - 1].genes.index, 3)}). Name their genes alike, or give --gene-map."
+        )
+    matrix = StackedMatrix(
+        [SpreadGenes(p.matrix, places, len(genes)) for p, places in zip(parts, positions, strict=True)]
+    )
+    ids = parts[0].samples.index.append([part.samples.index for part in parts[1:]])
+    if not (all(has_ids(part.samples) for part in parts) and ids.is_unique):
+        ids = [f"{name}:{sample}" for name, part in zip(names, parts, strict=True) for sample in part.samples.index]
+    formats = ", ".join(dict.fromkeys(part.format for part in parts))
+    return Contents(matrix, table_of(ids), genes, f"{names[0]} and {len(parts) - 1} more", formats), has
+
+
+def _warn_of_copies(parts: list[Contents], names: list[str]) -> None:
+    """Ids alone prove nothing, since many studies number their samples alike."""
+    seen: dict[tuple[object, ...], str] = {}
+    for part, name in zip(parts, names, strict=True):
+        first = seen.setdefault(
+            (part.matrix.shape, part.samples.index[0], dense(part.matrix.read(0, 1)).tobytes()), name
+        )
+        if first != name:
+            warn(f"{name} seems to be a copy of {first}, which inflates every score. Give each study once.")
+
+
+def _union(parts: list[Contents], names: list[str]) -> tuple[pd.DataFrame, list[Array]]:
+    genes, positions = parts[0].genes, [np.arange(len(parts[0].genes))]
+    if not all(has_ids(part.genes) for part in parts):
+        if any(has_ids(part.genes) or len(part.genes) != len(genes) for part in parts):
+            unnamed = [name for name, part in zip(names, parts, strict=True) if not has_ids(part.genes)]
+            raise DataError(f"The genes of {listing(unnamed)} have no names, so they cannot be matched. Name them.")
+        return genes, positions * len(parts)
+    for part in parts[1:]:
+        places, found = np.full(len(part.genes), -1), positions_in(part.genes, genes)
+        places[found[found >= 0]] = np.flatnonzero(found >= 0)
+        new = np.flatnonzero(places < 0)
+        places[new] = len(genes) + np.arange(len(new))
+        added = part.genes.iloc[new]
+        # A name that is taken though it did not match is ambiguous, and must not be merged with its namesake.
+        genes = pd.concat([genes.astype(object), added.astype(object)])
+        genes.index = pd.Index(distinct_names(genes.index), dtype=object)
+        positions.append(places)
+    return genes, positions
