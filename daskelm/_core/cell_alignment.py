@@ -7,13 +7,14 @@ out a cell's noise, both for its label and for the test of whether it is like it
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse as sp
 
 from daskelm._core.arrays import Array, Block, Record, spans
-from daskelm._core.embedding import Embedding, principal_directions
+from daskelm._core.directions import principal_directions
+from daskelm._core.embedding import Embedding
 from daskelm._core.novelty import cosines
 
 FEWEST_CELLS = 20
@@ -35,9 +36,9 @@ class CellAlignment(Record):
     coordinates: Array  # (drawn, dimensions)
     strangeness: Array  # (drawn,) what takes the place of the angle over the class's typical one
 
-    def __call__(self, scaled: Block, coordinates: Array) -> tuple[Array, Array]:
-        """The members' input, and each cell's strangeness."""
-        near, closeness = _nearest(_unit(self.own_space(scaled)), self.places, self.n_neighbours)
+    def __call__(self, in_own_space: Array, coordinates: Array) -> tuple[Array, Array]:
+        """The aligned coordinates, and each cell's strangeness."""
+        near, closeness = _nearest(_unit(in_own_space), self.places, self.n_neighbours)
         pooled = _pooled(coordinates, self.coordinates, near, closeness >= self.reach[near])
         return pooled - self.offset, self.strangeness[near].mean(axis=1)
 
@@ -58,10 +59,9 @@ def align_cells(
 
     axes = principal_directions(weighted - mean, DIRECTIONS, rng)
     gain = np.where(embedding.gain > 0, embedding.gain, np.inf)
-    own_space, places = (
-        replace(embedding, centre=embedding.centre + mean / gain, basis=axes),
-        _unit((weighted - mean) @ axes),
-    )
+    centre, nothing = embedding.centre + mean / gain, np.zeros((0, axes.shape[1]), np.float32)
+    own_space = Embedding(embedding.genes, centre, embedding.gain, nothing, axes, nothing, nothing)
+    places = _unit((weighted - mean) @ axes)
     # An average class must fill several neighbourhoods.
     n_neighbours = int(np.clip(len(places) // (4 * len(profiles)), 1, NEIGHBOURS))
     near, closeness = _nearest(places, places, n_neighbours)

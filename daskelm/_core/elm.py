@@ -8,7 +8,7 @@ from functools import reduce
 
 import numpy as np
 
-from daskelm._core.arrays import Array, Record, spans
+from daskelm._core.arrays import SLAB_VALUES, Array, Record, spans
 
 ACTIVATIONS = ("sigmoid", "rbf", "tanh", "relu")
 # ridge="auto" is this multiple of trace(H'WH) / samples.
@@ -24,7 +24,11 @@ class HiddenLayer(Record):
     bias: Array  # (nodes,) float32
 
     def __call__(self, inputs: Array) -> Array:
-        """H (samples, nodes), in the precision of ``inputs``."""
+        """H (samples, nodes), in the precision of ``inputs``. Those that have no weights pass into it as they are."""
+        own, links = np.hsplit(inputs, [len(self.weights)])
+        return np.hstack([self.nodes(own), links]) if links.size else self.nodes(own)
+
+    def nodes(self, inputs: Array) -> Array:
         weights = self.weights.astype(inputs.dtype, copy=False)
         nodes = inputs @ weights
         if self.activation == "rbf":
@@ -47,7 +51,7 @@ class HiddenLayer(Record):
 
     def mean_gradient(self, inputs: Array, output: Array) -> Array:
         """The gradient (inputs,) of H @ output, averaged over the samples."""
-        nodes = self(inputs)
+        nodes = self.nodes(inputs)
         if self.activation == "rbf":
             pulls = 2 * nodes * self.bias * output
             return self.weights @ pulls.mean(axis=0) - pulls.sum(axis=1) @ inputs / len(inputs)
@@ -98,6 +102,18 @@ class Member(Record):
     def scores(self, inputs: Array) -> Array:
         """(samples, classes); a sample's label is its largest."""
         return self.hidden(inputs) @ self.output.astype(inputs.dtype, copy=False)
+
+
+def scores_side_by_side(members: Sequence[Member], inputs: Array) -> Array:
+    """(members, samples, classes), for members of one embedding. Their first layers are one product."""
+    layer, n_nodes = side_by_side([member.hidden for member in members]), len(members[0].hidden.bias)
+    outputs = np.array([member.output for member in members], inputs.dtype)
+    own, links = np.hsplit(inputs, [len(layer.weights)])
+    scores = links @ outputs[:, n_nodes:]
+    for rows in (slice(*rows) for rows in spans(len(inputs), max(SLAB_VALUES // len(layer.bias), 64))):
+        nodes = layer.nodes(own[rows])
+        scores[:, rows] += nodes.reshape(len(nodes), len(members), n_nodes).swapaxes(0, 1) @ outputs[:, :n_nodes]
+    return scores
 
 
 @dataclass(frozen=True)
@@ -151,10 +167,12 @@ def solve(problem: LeastSquares, ridge: float | str) -> Array:
     return vt[:rank].T @ (shrunk[:, None] * (u[:, :rank].T @ right))
 
 
-def reduce_samples(hidden: HiddenLayer, inputs: Array, labels: Array, class_weights: Array) -> LeastSquares:
-    """The problem of samples that are all at hand. H is made a slab at a time, which stays in the cache."""
-    n_nodes = len(hidden.bias)
-    if len(inputs) < n_nodes:
+def reduce_samples(
+    hidden: HiddenLayer, inputs: Array, labels: Array, class_weights: Array, *, is_all: bool = True
+) -> LeastSquares:
+    """H is made a slab at a time, which stays in the cache. ``is_all`` says that no other samples will be merged in."""
+    n_nodes = len(hidden.bias) + inputs.shape[1] - len(hidden.weights)
+    if is_all and len(inputs) < n_nodes:
         system = np.hstack(_weighted(hidden(inputs).astype(np.float64), labels, class_weights))
         return LeastSquares(system, n_nodes, len(inputs), True)
     slabs = [slice(*rows) for rows in spans(len(inputs), max(2**20 // n_nodes, 4 * n_nodes))]

@@ -3,18 +3,27 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import zip_longest
 
 import numpy as np
 
-from daskelm._core.arrays import Array, Block, Record, random_stream
+from daskelm._core.arrays import Array, Block, Record, dense_columns, random_stream, spans
 from daskelm._core.batches import Batches, Corrections, by_batch, in_row_order, pool_batches
-from daskelm._core.embedding import Embedding, Projection, fit_embedding
-from daskelm._core.members import Placed, join_placed, place_samples
+from daskelm._core.directions import gram_directions
+from daskelm._core.embedding import Embedding, Projection, fit_embedding, gene_weights
+from daskelm._core.fused import can_fuse, project
+from daskelm._core.members import Placed, PoolDesign, join_placed, place_samples
 from daskelm._core.moments import ClassSums, sums_without
 from daskelm._core.novelty import silent_genes
+from daskelm._core.prototypes import fit_prototypes
 from daskelm._core.reference import Reference
-from daskelm._core.relevance import GeneScores, score_genes
+from daskelm._core.relevance import GeneScores, score_genes, score_markers
+from daskelm._core.scale import Scale
 from daskelm._core.splits import Roles
+
+# The Gram matrix is of the genes that were chosen first.
+MOST_GRAM_GENES = 3_000
 
 
 @dataclass(frozen=True)
@@ -28,9 +37,12 @@ def summarise_fit(
     sums: ClassSums, fit: int, sizes: Array, projection: Projection, roles: Roles, batches: Batches | None
 ) -> Fit:
     """``sizes`` are those of the classes without the part ``fit``."""
+    score = partial(
+        score_markers if projection.of_cells else score_genes, floor=projection.floor, most=projection.n_genes
+    )
     if batches is None:
         by_class, squares = sums_without(sums, fit, len(sizes))
-        scores = score_genes(by_class, squares, sizes, floor=projection.floor, most=projection.n_genes)
+        scores = score(by_class, squares, sizes)
         return Fit(scores, Reference.of(by_class, squares, sizes), None)
     used, counts = roles.labels >= 0, np.zeros((roles.parts.max() + 1, len(batches.has), len(sizes)), int)
     np.add.at(counts, (roles.parts[used], batches.codes[used], roles.labels[used]), 1)
@@ -39,7 +51,7 @@ def summarise_fit(
     # These are the sums that the samples would have had without their batches' offsets and gaps.
     means = reference.means.astype(np.float64)
     by_class, squares = sizes[:, None] * means, sizes @ means**2 + sizes.sum() * reference.within**2
-    scores = score_genes(by_class, squares, sizes, floor=projection.floor, most=projection.n_genes, coverage=coverage)
+    scores = score(by_class, squares, sizes, coverage=coverage)
     if not batches.are_cells:
         # What a study lacks is then estimated around a point that favours no class.
         middle = reference.middle[scores.genes]
@@ -60,24 +72,86 @@ def embed_fit(
     power: float,
     projection: Projection,
     seed: int,
+    directions: Array | None,
 ) -> Embedding:
     """``values`` are the basis samples' on ``genes``. The fit trains on these ``rows``, of these ``batches``."""
     columns = np.searchsorted(genes, fit.scores.genes)
     values = values[rows] if len(columns) == len(genes) else values.take(columns, axis=1)[rows]
     if fit.corrections and batches is not None:
         fit.corrections.apply(values, batches, fit.scores.genes, fit.scores.mean)
-    embedding = fit_embedding(fit.scores, values, power, projection.n_components, random_stream(seed, "basis"))
+    embedding = fit_embedding(
+        fit.scores, values, power, projection.n_components, random_stream(seed, "basis"), directions
+    )
     return replace(embedding, silent=silent_genes(fit.reference.means)) if projection.of_cells else embedding
 
 
-def place_batches(
-    scaled: Block, rows: Array, labels: Array, embedding: Embedding, batches: Batches, corrections: Corrections
-) -> Placed:
-    """Each batch's samples go through the embedding as it is for their genes and offsets."""
-    pieces = []
-    for batch, at in by_batch(batches.codes[rows]):
-        own = embedding.restricted(batches.has[batch]).after(corrections.gain[batch], corrections.shift[batch])
-        pieces.append(
-            (at, place_samples(scaled[at], labels[at], own, batches.scales[batch].unit / batches.common.unit))
-        )
-    return in_row_order(pieces, join_placed)
+def gram_of(scaled: Block, batches: Array | None, fit: Fit, power: float) -> Array:
+    """Of some samples' weighted genes."""
+    scores, kept = fit.scores, _gram_genes(fit.scores)
+    centre, gain = (values[kept] for values in gene_weights(scores, power))
+    gram = np.zeros((len(kept), len(kept)), np.float32)
+    for rows in (slice(*rows) for rows in spans(scaled.shape[0], 2048)):
+        values = dense_columns(scaled[rows], scores.genes[kept])
+        if fit.corrections and batches is not None:
+            fit.corrections.apply(values, batches[rows], scores.genes[kept], centre)
+        values -= centre
+        values *= gain
+        gram += values.T @ values
+    return gram
+
+
+def directions_of(gram: Array, n_samples: int, fit: Fit, least: int, most: int, seed: int) -> Array:
+    """Columns on all the fit's genes."""
+    found = gram_directions(gram, n_samples, least, most, random_stream(seed, "basis"))
+    directions = np.zeros((len(fit.scores.genes), found.shape[1]), np.float32)
+    directions[_gram_genes(fit.scores)] = found
+    return directions
+
+
+def _gram_genes(scores: GeneScores) -> Array:
+    return np.sort(
+        np.argsort(-scores.relevance if scores.turns is None else scores.turns, kind="stable")[:MOST_GRAM_GENES]
+    )
+
+
+def with_prototypes(
+    embedding: Embedding, gathered: list[Placed], place: int, fit: int, roles: Roles, pool: PoolDesign
+) -> Embedding:
+    training = np.flatnonzero(roles.parts[roles.gathered] != fit)
+    coordinates, labels = gathered[place].coordinates[training], roles.labels[roles.gathered][training]
+    rng = random_stream(pool.seed, "prototypes")
+    return replace(embedding, prototypes=fit_prototypes(coordinates, labels, embedding.centroids, pool.sizes[fit], rng))
+
+
+def place_block(
+    block: Block,
+    labels: Array,
+    codes: Array,
+    scales: list[Scale],
+    embeddings: list[Embedding],
+    corrections: list[Corrections],
+    *,
+    unit: float,
+    compiled: bool,
+) -> list[Placed]:
+    """Under each embedding, as it is for each batch's genes and offsets. ``corrections`` go with them, if any.
+
+    ``codes`` are the samples' batches, each with one of the ``scales``, and ``unit`` is that of the model's scale.
+    """
+    pieces: list[list[tuple[Array, Placed]]] = [[] for _ in embeddings]
+    for batch, at in by_batch(codes):
+        values, scale = block if len(at) == len(codes) else block[at], scales[batch]
+        is_fused = compiled and embeddings[0].basis is not None and can_fuse(values, scale)
+        scaled = None if is_fused else scale(values)
+        for own, embedding, corrected in zip_longest(pieces, embeddings, corrections):
+            if corrected:
+                embedding = embedding.restricted(corrected.has[batch], 0.01 * embedding.n_dimensions).after(
+                    corrected.gain[batch], corrected.shift[batch]
+                )
+            if is_fused:
+                found = project(values, scale, embedding)
+                placed = Placed(found.coordinates, 1 - found.cosines[np.arange(len(at)), labels[at]], found.loudness)
+            else:
+                placed = place_samples(scaled, labels[at], embedding)
+            own.append((at, replace(placed, loudness=placed.loudness * scale.unit / unit)))
+    return [in_row_order(own, join_placed) for own in pieces]

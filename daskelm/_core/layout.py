@@ -12,6 +12,8 @@ from daskelm._core.mixing import Logged, Unlogged
 
 BLOCK_VALUES = 2**22
 MOST_BLOCK_ROWS = 8192
+# From this many values on, compiled kernels win back the time that they take to load.
+COMPILED_FROM = 2**25
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,10 @@ class Layout:
     @property
     def block_rows(self) -> int:
         return int(np.clip(BLOCK_VALUES // self.row_values, 16, MOST_BLOCK_ROWS))
+
+    @property
+    def is_compiled(self) -> bool:
+        return self.is_sparse and self.shape[0] * self.row_values >= COMPILED_FROM
 
     @property
     def slab_rows(self) -> int:

@@ -72,13 +72,12 @@ class Placed(Record):
         return Placed(self.coordinates[rows], self.angles[rows], self.loudness[rows])
 
 
-def place_samples(scaled: Block, labels: Array, embedding: Embedding, coverage: float = 1.0) -> Placed:
-    """``coverage`` is the share of the model's counts that is in the samples' genes."""
+def place_samples(scaled: Block, labels: Array, embedding: Embedding) -> Placed:
     pieces = []
     for start, stop in spans(len(labels), max(SLAB_VALUES // max(len(embedding.genes), 1), 128)):
         coordinates, cosines = embedding.place(slab := scaled[start:stop])
         angles = 1 - cosines[np.arange(stop - start), labels[start:stop]]
-        pieces.append(Placed(coordinates.astype(scaled.dtype, copy=False), angles, coverage * embedding.loudness(slab)))
+        pieces.append(Placed(coordinates.astype(scaled.dtype, copy=False), angles, embedding.loudness(slab)))
     return join_placed(pieces)
 
 
@@ -91,17 +90,12 @@ def merge_placed(pieces: Sequence[list[Placed]]) -> list[Placed]:
     return list(map(join_placed, zip(*pieces, strict=True)))
 
 
-def frame_of(embedding: Embedding, n_genes: int, pool: PoolDesign) -> Array | None:
-    """The axes (dimensions, the members' inputs) of an embedding; None where those are the same."""
-    return None if embedding.basis is None else common_frame(embedding, n_genes, pool.n_inputs, pool.seed)
-
-
 @dataclass(frozen=True)
 class Coordinates(Record):
     """The gathered samples under one of the embeddings: all that a member's task needs."""
 
     by_fit: list[Placed]
-    frames: list[Array | None]  # by fit
+    frames: list[Array | None]  # by fit, the axes (dimensions, the members' inputs); None where those are the same
     labels: Array
     parts: Array
     selection: Array  # places among these samples
@@ -109,12 +103,22 @@ class Coordinates(Record):
 
 
 def coordinates_of(
-    gathered: list[Placed], places: Sequence[int], frames: list[Array | None], roles: Roles
+    gathered: list[Placed],
+    places: Sequence[int],
+    embeddings: list[Embedding],
+    n_genes: int,
+    roles: Roles,
+    pool: PoolDesign,
 ) -> Coordinates:
-    """``places`` says for each fit which of the ``gathered`` is its own."""
-    rows, by_fit = roles.gathered, [gathered[at] for at in places]
+    """``places`` says for each fit which of the ``gathered`` is under its embedding."""
+    rows = roles.gathered
+    by_fit = [
+        replace(gathered[at], coordinates=e.inputs(gathered[at].coordinates))
+        for at, e in zip(places, embeddings, strict=True)
+    ]
+    frames = [None if e.basis is None else common_frame(e, n_genes, pool.n_inputs, pool.seed) for e in embeddings]
     selection = np.searchsorted(rows, roles.selection)
-    return Coordinates(by_fit, list(frames), roles.labels[rows], roles.parts[rows], selection, roles.with_scores)
+    return Coordinates(by_fit, frames, roles.labels[rows], roles.parts[rows], selection, roles.with_scores)
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from daskelm._core.arrays import Array, Block, Record, column_sums, slabs, stored, with_values
-
-# This many samples give a class's mean to within 1% of its spread, and summing more would be most of a large run.
-MOST_SUMMED_OF_A_CLASS = 2**14
+from daskelm._core.embedding import Embedding
+from daskelm._core.fused import add_to_sums, can_fuse
+from daskelm._core.scale import Scale
 
 
 @dataclass(frozen=True)
@@ -38,32 +37,36 @@ def class_sums(
     block: Block,
     labels: Array,
     strata: Array,
-    scales: Sequence[Callable[[Block], Block]],
+    scales: Sequence[Scale],
     slab_rows: int,
-    sizes: Array,
-    rng: np.random.Generator,
+    n_classes: int,
+    *,
+    compiled: bool = False,
 ) -> ClassSums:
     """Sum a block's samples. Those with a negative label are left out.
 
     A sample's stratum is its part * batches + its batch, and each batch has one of the ``scales``.
-    ``sizes`` are those of the classes in all blocks. A draw from a large class is scaled up to stand for all its rows.
     """
-    n_classes, shares = len(sizes), MOST_SUMMED_OF_A_CLASS / np.maximum(sizes, 1)
     groups = np.where(labels >= 0, strata.astype(np.int64) * n_classes + labels, -1)
     present = np.unique(groups[groups >= 0])
-    present_parts = np.unique(present // n_classes)
-    values = np.zeros((len(present), block.shape[1]))
-    squares = np.zeros((len(present_parts), block.shape[1]))
-    for at, group in enumerate(present):
-        rows = np.flatnonzero(groups == group)
-        share, part = shares[group % n_classes], np.searchsorted(present_parts, group // n_classes)
-        drawn = rows if share >= 1 else np.sort(rng.choice(rows, math.ceil(len(rows) * share), replace=False))
-        for slab in slabs(block, drawn, slab_rows):
-            scaled = scales[group // n_classes % len(scales)](slab)
-            wide = stored(scaled).astype(np.float64)
-            values[at] += len(rows) / len(drawn) * column_sums(with_values(scaled, wide))
-            squares[part] += len(rows) / len(drawn) * column_sums(with_values(scaled, np.square(wide, out=wide)))
-    return ClassSums(Sums(present, values), Sums(present_parts, squares), count_missing(block, labels >= 0))
+    present_strata = np.unique(present // n_classes)
+    values, squares = np.zeros((len(present), block.shape[1])), np.zeros((len(present_strata), block.shape[1]))
+    places, of_strata = (
+        np.where(groups >= 0, np.searchsorted(present, groups), -1),
+        np.searchsorted(present_strata, strata),
+    )
+    for batch in np.unique(present_strata % len(scales)):
+        scale, own = scales[batch], np.where(strata % len(scales) == batch, places, -1)
+        if compiled and can_fuse(block, scale):
+            add_to_sums(block, scale, own, of_strata, values, squares)
+            continue
+        for at in np.unique(own[own >= 0]):
+            rows = np.flatnonzero(own == at)
+            for scaled in map(scale, slabs(block, rows, slab_rows)):
+                wide = stored(scaled).astype(np.float64)
+                values[at] += column_sums(with_values(scaled, wide))
+                squares[of_strata[rows[0]]] += column_sums(with_values(scaled, np.square(wide, out=wide)))
+    return ClassSums(Sums(present, values), Sums(present_strata, squares), count_missing(block, labels >= 0))
 
 
 def count_missing(block: Block, rows: Array) -> int:
@@ -122,3 +125,13 @@ def merge_ranges(partials: Sequence[Ranges]) -> Ranges:
         _add([partial.sums for partial in partials]),
         sum(partial.missing for partial in partials),
     )
+
+
+def range_embedding(ranges: Ranges, sizes: Array) -> Embedding:
+    """Map each feature's range to [-1, 1], and a constant feature to 0. ``sizes`` are the classes'."""
+    low, high, sums = ranges.low.astype(np.float64), ranges.high.astype(np.float64), ranges.sums
+    class_means = np.tile(sums.totals.sum(axis=0) / sizes.sum(), (len(sizes), 1))
+    class_means[sums.groups] = sums.totals / sizes[sums.groups, None]
+    centre, gain = (low + high) / 2, np.divide(2, high - low, out=np.zeros_like(low), where=high > low)
+    centroids = ((class_means - centre) * gain).astype(np.float32)
+    return Embedding(np.arange(len(low)), centre, gain, centroids, None, np.empty((0, 0)), np.empty(0))

@@ -162,5 +162,10 @@ def kept_size(n_keep: int | float | str, score_by_size: Array) -> int:
     return next(good_enough, half)
 
 
+def most_kept(rule: str, n_keep: int | float | str, n_members: int) -> int:
+    """The size where no smaller vote matches the whole pool."""
+    return n_members if rule == "none" else kept_size(n_keep, np.arange(n_members))
+
+
 def _odd_at_most(size: float) -> int:
     return max((int(size + 1e-9) - 1) | 1, 1)

@@ -8,6 +8,9 @@ import numpy as np
 
 from daskelm._core.arrays import Array, Record
 
+# A class's shift in a gene is no noise beyond this many standard errors.
+MARKER_Z = 3.5
+
 
 @dataclass(frozen=True)
 class GeneScores(Record):
@@ -19,6 +22,8 @@ class GeneScores(Record):
     within: Array  # (kept,) within-class standard deviation plus the floor
     relevance: Array  # (kept,) between-class variance / within ** 2
     centroids: Array  # (classes, kept) class means less the mean; 0 for a class with no samples
+    signatures: Array | None = None  # the same, with what may be noise shrunk away
+    turns: Array | None = None  # (kept,) the order in which they were chosen
 
     def gain(self, power: float) -> Array:
         """Each gene's weight: relevance ** power / spread, up to a factor."""
@@ -51,3 +56,31 @@ def score_genes(
     return GeneScores(
         genes, mean[genes], np.sqrt(variance[genes]) + least, within[genes], relevance[genes], centroids[:, genes]
     )
+
+
+def score_markers(
+    sums: Array, squares: Array, sizes: Array, *, floor: float, most: int, coverage: Array | float = 1.0
+) -> GeneScores:
+    """As `score_genes`, but each class also brings its own markers, which one ranking would drown if it is rare."""
+    every = score_genes(sums, squares, sizes, floor=floor, most=sums.shape[1], coverage=coverage)
+    n_samples = sizes.sum()
+    variance = np.maximum(squares[every.genes] / n_samples - every.mean**2, 0)
+    # Where a class is like the rest, this has the gene's variance as its expectation.
+    shifts = every.centroids**2 * (sizes * n_samples / np.maximum(n_samples - sizes, 1))[:, None]
+    is_marker = shifts > MARKER_Z**2 * variance
+    # James and Stein's factor, for all of a class's other genes together.
+    noise = ~is_marker @ (np.maximum(variance - sizes @ every.centroids**2 / n_samples, 0) / every.spread**2)
+    shifts[is_marker] = 0
+    share = 1 - noise / np.maximum(shifts @ every.spread**-2, np.maximum(noise, 1e-30))
+    # Every class adds two raised markers for each so many of the most relevant genes as there are classes.
+    turns = np.argsort(np.argsort(-every.relevance, kind="stable")).astype(float)
+    for centroid, marks in zip(every.centroids, is_marker, strict=True):
+        raised = np.flatnonzero(marks & (centroid > 0))
+        raised = raised[np.argsort(-centroid[raised] / every.within[raised], kind="stable")]
+        turns[raised] = np.minimum(turns[raised], np.arange(len(raised)) * len(sizes) / 2)
+    kept = np.sort(np.argsort(turns, kind="stable")[:most])
+    centroids = every.centroids[:, kept].astype(np.float32)
+    signatures = np.where(is_marker[:, kept], centroids, centroids * share[:, None].astype(np.float32))
+    of_genes = (every.genes, every.mean, every.spread, every.within, every.relevance)
+    genes, mean, spread, within, relevance = (values[kept] for values in of_genes)
+    return GeneScores(genes, mean, spread, within, relevance, centroids, signatures, turns[kept])

@@ -167,9 +167,11 @@ def _fit_counts(counts: Block, given: str, cells: bool) -> Scale:
         return Scale(given, "total", CELL_TOTAL, reference, reference, reference)
     share = ((1 / totals) @ counts / len(totals)).astype(np.float32)
     if cells:
-        normalised = stored(sp.csr_array(sp.diags_array(CELL_TOTAL / totals) @ counts))
+        # On a small panel, 10,000 would leave little but zero and not zero.
+        unit = min(CELL_TOTAL, float(counts.shape[1]))
+        normalised = stored(sp.csr_array(sp.diags_array(unit / totals) @ counts))
         levels = np.quantile(normalised[normalised > 0], np.linspace(0, 1, 201))
-        return Scale(given, "total", CELL_TOTAL, share, reference, reference, levels)
+        return Scale(given, "total", unit, share, reference, reference, levels)
     # Deep libraries keep their own depth: per 10,000 would leave them barely logged. Proportions have none.
     depth = float(np.median(totals))
     unit = depth if depth > 100 else CELL_TOTAL

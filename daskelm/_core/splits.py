@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,12 +15,14 @@ class Roles(Record):
     """What each sample is for. Row numbers are sorted."""
 
     method: str  # of selection: "folds", "holdout" or "training"
-    labels: Array  # (samples,) class numbers, -1 for a sample that is left out
-    parts: Array  # (samples,)
+    # These two have a value for each sample, but on large data can only be indexed, by a slice or by sorted rows.
+    labels: Any  # class numbers, -1 for a sample that is left out
+    parts: Any
     selection: Array  # rows
     with_scores: Array  # places within selection, for which members report scores as well as labels
     gathered: Array  # rows from which members draw, and selection; none where members are streamed
-    basis: Array  # rows from which principal directions are taken
+    basis: Array  # rows that are gathered for the principal directions and the embedding's covariance
+    gram: Array  # rows whose Gram matrix gives the principal directions instead, where there are many
 
     def labelled(self, start: int, stop: int) -> Array:
         return start + np.flatnonzero(self.labels[start:stop] >= 0)

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from daskelm._core.arrays import Array, dense_columns, random_stream
-from daskelm._core.embedding import Embedding, Projection, range_embedding
-from daskelm._core.fits import Fit, chosen_genes, embed_fit, summarise_fit
+from daskelm._core.arrays import Array, dense_columns
+from daskelm._core.embedding import Embedding, Projection
+from daskelm._core.fits import Fit, chosen_genes, directions_of, embed_fit, gram_of, summarise_fit
 from daskelm._core.moments import (
     ClassSums,
     Ranges,
@@ -17,11 +17,12 @@ from daskelm._core.moments import (
     gene_ranges,
     merge_class_sums,
     merge_ranges,
+    range_embedding,
 )
 from daskelm._data.blocks import BlockSpan
 from daskelm._data.matrix import Matrix
 from daskelm._graphs.graph import Ref, few_at_a_time
-from daskelm._graphs.reading import Reader
+from daskelm._graphs.reading import Reader, together
 from daskelm._plan.memory import SUMS_FAN_IN
 from daskelm._plan.plan import Plan
 
@@ -55,13 +56,16 @@ def add_projections(reader: Reader, plan: Plan, projection: Projection) -> tuple
     pieces = [graph.call("basis-samples", _values, *b, sent, genes) for b in reader.holding(plan.roles.basis, genes)]
     # One task takes all the pieces: they are small, and a tree would copy them at every level.
     values = graph.call("gather-basis-samples", np.concatenate, pieces)
+    directions = [
+        _add_directions(reader, plan, fit, at) if len(plan.roles.gram) else None for at, fit in enumerate(fits)
+    ]
     graph.stage = "embedding"
     return (
         sums,
         fits,
         [
             [
-                graph.call("embedding", _embedding, fit, genes, values, sent, at, power, projection)
+                graph.call("embedding", _embedding, fit, genes, values, sent, at, power, projection, directions[at])
                 for at, fit in enumerate(fits)
             ]
             for power in projection.powers
@@ -69,17 +73,41 @@ def add_projections(reader: Reader, plan: Plan, projection: Projection) -> tuple
     )
 
 
+def _add_directions(reader: Reader, plan: Plan, fit: Ref, number: int) -> Ref:
+    graph, sent, projection = reader.graph, reader.graph.send("plan", plan), plan.recipe.projection
+    assert projection is not None
+    graph.stage, rows = "gram", plan.roles.gram[plan.roles.parts[plan.roles.gram] != number]
+    leaves = [
+        graph.call("gram", _gram, *few, sent, fit, number, projection.powers[0])
+        for few in together(reader.holding(rows, fit))
+    ]
+    gram = graph.tree("merge-grams", sum, leaves, SUMS_FAN_IN)
+    counts = (projection.n_components, plan.most_directions)
+    return graph.milestone(graph.call("directions", directions_of, gram, len(rows), fit, *counts, plan.pool.seed))
+
+
+def _gram(sources: list[Matrix], blocks: Sequence[BlockSpan], plan: Plan, fit: Fit, number: int, power: float) -> Array:
+    gram, drawn = np.zeros((1, 1), np.float32), plan.roles.gram[plan.roles.parts[plan.roles.gram] != number]
+    for source, block in zip(sources, blocks, strict=True):
+        rows = block.among(drawn)
+        scaled = plan.scaled(block.read(source, rows), rows)
+        gram = gram + gram_of(scaled, plan.batches.codes[rows] if plan.batches else None, fit, power)
+    return gram
+
+
 def _ranges(source: Matrix, block: BlockSpan, plan: Plan) -> Ranges:
     return gene_ranges(block.read(source), plan.roles.labels[block.start : block.stop], plan.scale)
 
 
 def _sums(source: Matrix, blocks: Sequence[BlockSpan], plan: Plan) -> ClassSums:
-    partials, batches, sizes = [], plan.batches, plan.pool.sizes.max(axis=0)
+    partials, batches = [], plan.batches
     for block in blocks:
         rows, scales = slice(block.start, block.stop), batches.scales if batches else [plan.scale]
         strata = plan.roles.parts[rows].astype(int) * len(scales) + (batches.codes[rows] if batches else 0)
-        values, rng = block.read(source), random_stream(plan.pool.seed, "sums", block.start)
-        sums = class_sums(values, plan.roles.labels[rows], strata, scales, plan.layout.slab_rows, sizes, rng)
+        values, labels, layout = block.read(source), plan.roles.labels[rows], plan.layout
+        sums = class_sums(
+            values, labels, strata, scales, layout.slab_rows, plan.pool.n_classes, compiled=layout.is_compiled
+        )
         partials.append(replace(sums, missing=batches.n_missing(values, rows)) if batches and sums.missing else sums)
     return merge_class_sums(partials) if len(partials) > 1 else partials[0]
 
@@ -94,8 +122,15 @@ def _values(source: Matrix, block: BlockSpan, plan: Plan, genes: Array) -> Array
 
 
 def _embedding(
-    fit: Fit, genes: Array, values: Array, plan: Plan, number: int, power: float, projection: Projection
+    fit: Fit,
+    genes: Array,
+    values: Array,
+    plan: Plan,
+    number: int,
+    power: float,
+    projection: Projection,
+    directions: Array | None,
 ) -> Embedding:
     rows = np.flatnonzero(plan.roles.parts[plan.roles.basis] != number)
     batches = plan.batches.codes[plan.roles.basis[rows]] if plan.batches else None
-    return embed_fit(fit, genes, values, rows, batches, power, projection, plan.pool.seed)
+    return embed_fit(fit, genes, values, rows, batches, power, projection, plan.pool.seed, directions)

@@ -2,46 +2,70 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from itertools import cycle
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from daskelm._core import streaming
+import numpy as np
+
+from daskelm._core import shards, streaming
 from daskelm._core.arrays import Array, spans
 from daskelm._core.batches import Corrections
-from daskelm._core.elm import HiddenLayer
+from daskelm._core.elm import HiddenLayer, Member
 from daskelm._core.embedding import Embedding
-from daskelm._core.fits import place_batches
-from daskelm._core.members import Placed, coordinates_of, frame_of, merge_placed, place_samples, train_member
+from daskelm._core.fits import place_block, with_prototypes
+from daskelm._core.members import Placed, coordinates_of, merge_placed, train_member
 from daskelm._data.blocks import BlockSpan
 from daskelm._data.matrix import Matrix
 from daskelm._graphs.graph import Ref
-from daskelm._graphs.reading import Reader
+from daskelm._graphs.reading import Reader, together
 from daskelm._plan.memory import SUMS_FAN_IN
 from daskelm._plan.plan import Plan
 
 
 def add_gathered_members(
     reader: Reader, plan: Plan, fits: list[Ref], embeddings: list[list[Ref]]
-) -> tuple[list[Ref], list[Ref]]:
-    """The members, and the coordinates under each embedding."""
+) -> tuple[list[Ref], list[Ref], list[Ref]]:
+    """The members; and for each power the gathered coordinates, and the last fit's finished embedding."""
     graph, pool = reader.graph, plan.pool
     sent, roles = graph.send("plan", plan), graph.send("roles", plan.roles)
     distinct = list(dict.fromkeys(ref for by_fit in embeddings for ref in by_fit))
     graph.stage = "coordinates"
     blocks = reader.holding(plan.roles.gathered, distinct[0])
     corrections = [graph.call("corrections", getattr, fit, "corrections") for fit in fits if plan.batches]
-    pieces = [graph.call("embed-block", _embed, *block, sent, distinct, corrections) for block in blocks]
-    gathered, coordinates = graph.tree("gather-coordinates", merge_placed, pieces), []
+    pieces = [
+        graph.call("embed-block", _place, *block, sent, distinct, corrections * pool.n_embeddings) for block in blocks
+    ]
+    gathered, coordinates, final = graph.tree("gather-coordinates", merge_placed, pieces), [], []
     for by_fit in embeddings:
-        frames = [graph.call("frame", frame_of, embedding, plan.layout.shape[1], pool) for embedding in by_fit]
         places = tuple(map(distinct.index, by_fit))
-        coordinates.append(graph.milestone(graph.call("coordinates", coordinates_of, gathered, places, frames, roles)))
+        if plan.recipe.of_cells:
+            by_fit = [
+                graph.call("prototypes", with_prototypes, embedding, gathered, places[fit], fit, roles, pool)
+                for fit, embedding in enumerate(by_fit)
+            ]
+        final.append(by_fit[-1])
+        arguments = (gathered, places, by_fit, plan.layout.shape[1], roles, pool)
+        coordinates.append(graph.milestone(graph.call("coordinates", coordinates_of, *arguments)))
     graph.stage = "member"
     members = [
         graph.call("member", train_member, n, coordinates[n % len(coordinates)], pool) for n in range(pool.n_members)
     ]
-    return list(map(graph.milestone, members)), coordinates
+    return list(map(graph.milestone, members)), coordinates, final
+
+
+def add_shards(reader: Reader, plan: Plan, fit: Ref, embeddings: list[Ref], kept: Ref) -> Ref:
+    """The kept members, solved again from sums over every labelled sample."""
+    graph, sent = reader.graph, reader.graph.send("plan", plan)
+    graph.stage = "shards"
+    corrections = [graph.call("corrections", getattr, fit, "corrections")] * len(embeddings) if plan.batches else []
+    groups = together(reader.one_pass(plan.labelled_blocks, kept))
+    placed = [graph.call("embed-shard", _shard_inputs, *few, sent, embeddings, corrections, kept) for few in groups]
+    teams = []
+    for team in (range(*places) for places in spans(plan.most_kept, plan.shard_team_size)):
+        leaves = [graph.call("least-squares", _reduce_shards, one, kept, team, sent) for one in placed]
+        shares = graph.tree("merge-least-squares", shards.merge_shares, leaves, SUMS_FAN_IN)
+        teams.append(graph.call("solve-kept", shards.solve_team, shares, kept, team, plan.pool))
+    return graph.call("kept-members", shards.join_teams, teams)
 
 
 def add_streamed_members(reader: Reader, plan: Plan, embedding: Ref) -> list[Ref]:
@@ -83,14 +107,42 @@ def add_streamed_members(reader: Reader, plan: Plan, embedding: Ref) -> list[Ref
     return members
 
 
-def _embed(
-    source: Matrix, block: BlockSpan, plan: Plan, embeddings: list[Embedding], by_fit: list[Corrections]
+def _place(
+    source: Matrix,
+    block: BlockSpan,
+    plan: Plan,
+    embeddings: list[Embedding],
+    corrections: list[Corrections],
+    rows: Array | None = None,
 ) -> list[Placed]:
-    rows = block.among(plan.roles.gathered)
-    scaled, labels = plan.scaled(block.read(source, rows), rows), plan.roles.labels[rows]
-    if plan.batches is None:
-        return [place_samples(scaled, labels, embedding) for embedding in embeddings]
-    return [place_batches(scaled, rows, labels, e, plan.batches, c) for e, c in zip(embeddings, cycle(by_fit))]
+    rows, batches = block.among(plan.roles.gathered) if rows is None else rows, plan.batches
+    codes, scales = (batches.codes[rows], batches.scales) if batches else (np.zeros(len(rows), int), [plan.scale])
+    samples = (block.read(source, rows), plan.roles.labels[rows], codes, scales)
+    return place_block(*samples, embeddings, corrections, unit=plan.scale.unit, compiled=plan.layout.is_compiled)
+
+
+def _shard_inputs(
+    sources: list[Matrix],
+    blocks: Sequence[BlockSpan],
+    plan: Plan,
+    embeddings: list[Embedding],
+    corrections: list[Corrections],
+    _after: object,
+) -> tuple[list[Array], Array, int]:
+    """The members' inputs by embedding, the labels, and the first row."""
+    inputs, labels = [], []
+    for source, block in zip(sources, blocks, strict=True):
+        rows = plan.roles.labelled(block.start, block.stop)
+        placed = _place(source, block, plan, embeddings, corrections, rows)
+        inputs.append([embedding.inputs(one.coordinates) for embedding, one in zip(embeddings, placed, strict=True)])
+        labels.append(plan.roles.labels[rows])
+    return list(map(np.concatenate, zip(*inputs, strict=True))), np.concatenate(labels), blocks[0].start
+
+
+def _reduce_shards(
+    samples: tuple[list[Array], Array, int], kept: list[Member], team: range, plan: Plan
+) -> shards.Shares:
+    return shards.reduce_shards(*samples, kept, team, plan.class_sizes, plan.pool)
 
 
 def _nodes(source: Matrix, block: BlockSpan, plan: Plan, embedding: Embedding, layer: HiddenLayer) -> Array:

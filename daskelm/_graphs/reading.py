@@ -12,7 +12,8 @@ from daskelm._core.arrays import Array, stack
 from daskelm._core.layout import Layout
 from daskelm._data.blocks import BlockSpan, Stretch
 from daskelm._data.matrix import Matrix, MemoryMatrix
-from daskelm._graphs.graph import Graph, Ref
+from daskelm._graphs.graph import Graph, Ref, few_at_a_time
+from daskelm._plan.memory import BLOCKS_TOGETHER
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,12 @@ class Reader:
         if self.matrix.is_portable:
             return self.graph.send("matrix-location", self.matrix)
         return self.graph.send("input-rows", Stretch(self.matrix, place), (self.matrix, place))
+
+
+def together(blocks: list[tuple[Ref, BlockSpan]]) -> list[tuple[list[Ref], tuple[BlockSpan, ...]]]:
+    """A few blocks for each task, where a task's result is too large to make for every block."""
+    groups = few_at_a_time(blocks, BLOCKS_TOGETHER)
+    return [([source for source, _ in few], tuple(place for _, place in few)) for few in groups]
 
 
 def _load(source: Matrix, place: BlockSpan, _after: object) -> MemoryMatrix:

@@ -10,7 +10,7 @@ from daskelm._core.pruning import prune
 from daskelm._data.matrix import Matrix
 from daskelm._graphs.embedding import add_projections, add_ranges
 from daskelm._graphs.graph import Graph, Ref, few_at_a_time
-from daskelm._graphs.members import add_gathered_members, add_streamed_members
+from daskelm._graphs.members import add_gathered_members, add_shards, add_streamed_members
 from daskelm._graphs.reading import Reader
 from daskelm._model.ensemble import Ensemble
 from daskelm._plan.plan import Plan
@@ -33,11 +33,12 @@ def add_training(graph: Graph, matrix: Matrix, plan: Plan) -> Training:
     sums, fits, embeddings = add_projections(reader, plan, projection) if projection else add_ranges(reader, plan)
     n_missing = graph.call("count-missing", getattr, sums, "missing")
     reference = graph.milestone(graph.call("reference", getattr, fits[-1], "reference")) if fits else None
-    final = [graph.milestone(by_fit[-1]) for by_fit in embeddings]
     if plan.is_streamed:
-        members, coordinates = add_streamed_members(reader, plan, final[0]), list[Ref]()
+        final, coordinates = [embeddings[0][-1]], list[Ref]()
+        members = add_streamed_members(reader, plan, final[0])
     else:
-        members, coordinates = add_gathered_members(reader, plan, fits, embeddings)
+        members, coordinates, final = add_gathered_members(reader, plan, fits, embeddings)
+    graph.milestones += final
 
     graph.stage = "selection"
     leaves = [graph.call("count-matrices", selection.compare_members, few, roles) for few in few_at_a_time(members)]
@@ -49,5 +50,7 @@ def add_training(graph: Graph, matrix: Matrix, plan: Plan) -> Training:
     if plan.judges_novelty:
         novelty = graph.call("novelty", selection.held_out_novelty, coordinates, plan.pool.n_classes)
     kept, scale = graph.call("kept-members", getattr, votes, "members"), graph.send("scale", plan.scale)
+    if plan.is_sharded:
+        kept = add_shards(reader, plan, fits[-1], final, kept)
     parts = (scale, final, kept, scored, calibration, n_missing, reference, novelty, plan.recipe.of_cells)
     return Training(graph.call("ensemble", Ensemble, *parts), matrices, members)

@@ -76,7 +76,7 @@ def _predictor(ensemble: Ensemble, plan: Plan, batch: int | None) -> Predictor:
 
 
 def _add_baseline(reader: Reader, plan: Plan, ensemble: Ref) -> Ref:
-    graph, labels = reader.graph, plan.roles.labels
+    graph, labels = reader.graph, plan.roles.labels[0 : plan.layout.shape[0]]
     n_samples, width = plan.baseline_size(int(plan.class_sizes.sum()))
     rows = draw_rows(labels, n_samples, random_stream(plan.settings.seed, "baseline"), power=0.5)
     graph.stage = "baseline"

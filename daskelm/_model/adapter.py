@@ -24,6 +24,7 @@ from daskelm._core.cell_alignment import CellAlignment
 from daskelm._core.cohort_alignment import CohortAlignment
 from daskelm._core.detection import HANDFUL
 from daskelm._core.embedding import Embedding
+from daskelm._core.fused import can_fuse, project
 from daskelm._core.reference import Reference
 from daskelm._core.scale import Scale, undo_log
 from daskelm._model.ensemble import Ensemble
@@ -70,9 +71,12 @@ class Adapter(Record):
     genes: Array  # those on which the query is compared with the reference
     reference: Reference | None  # on those genes; None where the query is never mapped or aligned
     maps_alone: bool  # whether a bulk sample that does not fit the reference is mapped on to it
+    matches: Array | None = None  # for the compiled pass, where it is used: each query gene's in the model, or -1
 
     def embed(self, block: Block, alignment: Alignment | None = None) -> Embedded:
-        """It works in float64, in which a sample's place in its block changes its scores by about 1e-15."""
+        """Outside the compiled pass it works in float64."""
+        if self.matches is not None and can_fuse(block, scale := replace(self.scale, given=self.given)):
+            return self._fused(block, scale, alignment)
         is_narrowed = sp.issparse(block) and self.embeddings[0].basis is not None and self.reference is None
         width = max(len(e.genes) for e in self.embeddings) if is_narrowed else max(block.shape[1], len(self.scale.fill))
         slabs = spans(block.shape[0], max(SLAB_VALUES // width, 8))
@@ -116,6 +120,17 @@ class Adapter(Record):
         is_shallow = are_counts & (np.mean(given == 0, axis=1) > SHALLOW)
         return given, own, is_unusable | (cohorts.is_foreign(own, self.reference) & ~is_shallow)
 
+    def _fused(self, block: Block, scale: Scale, alignment: Alignment | None) -> Embedded:
+        found, n = project(block, scale, self.embeddings[0], self.matches), block.shape[0]
+        coordinates, strangeness = found.coordinates, np.full(n, np.nan)
+        if isinstance(alignment, CellAlignment):
+            own = project(block, scale, alignment.own_space, self.matches)
+            coordinates, strangeness = alignment(own.coordinates, coordinates)
+        loudness, nothing = self.coverage * found.loudness, np.zeros(n, np.int32)
+        return Embedded(
+            [coordinates], found.cosines, strangeness, loudness, np.ones(n), nothing > 0, found.is_empty, nothing
+        )
+
     def _embed(self, block: Block, alignment: Alignment | None) -> Embedded:
         n_samples, scaled, present = block.shape[0], self.scaled(block), self._on_genes(block)
         n_missing, n_measured = _count(present, np.isnan(stored(present))), present.shape[1] - len(self.absent)
@@ -130,7 +145,7 @@ class Adapter(Record):
         placed = [embedding.place(scaled) for embedding in self.embeddings]
         coordinates, cosines = [x for x, _ in placed], np.mean([cosines for _, cosines in placed], axis=0)
         if isinstance(alignment, CellAlignment):
-            coordinates[0], strangeness = alignment(scaled, coordinates[0])
+            coordinates[0], strangeness = alignment(alignment.own_space(scaled), coordinates[0])
         # A platform's offsets lengthen a sample's vector, and add nothing along its class's.
         cosines[is_mapped] *= np.sqrt(1 + cohorts.PLATFORM)
         loudness = self.coverage * self.embeddings[0].loudness(scaled) * (self.given != CENTRED)
@@ -182,7 +197,12 @@ def can_map(ensemble: Ensemble, n_genes: int) -> bool:
 
 
 def adapter_for(
-    ensemble: Ensemble, given: str | None = None, matches: Array | None = None, *, is_stated: bool = False
+    ensemble: Ensemble,
+    given: str | None = None,
+    matches: Array | None = None,
+    *,
+    is_stated: bool = False,
+    compiled: bool = False,
 ) -> Adapter:
     """``given`` is the query's scale. ``matches`` gives for each of its genes the model's gene that it is, or -1."""
     scale, embeddings, n_genes = ensemble.scale, ensemble.embeddings, len(ensemble.scale.fill)
@@ -209,6 +229,8 @@ def adapter_for(
         None,
         False,
     )
+    if compiled and ensemble.of_cells and repeats.max() == 1:
+        adapter = replace(adapter, matches=matches)
     if ensemble.reference is None or (ensemble.of_cells and given != CENTRED):
         return adapter
     genes = np.flatnonzero((repeats > 0) & (ensemble.reference.spread > 1e-6 * np.abs(ensemble.reference.mean)))

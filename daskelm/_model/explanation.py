@@ -8,6 +8,7 @@ import numpy as np
 
 from daskelm._core.arrays import Array
 from daskelm._core.elm import Member
+from daskelm._core.embedding import Embedding
 from daskelm._model.ensemble import Model
 
 PATH_STEPS = 16
@@ -29,13 +30,21 @@ def member_weights(model: Model, member: Member) -> Array:
     origin = np.average(embedding.centroids, axis=0, weights=model.class_sizes)
     shifts = embedding.centroids - origin
     steps = (np.arange(PATH_STEPS)[:, None] + 0.5) / PATH_STEPS
-    slopes = np.array(
-        [member.hidden.mean_gradient(origin + steps * shift, member.output[:, at]) for at, shift in enumerate(shifts)]
-    )
+    slopes = np.array([_slope(embedding, member, origin + steps * shift, at) for at, shift in enumerate(shifts)])
     if embedding.basis is None:
         return slopes * np.abs(shifts)
-    # The basis spans the centroids, so this recovers their shifts gene by gene.
+    # The basis spans the centroids, or what in them is no noise, so this recovers their shifts gene by gene.
     return (slopes.astype(np.float32) @ embedding.basis.T) * np.abs(shifts.astype(np.float32) @ embedding.basis.T)
+
+
+def _slope(embedding: Embedding, member: Member, path: Array, label: int) -> Array:
+    """The mean gradient (dimensions,) of the member's score for a class."""
+    (n_read, n_nodes), output = member.hidden.weights.shape, member.output[:, label]
+    slope = np.zeros(path.shape[1])
+    slope[:n_read] = member.hidden.mean_gradient(path[:, :n_read], output[:n_nodes])
+    return (
+        slope + embedding.prototypes.gradients(path, output[n_nodes:]).mean(axis=0) if embedding.prototypes else slope
+    )
 
 
 def gene_weights(model: Model) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 from daskelm._core import cell_alignment, cohort_alignment
 from daskelm._core.arrays import SLAB_VALUES, Array, Block, Record, random_stream, spans, stack
 from daskelm._core.batches import by_batch, in_row_order
+from daskelm._core.elm import scores_side_by_side
 from daskelm._core.novelty import centroid_typicality
 from daskelm._core.voting import Tally, cast_vote, empty_tally
 from daskelm._model.adapter import Adapter, Alignment, Embedded, adapter_for, join_embedded
@@ -71,12 +72,14 @@ class Predictor(Record):
 
     def tally(self, coordinates: list[Array], places: Sequence[int] | None = None) -> Tally:
         """The vote of the members, or of those at some places among them."""
-        members, n_samples = self.ensemble.members, len(coordinates[0])
-        tally = empty_tally(n_samples, n_samples, members[0].output.shape[1])
-        for rows in (slice(*rows) for rows in spans(n_samples, max(SLAB_VALUES // len(members[0].output), 8))):
-            for member in members if places is None else (members[at] for at in places):
-                scores = member.scores(coordinates[member.embedding][rows])
-                cast_vote(Tally(tally.votes[rows], tally.scores[rows]), scores.argmax(axis=1), scores)
+        members = [self.ensemble.members[at] for at in places or range(len(self.ensemble.members))]
+        n_samples, n_classes = len(coordinates[0]), members[0].output.shape[1]
+        tally = empty_tally(n_samples, n_samples, n_classes)
+        for at, embedding in enumerate(self.ensemble.embeddings):
+            own = [member for member in members if member.embedding == at]
+            for start, stop in spans(n_samples, max(4 * SLAB_VALUES // (len(members) * n_classes), 64)) if own else ():
+                for scores in scores_side_by_side(own, embedding.inputs(coordinates[at][start:stop])):
+                    cast_vote(Tally(tally.votes[start:stop], tally.scores[start:stop]), scores.argmax(axis=1), scores)
         return tally
 
     def answer(self, embedded: Embedded, tally: Tally) -> Answers:

@@ -13,6 +13,7 @@ import scipy.sparse as sp
 from daskelm._core.arrays import Array, Block, Record, spans, stack
 from daskelm._core.diversity import Dissimilarity
 from daskelm._core.elm import Member
+from daskelm._core.embedding import Embedding
 from daskelm._core.members import TrainedMember
 from daskelm._core.pruning import RULES, Pruning, prune
 from daskelm._core.voting import cast_vote, empty_tally
@@ -85,6 +86,7 @@ _QUIET_SOLVER = _QuietSolver()
 class OtherVotes(Record):
     """All of one fit's members, and the votes to hold among them: the first few of some order."""
 
+    embeddings: list[Embedding]
     members: list[Member]
     orders: list[Array]
     sizes: list[Array]  # for each order, rising
@@ -93,7 +95,12 @@ class OtherVotes(Record):
     def __call__(self, coordinates: list[Array]) -> Array:
         """Labels (votes, samples)."""
         slabs = spans(len(coordinates[0]), max(2**22 // (len(self.members) * self.members[0].output.shape[1]), 8))
-        return np.hstack([self._labels([x[start:stop] for x in coordinates]) for start, stop in slabs])
+        return np.hstack(
+            [
+                self._labels([e.inputs(x[start:stop]) for e, x in zip(self.embeddings, coordinates, strict=True)])
+                for start, stop in slabs
+            ]
+        )
 
     def _labels(self, coordinates: list[Array]) -> Array:
         scores = [member.scores(coordinates[member.embedding]) for member in self.members]
@@ -112,16 +119,18 @@ def compared_votes(
 ) -> OtherVotes:
     whole, *pruned = (prune(matrices, rule, n_keep, len(ensemble.embeddings), seed) for rule in ("none", *COMPARED[2:]))
     prunings = [replace(whole, n_kept=1), whole, *pruned]
-    return _votes(trained, prunings, [np.array([pruning.n_kept]) for pruning in prunings])
+    return _votes(ensemble, trained, prunings, [np.array([pruning.n_kept]) for pruning in prunings])
 
 
 def swept_votes(ensemble: Ensemble, trained: list[TrainedMember]) -> OtherVotes:
     """Of every odd size, and of the whole pool."""
     sizes = np.union1d(np.arange(1, len(trained), 2), [len(trained)])
-    return _votes(trained, [ensemble.selection.pruning], [sizes])
+    return _votes(ensemble, trained, [ensemble.selection.pruning], [sizes])
 
 
-def _votes(trained: list[TrainedMember], prunings: list[Pruning], sizes: list[Array]) -> OtherVotes:
+def _votes(ensemble: Ensemble, trained: list[TrainedMember], prunings: list[Pruning], sizes: list[Array]) -> OtherVotes:
     members = [one.member for one in trained if one.member]
     scores = [pruning.score_by_size[of_order - 1] for pruning, of_order in zip(prunings, sizes, strict=True)]
-    return OtherVotes(members, [pruning.order for pruning in prunings], sizes, np.concatenate(scores))
+    return OtherVotes(
+        ensemble.embeddings, members, [pruning.order for pruning in prunings], sizes, np.concatenate(scores)
+    )

@@ -16,6 +16,7 @@ from daskelm._core.detection import Profile
 from daskelm._core.elm import HiddenLayer, Member
 from daskelm._core.embedding import Embedding
 from daskelm._core.novelty import Novelty
+from daskelm._core.prototypes import Prototypes
 from daskelm._core.pruning import Pruning
 from daskelm._core.reference import Reference
 from daskelm._core.scale import Scale
@@ -29,7 +30,10 @@ def _to_version_2(document: dict[str, Any]) -> dict[str, Any]:
     """Such a model knows nothing of its training genes' spreads, so it maps no query and keeps its own novelty test."""
     ensemble = document["ensemble"] | {"reference": None, "novelty": None, "of_cells": False}
     ensemble["scale"] |= {"levels": np.empty(0)}
-    ensemble["embeddings"] = [embedding | {"silent": np.empty(0, int)} for embedding in ensemble["embeddings"]]
+    ensemble["embeddings"] = [
+        embedding | {"silent": np.empty(0, int), "n_leading": None, "prototypes": None}
+        for embedding in ensemble["embeddings"]
+    ]
     return document | {"ensemble": ensemble}
 
 
@@ -79,6 +83,8 @@ EMBEDDING = Part(
     covariance=MATRIX,
     noise=VECTOR,
     silent=VECTOR,
+    n_leading=Maybe(int),
+    prototypes=Maybe(Part(Prototypes, weights=MATRIX, bias=VECTOR, starts=VECTOR)),
 )
 HIDDEN = Part(HiddenLayer, activation=str, weights=MATRIX, bias=VECTOR)
 MEMBER = Part(Member, number=int, embedding=int, hidden=HIDDEN, output=MATRIX)

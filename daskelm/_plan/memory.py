@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskelm._core.arrays import SLAB_VALUES, nbytes
+from daskelm._core.fits import MOST_GRAM_GENES
 from daskelm._core.pruning import MOST_SAMPLES_FOR_SEARCH
 from daskelm._errors import DataError
 from daskelm._plan.plan import Plan
@@ -15,10 +16,14 @@ from daskelm._plan.plan import Plan
 FAN_IN = 8
 # Sums are the largest partial results, and a merge holds all its inputs at once.
 SUMS_FAN_IN = 4
+# In a task whose result is too large to make for every block.
+BLOCKS_TOGETHER = 8
 # A process with its libraries loaded, and the freed memory that its allocator keeps.
 BASELINE = 250 * 2**20
 # Dask pauses a worker above this share of its limit, and spills results to disk from about 0.6.
 USABLE = 0.8
+# Of prototypes, beside one for each class.
+MOST_DENSITIES = 600
 
 
 @dataclass(frozen=True)
@@ -94,7 +99,7 @@ def plan_memory(plan: Plan, capacity: Capacity) -> Memory:
     nodes = int(pool.sizes.sum(axis=1).max()) * pool.n_members * pool.n_hidden * sizes.item
     keeps_nodes = plan.is_streamed and nodes <= 0.2 * (capacity.memory or 0) * capacity.n_workers
     members = sizes.streamed(nodes * keeps_nodes) if plan.is_streamed else sizes.gathered()
-    return Memory(sizes.embedding_stages() | members | sizes.selection(), capacity, keeps_nodes)
+    return Memory(sizes.embedding_stages() | members | sizes.shards() | sizes.selection(), capacity, keeps_nodes)
 
 
 class _Sizes:
@@ -112,8 +117,8 @@ class _Sizes:
         self.n_kept_genes = projection.n_genes if projection else n_genes
         self.embedding = self.n_kept_genes * (24 + 4 * (plan.n_dimensions if projection else pool.n_classes))
         self.n_embeddings = pool.n_embeddings * (pool.n_fits if projection else 1)
-        self.problem = 8 * pool.n_hidden * (pool.n_hidden + pool.n_classes)
-        self.member = pool.n_hidden * (4 * plan.n_dimensions + self.item * pool.n_classes)
+        self.problem = 8 * plan.width * (plan.width + pool.n_classes)
+        self.member = 4 * pool.n_hidden * plan.n_dimensions + self.item * plan.width * pool.n_classes
         self.trained = self.member + 2 * len(roles.selection) + 4 * len(roles.with_scores) * pool.n_classes
 
     def in_tree(self, size: int) -> int:
@@ -136,7 +141,13 @@ class _Sizes:
         basis = 4 * n_basis * min(pool.n_fits * self.n_kept_genes, n_genes)
         fitting = self.n_kept_genes * (12 * n_basis + 32 * pool.n_classes) + 3 * self.embedding
         fitting += 32 * min(n_basis, self.n_kept_genes, 4 * projection.n_components) ** 2 + 2**20
-        return {
+        gram = 4 * min(self.n_kept_genes, MOST_GRAM_GENES) ** 2
+        grams = {
+            "gram": Stage(
+                self.read + (SUMS_FAN_IN + 3) * gram, self.sent + scores, sums + 2 * SUMS_FAN_IN * gram, fewer
+            )
+        }
+        return (grams if len(self.plan.roles.gram) else {}) | {
             "sums": Stage(self.read + (SUMS_FAN_IN + 1) * sums, self.sent, self.in_tree(sums), fewer),
             "basis": Stage(basis + max(self.read, basis), self.sent, sums + scores, fewer),
             "embedding": Stage(fitting, self.sent + basis + scores, sums + self.n_embeddings * self.embedding, fewer),
@@ -144,20 +155,37 @@ class _Sizes:
 
     def gathered(self) -> dict[str, Stage]:
         pool, n_gathered, n_dimensions = self.plan.pool, len(self.plan.roles.gathered), self.plan.n_dimensions
-        row, embeddings = n_dimensions * self.item * self.n_embeddings, self.n_embeddings * self.embedding
+        n_dimensions += self.plan.width - pool.n_hidden
+        row, embeddings = (n_dimensions * self.item + 16) * self.n_embeddings, self.n_embeddings * self.embedding
         embedding = self.read + 2 * row * min(self.n_rows, n_gathered) + 12 * 128 * self.n_kept_genes
         embedding += 12 * self.embedding if self.plan.batches else 0
-        n_samples, width = min(pool.most_samples, n_gathered), pool.n_hidden + pool.n_classes
-        slab = min(n_samples, max(2**20 // pool.n_hidden, 4 * pool.n_hidden))
-        training = width * (32 * slab + 48 * min(pool.n_hidden, n_samples) + 16 * 1024) + 6 * self.trained
+        n_samples, width = min(pool.most_samples, n_gathered), self.plan.width + pool.n_classes
+        slab = min(n_samples, max(2**20 // self.plan.width, 4 * self.plan.width))
+        training = width * (32 * slab + 48 * min(self.plan.width, n_samples) + 16 * 1024) + 6 * self.trained
         training += 12 * n_samples * n_dimensions + 32 * n_gathered
         shared, coordinates = self.sent + pool.n_embeddings * self.embedding, row * n_gathered
         return {
             "coordinates": Stage(
-                max(embedding, 2 * coordinates), self.sent + embeddings, coordinates, "use --selection=holdout"
+                max(embedding, 3 * coordinates + 8 * n_gathered * MOST_DENSITIES * self.plan.recipe.of_cells),
+                self.sent + embeddings,
+                coordinates,
+                "use --selection=holdout",
             ),
             "member": Stage(training, shared + coordinates, pool.n_members * self.trained, _NARROWER),
         }
+
+    def shards(self) -> dict[str, Stage]:
+        plan, pool = self.plan, self.plan.pool
+        if not plan.is_sharded:
+            return {}
+        n_rows = min(BLOCKS_TOGETHER * self.n_rows, plan.layout.shape[0])
+        inputs = 4 * n_rows * pool.n_embeddings * (plan.n_dimensions + pool.n_classes)
+        problems, slab = plan.shard_team_size * self.problem, max(2**20, 4 * plan.width**2)
+        embedding = self.read + 2 * inputs + 8 * self.n_rows * (plan.n_dimensions + pool.n_classes + MOST_DENSITIES)
+        working = max(embedding, 2 * inputs + problems + 3 * self.problem + 32 * slab, (SUMS_FAN_IN + 2) * problems)
+        shared = self.sent + pool.n_embeddings * self.embedding + plan.most_kept * self.member
+        waiting = self.in_tree(plan.most_kept * self.problem) // 2 + 2 * inputs
+        return {"shards": Stage(working, shared, waiting, _NARROWER)}
 
     def streamed(self, kept_nodes: int) -> dict[str, Stage]:
         pool, n_nodes = self.plan.pool, self.plan.team_size * self.plan.pool.n_hidden

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import compress
+from typing import Any
 
 import numpy as np
 
@@ -12,15 +14,27 @@ from daskelm._core.detection import Probe, Profile
 from daskelm._core.elm import needs_float64
 from daskelm._core.layout import Layout
 from daskelm._core.members import PoolDesign
+from daskelm._core.pruning import most_kept
 from daskelm._core.scale import Scale, fit_scale
 from daskelm._core.splits import Roles, draw_rows
-from daskelm._plan.roles import basis_rows, most_gathered, most_held_out, of_taught_classes, sizes_by_fit, split
+from daskelm._plan.census import MOST_CANDIDATES, Column, candidates, census
+from daskelm._plan.roles import (
+    MOST_GATHERED_SAMPLES,
+    basis_rows,
+    gram_size,
+    most_gathered,
+    most_held_out,
+    of_taught_classes,
+    sizes_by_fit,
+    split,
+)
 from daskelm._plan.settings import Recipe, Settings, choose_recipe
 
 MOST_SCORE_VALUES = 2**17
 # Up to this size, a member that trains on every sample gets them all in its one task.
 MOST_VALUES_FOR_ONE_TASK = 2**22
 TEAM_VALUES = 2**23
+MOST_DIRECTIONS, SAMPLES_PER_DIRECTION = 256, 200
 # Cross-validation's baseline is fitted in one task, which must hold this many values a few times over.
 MOST_BASELINE_VALUES = 2**25
 
@@ -36,18 +50,13 @@ class Plan(Record):
     n_dimensions: int  # the most that an embedding can have
     pool: PoolDesign
     batches: Batches | None
+    class_sizes: Array
+    labelled_blocks: list[tuple[int, int]]
+    most_directions: int  # principal ones
 
     def scaled(self, block: Block, rows: Array) -> Block:
         """``rows`` are the block's."""
         return self.batches.scaled(block, rows) if self.batches else self.scale(block)
-
-    @property
-    def class_sizes(self) -> Array:
-        return np.bincount(self.roles.labels[self.roles.labels >= 0], minlength=self.pool.n_classes)
-
-    @property
-    def labelled_blocks(self) -> list[tuple[int, int]]:
-        return [(start, stop) for start, stop in self.layout.blocks if self.roles.labels[start:stop].max() >= 0]
 
     @property
     def is_streamed(self) -> bool:
@@ -60,6 +69,25 @@ class Plan(Record):
         pool = self.pool
         widest = max(self.n_dimensions, self.layout.block_rows, 2 * pool.n_hidden * pool.n_fits)
         return int(np.clip(TEAM_VALUES // (widest * pool.n_hidden), 1, pool.n_members))
+
+    @property
+    def is_sharded(self) -> bool:
+        """Whether the pool saw only draws, so that the kept members go on to divide all the samples among them."""
+        return self.recipe.is_bounded and int(self.class_sizes.sum()) > self.pool.most_samples
+
+    @property
+    def most_kept(self) -> int:
+        return most_kept(self.settings.pruning, self.settings.n_keep, self.pool.n_members)
+
+    @property
+    def width(self) -> int:
+        """Of a member's H: its nodes, and any direct links."""
+        return self.pool.n_hidden + self.recipe.of_cells * self.pool.n_classes
+
+    @property
+    def shard_team_size(self) -> int:
+        """How many kept members' sums travel together."""
+        return int(np.clip(TEAM_VALUES // 2 // (self.width * (self.width + self.pool.n_classes)), 1, self.most_kept))
 
     @property
     def judges_novelty(self) -> bool:
@@ -78,42 +106,43 @@ def plan_training(
     layout: Layout,
     probe: Probe,
     given: str,
-    labels: Array,
+    labels: Any,
     groups: Array | None,
     n_classes: int,
     multipliers: Array | None,
     batches: Batches | None = None,
 ) -> Plan:
-    """``probe`` holds some of the labelled samples, on the ``given`` scale."""
-    n_genes, n_samples = layout.shape[1], int(np.count_nonzero(labels >= 0))
-    profile = probe.profile
-    recipe = choose_recipe(settings, profile, n_samples, n_genes)
-    projection = recipe.projection
-    scale = batches.common if batches else fit_scale(probe.values, profile, given, cells=recipe.of_cells)
-    layout = replace(
-        layout, dtype=np.float32, nonnegative=all(x.of_counts for x in (batches.scales if batches else [scale]))
-    )
-    if batches and not batches.are_cells:
-        layout = replace(layout, is_sparse=False, row_values=n_genes)
+    """``probe`` holds some of the labelled samples, on the ``given`` scale. ``labels`` is an array, or reads as one."""
+    (n_rows, n_genes), class_sizes = layout.shape, census(labels, layout.blocks, n_classes).sum(axis=0, dtype=int)
+    n_samples = int(class_sizes.sum())
+    recipe = choose_recipe(settings, probe.profile, n_samples, n_genes, n_classes)
+    scale = batches.common if batches else fit_scale(probe.values, probe.profile, given, cells=recipe.of_cells)
     is_streamed = not recipe.is_bounded and n_samples * max(n_genes, recipe.n_hidden) > MOST_VALUES_FOR_ONE_TASK
-    if projection is None:
-        exact = not is_streamed or needs_float64(settings.ridge, n_samples)
-        layout = replace(layout, is_sparse=False, row_values=n_genes, dtype=np.float64 if exact else np.float32)
+    layout = _suited(layout, recipe, scale, batches, exact=not is_streamed or needs_float64(settings.ridge, n_samples))
+    counts, projection = census(labels, layout.blocks, n_classes), recipe.projection
 
-    codes = batches.codes if batches else None
-    method, n_held_parts, parts = split(labels, groups, codes, n_classes, layout, settings)
-    sizes = sizes_by_fit(method, n_held_parts, labels, parts, n_classes, always_refit=batches is not None)
-    n_directions = min(projection.n_components, int(sizes.sum(axis=1).max())) + n_classes if projection else n_genes
-    n_dimensions = min(n_directions, n_genes)
+    # Beyond this point only the candidates' labels are at hand, and places among them stand for rows.
+    is_plain = groups is None and batches is None and settings.selection in ("auto", "holdout")
+    if is_plain and recipe.is_bounded and n_samples > MOST_CANDIDATES:
+        rows, own = candidates(labels, layout.blocks, counts, MOST_GATHERED_SAMPLES + most_held_out(n_classes))
+    else:
+        rows, own = np.arange(n_rows), labels[0:n_rows]
+    method, n_held_parts, parts = split(own, groups, batches.codes if batches else None, n_classes, layout, settings)
+    sizes = sizes_by_fit(method, n_held_parts, own, parts, class_sizes, always_refit=batches is not None)
+
+    n_gram = gram_size(recipe, n_samples)
+    n_leading = min(projection.n_components, int(sizes.sum(axis=1).max())) if projection else n_genes
+    most_directions = max(n_leading, min(n_gram // SAMPLES_PER_DIRECTION, MOST_DIRECTIONS))
+    n_dimensions = min(most_directions + n_classes, n_genes)
     pool = PoolDesign(
         n_members=settings.n_members,
         n_embeddings=len(projection.powers) if projection else 1,
         draw_layer=recipe.draw_layer,
         activation=recipe.activation,
-        n_inputs=2 * n_dimensions if projection else n_genes,
+        n_inputs=2 * min(n_leading + n_classes, n_genes) if projection else n_genes,
         n_hidden=recipe.n_hidden,
         ridge=settings.ridge,
-        most_samples=int(np.clip(100 * n_classes, 1e4, 2e4)) if recipe.is_bounded else len(labels),
+        most_samples=int(np.clip(100 * n_classes, 1e4, 2e4)) if recipe.is_bounded else n_rows,
         sizes=sizes,
         multipliers=multipliers,
         predicts_training=method == "training",
@@ -121,14 +150,46 @@ def plan_training(
     )
 
     rng, nobody = random_stream(settings.seed, "roles"), np.empty(0, np.int64)
-    held = labels if method == "training" else np.where(parts < n_held_parts, labels, -1)
+    held = own if method == "training" else np.where(parts < n_held_parts, own, -1)
     if batches and method != "training" and (judged := of_taught_classes(held, parts, sizes)).max() >= 0:
         held = judged
-    trainable = np.where(parts != pool.n_fits - 1, labels, -1)
-    most = (2 * most_held_out(n_classes), most_gathered(n_dimensions)) if recipe.is_bounded else (len(labels),) * 2
+    trainable = np.where(parts != pool.n_fits - 1, own, -1)
+    most = (2 * most_held_out(n_classes), most_gathered(n_dimensions)) if recipe.is_bounded else (n_rows, n_rows)
     selection = draw_rows(held, most[0], rng, power=1)
-    with_scores = draw_rows(labels[selection], MOST_SCORE_VALUES // n_classes, rng, power=1)
+    with_scores = draw_rows(own[selection], MOST_SCORE_VALUES // n_classes, rng, power=1)
     gathered = nobody if is_streamed else np.union1d(draw_rows(trainable, most[1], rng, power=0.5), selection)
-    basis = basis_rows(projection, layout, pool.n_fits, trainable, parts, rng) if projection else nobody
-    roles = Roles(method, labels, parts, selection, with_scores, gathered, basis)
-    return Plan(settings, recipe, profile, scale, layout, roles, n_dimensions, pool, batches)
+    basis = (
+        basis_rows(projection, rows // layout.block_rows, n_genes, pool.n_fits, trainable, parts, rng)
+        if projection
+        else nobody
+    )
+    gram = draw_rows(trainable, n_gram, rng, power=0.5) if n_gram else nobody
+    gram = gram if all(np.any(parts[gram] != fit) for fit in range(pool.n_fits)) else nobody
+    columns: tuple[Any, Any] = (own, parts)
+    if len(rows) < n_rows:
+        columns = Column(rows[gathered], own[gathered], labels), Column(rows[parts == 0], parts[parts == 0], 2)
+    roles = Roles(method, *columns, rows[selection], with_scores, rows[gathered], rows[basis], rows[gram])
+    blocks = list(compress(layout.blocks, counts.sum(axis=1)))
+    return Plan(
+        settings,
+        recipe,
+        probe.profile,
+        scale,
+        layout,
+        roles,
+        n_dimensions,
+        pool,
+        batches,
+        class_sizes,
+        blocks,
+        most_directions,
+    )
+
+
+def _suited(layout: Layout, recipe: Recipe, scale: Scale, batches: Batches | None, *, exact: bool) -> Layout:
+    nonnegative = all(own.of_counts for own in (batches.scales if batches else [scale]))
+    if recipe.projection is None or (batches and not batches.are_cells):
+        layout = replace(layout, is_sparse=False, row_values=layout.shape[1])
+    return replace(
+        layout, nonnegative=nonnegative, dtype=np.float64 if recipe.projection is None and exact else np.float32
+    )

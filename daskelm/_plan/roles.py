@@ -6,9 +6,10 @@ import numpy as np
 
 from daskelm._core.arrays import Array, random_stream
 from daskelm._core.embedding import Projection
+from daskelm._core.fits import MOST_GRAM_GENES
 from daskelm._core.layout import Layout
 from daskelm._core.splits import assign_folds, draw_rows, hold_out
-from daskelm._plan.settings import Settings
+from daskelm._plan.settings import Recipe, Settings
 
 # Up to these numbers of samples: five inner folds, then three. Beyond, one part is held out.
 FIVE_FOLDS_UP_TO = 2_000
@@ -18,9 +19,13 @@ MOST_SUMS_FOR_FOLDS = 2**23
 MOST_VALUES_FOR_FOLDS = 2**27
 MOST_HELD_OUT = 10_000
 MOST_GATHERED_SAMPLES = 60_000
-MOST_GATHERED_VALUES = 2**23
+MOST_GATHERED_VALUES = 2**24
 MOST_BASIS_VALUES = 2**25
 MOST_BASIS_BLOCKS = 32
+# The Gram matrix may cost this many operations for each sample, about what reading it does.
+GRAM_OPERATIONS = 10**6
+# Fewer samples would show no more directions than the basis samples do.
+FEWEST_FOR_GRAM = 15_000
 
 
 def split(
@@ -30,7 +35,10 @@ def split(
     if groups is None and batches is not None and len(np.unique(batches[labels >= 0])) > 1:
         # Whole batches are held out, unless their classes are so much their own that little could then be judged.
         method, n_parts, parts = split(labels, batches, None, n_classes, layout, settings)
-        held, sizes = np.where(parts < n_parts, labels, -1), sizes_by_fit(method, n_parts, labels, parts, n_classes)
+        held, sizes = (
+            np.where(parts < n_parts, labels, -1),
+            sizes_by_fit(method, n_parts, labels, parts, np.bincount(labels[labels >= 0], minlength=n_classes)),
+        )
         is_judged = of_taught_classes(held, parts, sizes) >= 0
         if method == "training" or (2 * is_judged.sum() >= np.sum(held >= 0) and np.all((sizes > 0).sum(axis=1) > 1)):
             return method, n_parts, parts
@@ -55,11 +63,10 @@ def split(
 
 
 def sizes_by_fit(
-    method: str, n_held_parts: int, labels: Array, parts: Array, n_classes: int, *, always_refit: bool = False
+    method: str, n_held_parts: int, labels: Array, parts: Array, sizes: Array, *, always_refit: bool = False
 ) -> Array:
-    """(fits, classes) training samples."""
-    sizes = np.bincount(labels[labels >= 0], minlength=n_classes)
-    held = [np.bincount(labels[(parts == k) & (labels >= 0)], minlength=n_classes) for k in range(n_held_parts)]
+    """(fits, classes) training samples, from the ``sizes`` of the classes."""
+    held = [np.bincount(labels[(parts == k) & (labels >= 0)], minlength=len(sizes)) for k in range(n_held_parts)]
     # Members are kept as trained only where what was held out is a small loss, for every class.
     is_refitted = method != "holdout" or bool(held[0].sum() > 0.12 * sizes.sum() or np.any(held[0] > 0.3 * sizes))
     return np.array([sizes - of_part for of_part in held] + [sizes] * (is_refitted or always_refit))
@@ -78,13 +85,25 @@ def most_gathered(n_dimensions: int) -> int:
     return max(min(MOST_GATHERED_SAMPLES, MOST_GATHERED_VALUES // n_dimensions), THREE_FOLDS_UP_TO)
 
 
+def gram_size(recipe: Recipe, n_samples: int) -> int:
+    if recipe.projection is None or not recipe.of_cells:
+        return 0
+    size = min(n_samples, n_samples * GRAM_OPERATIONS // min(recipe.projection.n_genes, MOST_GRAM_GENES) ** 2)
+    return size if size >= FEWEST_FOR_GRAM else 0
+
+
 def basis_rows(
-    projection: Projection, layout: Layout, n_fits: int, trainable: Array, parts: Array, rng: np.random.Generator
+    projection: Projection,
+    blocks: Array,
+    n_genes: int,
+    n_fits: int,
+    trainable: Array,
+    parts: Array,
+    rng: np.random.Generator,
 ) -> Array:
-    """A tempered draw. It comes from few blocks where those hold enough samples, to spare a pass over the data."""
-    n_genes = min(projection.n_genes * min(n_fits, 3), layout.shape[1])
+    """A tempered draw, from few of the samples' ``blocks`` where those hold enough, to spare a pass."""
+    n_genes = min(projection.n_genes * min(n_fits, 3), n_genes)
     wanted = min(projection.n_basis_samples, max(MOST_BASIS_VALUES // n_genes, 2 * projection.n_components))
-    blocks = np.arange(len(trainable)) // layout.block_rows
     occupied = np.flatnonzero(np.bincount(blocks[trainable >= 0]))
     n_blocks = max(MOST_BASIS_BLOCKS, 4 * wanted * len(occupied) // int(np.count_nonzero(trainable >= 0)))
     chosen = np.zeros(blocks[-1] + 1, bool)

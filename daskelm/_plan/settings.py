@@ -10,6 +10,7 @@ from typing import Any
 from daskelm._core.detection import HANDFUL, SCALES, Profile
 from daskelm._core.elm import ACTIVATIONS, HiddenLayer, gaussian_layer, uniform_layer
 from daskelm._core.embedding import Projection
+from daskelm._core.prototypes import FEWEST_TO_SPLIT, SAMPLES_PER_PROTOTYPE
 from daskelm._core.pruning import RULES
 from daskelm._errors import require_choice, wrong_argument
 
@@ -91,16 +92,23 @@ class Settings:
         object.__setattr__(self, name, kind(value))
 
 
-def choose_recipe(settings: Settings, profile: Profile, n_samples: int, n_genes: int) -> Recipe:
+def choose_recipe(settings: Settings, profile: Profile, n_samples: int, n_genes: int, n_classes: int = 2) -> Recipe:
     name = settings.recipe
     if name == "auto":
         # Bulk libraries have many zeros too where every annotated gene is listed, but their counts are deep.
         shallow = profile.zero > 0.5 and profile.small > 0.8
         name = "cells" if n_genes >= HANDFUL and shallow and n_samples >= 200 else "cohort"
     recipe = RECIPES[name]
+    # Where classes are split into prototypes, those do the nodes' work, and more nodes would only cost time.
+    is_split = (
+        recipe.of_cells
+        and n_samples >= 2 * FEWEST_TO_SPLIT
+        and n_classes <= FEWEST_TO_SPLIT // (2 * SAMPLES_PER_PROTOTYPE)
+    )
+    n_hidden = recipe.n_hidden // (1 + is_split)
     return replace(
         recipe,
         activation=recipe.activation if settings.activation == "auto" else settings.activation,
-        n_hidden=settings.n_hidden if isinstance(settings.n_hidden, int) else recipe.n_hidden,
-        projection=recipe.projection and recipe.projection.suited_to(n_genes, settings.n_members),
+        n_hidden=settings.n_hidden if isinstance(settings.n_hidden, int) else n_hidden,
+        projection=recipe.projection and recipe.projection.suited_to(n_genes, n_classes, settings.n_members),
     )

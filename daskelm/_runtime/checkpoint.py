@@ -119,11 +119,18 @@ def _identity(matrix: Matrix, plan: Plan) -> dict[str, Any]:
     return {
         "daskelm version": __version__,
         "values": matrix.fingerprint(),
-        "labels": hashlib.sha256(roles.labels.tobytes()).hexdigest(),
+        "labels": _digest_of(roles.labels, plan),
         "batches": plan.batches and hashlib.sha256(plan.batches.codes.tobytes()).hexdigest(),
-        "held-out samples": hashlib.sha256(roles.parts.tobytes()).hexdigest(),
+        "held-out samples": _digest_of(roles.parts, plan),
         "class_weight": None if multipliers is None else multipliers.tolist(),
     } | asdict(plan.settings)
+
+
+def _digest_of(column: Any, plan: Plan) -> str:
+    digest = hashlib.sha256()
+    for start, stop in plan.layout.blocks:
+        digest.update(column[start:stop].tobytes())
+    return digest.hexdigest()
 
 
 def _to_document(value: Any) -> Any:

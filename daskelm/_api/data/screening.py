@@ -68,7 +68,8 @@ def warn_of_padded_query(
     """Each gene is held to the class that has least of it, since a query may be of that class alone."""
     scale, alike = model.ensemble.scale, np.zeros(len(rows), int)
     means = scale.fill.astype(np.float64)
-    least = least_class_means(model.ensemble.embeddings[0], means)
+    reference = model.ensemble.reference
+    least = reference.means.min(axis=0) if reference else least_class_means(model.ensemble.embeddings[0], means)
     if scale.of_counts:
         lowered = np.expm1(np.maximum(least, 0)) / np.maximum(np.expm1(means), 1e-30)
         shares, floors = (np.append(x, 0)[matches] for x in (scale.share, scale.share * np.minimum(lowered, 1)))

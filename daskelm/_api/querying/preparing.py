@@ -60,27 +60,30 @@ def prepare_query(
     mix, coverage = _mix(model, prevalence, batching), _coverage(model, matching.genes)
     _require_coverage(coverage, min_coverage, model, contents)
     is_stated, notes, adapters, probes = scale not in ("auto", None), matching.notes, [], []
+    overall = probe_of(contents)
+    layout = Layout.of(contents.matrix.shape, overall.values)
     made: dict[tuple[str, bytes], Adapter] = {}
     with one_blas_thread():
         for rows in rows_by_class(batching.codes) if batching else [None]:
-            probes.append(probe := probe_of(contents, rows))
+            probes.append(probe := overall if rows is None else probe_of(contents, rows))
             matches = _measured(model, contents, probe, matching.genes, min_coverage, of_batch=batching is not None)
             given = _scale(model, contents, probe, matches, scale if is_stated else None)
             if (key := (given, matches.tobytes())) not in made:
-                made[key] = adapter_for(model.ensemble, given, matches, is_stated=is_stated)
+                made[key] = adapter_for(
+                    model.ensemble, given, matches, is_stated=is_stated, compiled=layout.is_compiled
+                )
             adapters.append(made[key])
     for given in dict.fromkeys(adapter.given for adapter in adapters):
         if given not in (model.ensemble.scale.given, CENTRED, UNKNOWN):
             notes.append(f"The values are taken for {given}, and brought to the model's scale (--scale).")
     for note in notes:
         logger.info("%s", worded(note))
-    layout = Layout.of(contents.matrix.shape, (probes[0] if len(probes) == 1 else probe_of(contents)).values)
     is_judged = len(probes) == 1 and adapters[0].given not in (CENTRED, UNKNOWN)
     layout = replace(
         layout,
         # A block's coordinates travel from task to task, and under the papers' recipes they are all its genes.
         row_values=max(layout.row_values, sum(e.n_dimensions for e in model.ensemble.embeddings)),
-        dtype=np.float64,
+        dtype=np.float32 if model.ensemble.of_cells else np.float64,
         nonnegative=model.ensemble.scale.of_counts
         and not any(_are_signed(*pair) for pair in zip(probes, adapters, strict=True)),
         usual=usual_samples(probes[0].values, _own_scale(probes[0], adapters[0]), is_stated=is_stated)

@@ -1,0 +1,171 @@
+"""Many classes, and more cells than a member's draw."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from helpers import assert_same_model, cells, graph_of, prepared, values_of
+
+from daskelm import ELMEnsembleClassifier, load_model
+from daskelm._core import shards
+from daskelm._core.directions import n_spikes
+from daskelm._core.elm import least_squares, solve
+from daskelm._core.moments import class_sums
+from daskelm._core.prototypes import fit_prototypes
+from daskelm._core.relevance import score_genes, score_markers
+from daskelm._model.adapter import adapter_for
+from daskelm._plan import census
+from daskelm._runtime.runner import ThreadRunner
+
+DATA = cells(500, 200, density=0.2)
+
+
+def estimator(**parameters):
+    return ELMEnsembleClassifier(**{"n_members": 5, "n_keep": 3, "n_hidden": 30, "random_state": 0} | parameters)
+
+
+def states(n_cells, n_classes, n_states, n_genes=120, depth=150):
+    """Each class is several states with markers of their own."""
+    rng = np.random.default_rng(0)
+    rates = np.ones((n_classes * n_states, n_genes))
+    for row in rates:
+        row[rng.choice(n_genes, 8, replace=False)] = 5
+    state = rng.integers(len(rates), size=n_cells)
+    return sp.csr_array(rng.poisson(0.4 * depth * rates[state] / rates[0].sum()).astype(np.float32)), state // n_states
+
+
+@pytest.fixture(scope="module")
+def model():
+    return estimator().fit(DATA, "label")
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    monkeypatch.setattr("daskelm._core.layout.COMPILED_FROM", 0)
+
+
+@pytest.mark.parametrize("given", ["counts", "log2p1"])
+@pytest.mark.parametrize("genes", [np.arange(200), np.r_[-1, 150:20:-1, -1]], ids=["same genes", "other genes"])
+def test_the_compiled_projection_is_numpys(model, given, genes):
+    values = values_of(DATA)[:, genes] * np.where(np.arange(500) % 2, 1, 7.3)[:, None]
+    values[3] = 0
+    block = sp.csr_array(np.log2(1 + values) if given == "log2p1" else values, dtype=np.float32)
+    fast, slow = (adapter_for(model._model.ensemble, given, genes, compiled=how) for how in (True, False))
+    assert fast.matches is not None
+    found, expected = vars(fast.embed(block)), vars(slow.embed(block))
+    for name in expected:
+        np.testing.assert_allclose(found[name], expected[name], atol=2e-5, err_msg=name)
+
+
+def test_the_compiled_sums_are_numpys(model):
+    rng, scale = np.random.default_rng(0), model._model.ensemble.scale
+    arguments = (sp.csr_array(DATA.X, dtype=np.float32), rng.integers(-1, 4, 500), rng.integers(0, 6, 500))
+    fast, slow = (
+        class_sums(*arguments, [scale, replace(scale, unit=50.0)], 64, 4, compiled=how) for how in (True, False)
+    )
+    np.testing.assert_allclose(fast.values.totals, slow.values.totals, rtol=1e-5)
+    np.testing.assert_allclose(fast.squares.totals, slow.squares.totals, rtol=1e-5)
+
+
+def test_compiled_work_gives_the_same_calls(model, request):
+    query = DATA.copy()
+    query.X = query.X.astype(np.float32)
+    expected = [model.annotate(query, batches=how) for how in (None, True)]
+    request.getfixturevalue("compiled")
+    for how, table in zip((None, True), expected, strict=True):
+        assert np.mean(estimator().fit(DATA, "label").annotate(query, batches=how)["call"] == table["call"]) > 0.98
+    query.X.data[0] = np.nan
+    with pytest.warns(UserWarning, match="1 missing values"):
+        assert list(model.predict(query)[1:]) == list(expected[0]["label"][1:])
+
+
+def test_a_rare_class_brings_its_own_markers():
+    sizes, means = np.array([5000, 5000, 20]), np.ones((3, 100))
+    means[0, :60], means[2, 95:] = 2, 3
+    sums, squares = sizes[:, None] * means, sizes @ (means**2 + 1)
+    assert not set(score_genes(sums, squares, sizes, floor=1, most=20).genes) & set(range(95, 100))
+    assert set(score_markers(sums, squares, sizes, floor=1, most=20).genes) >= set(range(95, 100))
+
+
+def test_spikes_are_the_eigenvalues_above_the_noise():
+    rng = np.random.default_rng(0)
+    values = (rng.normal(size=(4000, 7)) @ rng.normal(0, 0.3, (7, 60)) + rng.normal(size=(4000, 60))) * rng.uniform(
+        1, 9, 60
+    )
+    gram = values.T @ values
+    correlations = gram / np.sqrt(np.outer(np.diag(gram), np.diag(gram)))
+    assert n_spikes(gram, 4000) == np.sum(np.linalg.eigvalsh(correlations) > (1 + (60 / 4000) ** 0.5) ** 2) == 7
+
+
+def test_the_links_gradient_is_their_slope(monkeypatch):
+    monkeypatch.setattr("daskelm._core.prototypes.FEWEST_TO_SPLIT", 0)
+    rng, labels = np.random.default_rng(0), np.arange(900) % 3
+    centroids = rng.normal(size=(3, 4))
+    prototypes = fit_prototypes(centroids[labels] + rng.normal(size=(900, 4)), labels, centroids, np.full(3, 300), rng)
+    assert len(prototypes.bias) == 9
+    points, outputs = rng.normal(size=(5, 4)), rng.normal(size=3)
+    slopes = [(prototypes(points + step) - prototypes(points - step)) @ outputs / 2e-5 for step in 1e-5 * np.eye(4)]
+    np.testing.assert_allclose(prototypes.gradients(points, outputs), np.transpose(slopes), atol=1e-6)
+
+
+def test_many_cells_teach_the_states_within_classes(tmp_path):
+    X, y = states(26_000, 4, 12)
+    few, many = (estimator().fit(X[:n], y[:n]) for n in (2_000, 24_000))
+    assert many.score(X[24_000:], y[24_000:]) > few.score(X[24_000:], y[24_000:]) + 0.08
+    assert many._model.ensemble.embeddings[0].n_dimensions > 54
+    many.save(tmp_path / "model.delm")
+    assert_same_model(load_model(tmp_path / "model.delm"), many)
+
+
+def test_every_sample_reaches_a_kept_member_and_a_rare_one_reaches_all(monkeypatch):
+    X, y = states(12_000, 3, 1, 60)
+    y[:30] = 3
+    seen, reduce = [], shards.reduce_samples
+
+    def noting(hidden, inputs, labels, weights, **options):
+        seen.append((hidden.bias.tobytes(), inputs, labels, weights))
+        return reduce(hidden, inputs, labels, weights, **options)
+
+    monkeypatch.setattr(shards, "reduce_samples", noting)
+    monkeypatch.setattr("daskelm._core.layout.MOST_BLOCK_ROWS", 500)
+    monkeypatch.setattr(shards, "quotas", lambda sizes, *_: np.minimum(sizes, 100))
+    members = estimator(selection="holdout", recipe="cells").fit(X, y)._model.ensemble.members
+    labels = np.concatenate([labels for _, _, labels, _ in seen])
+    assert list(np.bincount(labels)) == [*np.bincount(y)[:3], 3 * 30]
+    assert len(np.unique(np.concatenate([inputs for _, inputs, _, _ in seen]), axis=0)) == 12_000
+    for member in members:
+        _, inputs, labels, weights = zip(*(one for one in seen if one[0] == member.hidden.bias.tobytes()), strict=True)
+        nodes = member.hidden(np.concatenate(inputs))
+        expected = solve(least_squares(nodes, np.concatenate(labels), weights[0]), "auto")
+        np.testing.assert_allclose(nodes @ member.output, nodes @ expected, atol=0.01)
+
+
+def test_the_gram_matrix_is_summed_over_the_blocks(monkeypatch):
+    monkeypatch.setattr("daskelm._plan.roles.FEWEST_FOR_GRAM", 0)
+    monkeypatch.setattr("daskelm._core.layout.MOST_BLOCK_ROWS", 20)
+    graph, _, fitting = graph_of(estimator(selection="training"), DATA, "label")
+    wanted = [[ref for ref in graph.nodes if ref.name == name][-1] for name in ("merge-grams", "embedding")]
+    gram, embedding = ThreadRunner().compute(graph, wanted)
+    weighted = embedding.weighted(fitting.plan.scale(values_of(DATA).astype(float)))
+    np.testing.assert_allclose(gram / np.trace(gram), weighted.T @ weighted / np.square(weighted).sum(), atol=1e-6)
+
+
+def test_a_plan_for_many_cells_is_drawn_from_few_blocks_and_every_class(monkeypatch):
+    monkeypatch.setattr("daskelm._core.layout.MOST_BLOCK_ROWS", 100)
+    for module in ("census", "plan"):
+        monkeypatch.setattr(f"daskelm._plan.{module}.MOST_CANDIDATES", 4000)
+    monkeypatch.setattr("daskelm._plan.plan.MOST_GATHERED_SAMPLES", 1000)
+    monkeypatch.setattr("daskelm._plan.roles.MOST_HELD_OUT", 1000)
+    X, y = states(30_000, 3, 1, 60)
+    y[np.random.default_rng(0).choice(30_000, 25, replace=False)] = 3
+    y[5000:9000] = -1
+    with pytest.warns(UserWarning, match="no label"):
+        plan = prepared(estimator(selection="holdout"), X, np.where(y < 0, np.nan, y)).plan
+    roles = plan.roles
+    assert isinstance(roles.labels, census.Column)
+    assert list(plan.class_sizes) == list(np.bincount(y[y >= 0]))
+    assert len(np.unique(roles.gathered // 100)) < 80
+    assert set(np.flatnonzero(y == 3)) <= set(roles.gathered)
+    np.testing.assert_array_equal(roles.labels[0:30_000], y)
+    assert set(np.flatnonzero(roles.parts[0:30_000] == 0)) == set(roles.selection)
