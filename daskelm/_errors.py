@@ -17,7 +17,7 @@ from typing import Any
 _SAME_NAME = (
     "activation class-weight cls-order decimal encoding feature-type format gene-map header-line id-column labels "
     "labels-id labels-sheet layer min-confidence min-coverage novelty-quantile recipe ridge scale selection separator "
-    "sheet strand sweep top unassigned checkpoint prevalence"
+    "sheet strand sweep top unassigned checkpoint prevalence sensitivity device"
 )
 _ARGUMENTS = {flag: f"{flag.replace('-', '_')}=" for flag in _SAME_NAME.split()} | {
     "batch": "batches=",
@@ -33,7 +33,11 @@ _ARGUMENTS = {flag: f"{flag.replace('-', '_')}=" for flag in _SAME_NAME.split()}
     "label": "y=",
     "members": "n_members=",
     "memory-limit": "memory_limit=",
+    "new-study": "new_study=True",
+    "panel": "panel=",
+    "updatable": "updatable=True",
     "no-baseline": "baseline=False",
+    "permutations": "n_permutations=",
     "prune": "pruning=",
     "repeats": "n_repeats=",
     "seed": "random_state=",

@@ -1,8 +1,8 @@
 """The report's figures, for notebooks. They need the ``report`` extra.
 
-Each function takes a fitted `ELMEnsembleClassifier` or the result of `cross_validate`, and returns a matplotlib
-Figure that pyplot does not hold. A model's scores are of its selection samples, and so optimistic. A result's are of
-the test folds, and its members and genes are those of the model fitted on all the data.
+Each function takes a fitted `ELMEnsembleClassifier` or the result of `cross_validate` or `validate`, and returns a
+matplotlib Figure that pyplot does not hold. A model's scores are of its selection samples, and so optimistic. A
+result's are of the tested samples, and its members and genes are those of the model fitted on all the data.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from daskelm._api.describing.explaining import explanation
 from daskelm._api.describing.reporting import TOP_GENES, model_findings
 from daskelm._api.estimator import ELMEnsembleClassifier, model_of
-from daskelm._api.validation.result import CrossValidation
+from daskelm._api.validation.result import Evaluation
 from daskelm._errors import DataError, listing
 from daskelm._report.findings import Findings, require_matplotlib
 
@@ -24,36 +24,46 @@ from daskelm._report import model_figures, score_figures  # noqa: E402
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-__all__ = ["calibration", "class_scores", "confusion", "dissimilarity", "ensemble_size", "genes", "scores", "sweep"]
+__all__ = [
+    "calibration",
+    "class_scores",
+    "confusion",
+    "dissimilarity",
+    "ensemble_size",
+    "genes",
+    "roc",
+    "scores",
+    "sweep",
+]
 
 
-def confusion(source: ELMEnsembleClassifier | CrossValidation) -> Figure:
+def confusion(source: ELMEnsembleClassifier | Evaluation) -> Figure:
     """The confusion matrix, coloured by the share of each true class."""
     return score_figures.confusion(_findings(source))
 
 
-def class_scores(source: ELMEnsembleClassifier | CrossValidation) -> Figure:
+def class_scores(source: ELMEnsembleClassifier | Evaluation) -> Figure:
     """Each class's recall and precision."""
     return score_figures.class_scores(_findings(source))
 
 
-def calibration(source: ELMEnsembleClassifier | CrossValidation) -> Figure:
+def calibration(source: ELMEnsembleClassifier | Evaluation) -> Figure:
     """Accuracy against confidence."""
     return score_figures.calibration(_findings(source))
 
 
-def dissimilarity(source: ELMEnsembleClassifier | CrossValidation) -> Figure:
+def dissimilarity(source: ELMEnsembleClassifier | Evaluation) -> Figure:
     """The disagreement and double-fault matrices, with the kept members marked."""
     return model_figures.dissimilarity(_findings(source))
 
 
-def ensemble_size(source: ELMEnsembleClassifier | CrossValidation) -> Figure:
+def ensemble_size(source: ELMEnsembleClassifier | Evaluation) -> Figure:
     """The selection score of the first 1, 2, ... members in pruning order."""
     return model_figures.ensemble_size(_findings(source))
 
 
 def genes(
-    source: ELMEnsembleClassifier | CrossValidation, top: int = TOP_GENES, *, labels: Iterable[Any] | None = None
+    source: ELMEnsembleClassifier | Evaluation, top: int = TOP_GENES, *, labels: Iterable[Any] | None = None
 ) -> Figure:
     """The ``top`` genes of the classes in ``labels``: by default, of the 12 largest."""
     model = _findings(source).model
@@ -66,18 +76,23 @@ def genes(
     return model_figures.genes(table[table["label"].isin(wanted)])
 
 
-def scores(result: CrossValidation) -> Figure:
+def roc(result: Evaluation) -> Figure:
+    """The ROC curves of the ten largest classes, each against the rest; of two classes, the second's."""
+    return score_figures.roc(_findings(result))
+
+
+def scores(result: Evaluation) -> Figure:
     """Each method's balanced accuracy, with its spread over the folds."""
     return score_figures.scores(_findings(result))
 
 
-def sweep(result: CrossValidation) -> Figure:
+def sweep(result: Evaluation) -> Figure:
     """Balanced accuracy by hidden nodes and kept size, for a result with a ``sweep``."""
     return score_figures.sweep(_findings(result))
 
 
 def _findings(source: object) -> Findings:
-    if isinstance(source, CrossValidation):
+    if isinstance(source, Evaluation):
         return source._findings()
     if not isinstance(source, ELMEnsembleClassifier):
         raise DataError(f"Plots take a fitted model or the result of cross_validate, not {type(source).__name__}.")

@@ -3,11 +3,12 @@
 ARG BASE=docker.io/library/python:3.12-slim
 
 FROM ${BASE} AS build
+ARG EXTRAS=dashboard,report,s3
 COPY . /src
 # With a wheels folder in the checkout, nothing is downloaded. Dask serves /metrics only with prometheus-client.
 RUN if [ -d /src/wheels ]; then export PIP_NO_INDEX=1 PIP_FIND_LINKS=/src/wheels; fi \
     && python3 -m venv /opt/daskelm \
-    && /opt/daskelm/bin/pip install --no-cache-dir "/src[dashboard,report,s3]" prometheus-client
+    && /opt/daskelm/bin/pip install --no-cache-dir "/src[${EXTRAS}]" prometheus-client
 
 FROM ${BASE}
 COPY --from=build /opt/daskelm /opt/daskelm

@@ -32,12 +32,13 @@ SMALL = {"n_members": 7, "n_hidden": 30, "random_state": 0}
 LABELS = ["<script>x()</script>", r"$\bad$ & {{ 7*7 }}"]
 GENE = '"><img src=g{}>'
 COLUMN, FILE = "<u>it's</u>", "<b>a & b.csv"
-MODEL_FIGURES = ["confusion", "classes", "calibration", "dissimilarity", "size", "genes"]
+OF_LABELS, OF_MODEL = ["calibration", "confusion", "classes"], ["genes", "dissimilarity", "size"]
 FIGURES = {
-    "two": MODEL_FIGURES,
-    "two cv": ["scores", "sweep", *MODEL_FIGURES],
-    "hundred": MODEL_FIGURES,
-    "hundred cv": ["scores", *MODEL_FIGURES],
+    "two": [*OF_LABELS, *OF_MODEL],
+    "two cv": ["roc", *OF_LABELS, "scores", "sweep", *OF_MODEL],
+    "two validated": ["roc", *OF_LABELS, *OF_MODEL],
+    "hundred": [*OF_LABELS, *OF_MODEL],
+    "hundred cv": ["roc", *OF_LABELS, "scores", *OF_MODEL],
 }
 
 # A report allows no script, so this page holds the reports in frames and measures them from outside.
@@ -143,6 +144,8 @@ def pages(folder, model, result, hundred):
     model.save(folder / "two.delm")
     daskelm("report", folder / "two.delm", "-o", paths["two"])
     result.report(paths["two cv"])
+    with pytest.warns(UserWarning, match="seems to be the model's training data"):
+        model.validate(open_dataset(folder / FILE), COLUMN).report(paths["two validated"])
     ELMEnsembleClassifier()._adopt(hundred._model).report(paths["hundred"])
     hundred.report(paths["hundred cv"])
     return {name: path.read_text(encoding="utf-8") for name, path in paths.items()}
@@ -198,7 +201,7 @@ def test_the_page_is_self_contained(seen, pages, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["two", "two cv"])
+@pytest.mark.parametrize("name", ["two", "two cv", "two validated"])
 def test_users_names_stay_text(seen, model, folder, pages, name):
     page, figures = seen[name], {figure["id"]: figure["texts"] for figure in seen[name]["figures"]}
     assert not {"script", "img", "b", "u"} & set(page["tags"])
@@ -217,6 +220,9 @@ def test_the_page_shows_the_results_figures(seen, result, model):
     assert f"regression scores {scores['balanced_accuracy']['logistic regression']:.3f}" in page["text"]
     for method, row in scores.iterrows():
         assert [method, f"{row.accuracy:.3f} ({row.accuracy_sd:.3f})"] in [cells[:2] for cells in page["rows"]]
+    confusion = next(figure["texts"] for figure in page["figures"] if figure["id"] == "confusion")
+    assert {f"{count / 2:g}" for count in result.confusion.to_numpy().ravel() if count} <= set(confusion)
+    assert result.methods in page["text"]
     for label, row in result.classes.iterrows():
         assert [label, "20", f"{row.recall:.3f}"] in [cells[:3] for cells in page["rows"]]
     assert f"Kept: {', '.join(map(str, model.kept_))}." in page["text"]

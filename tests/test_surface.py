@@ -35,7 +35,7 @@ def members_of(name, instance):
         if not member.startswith("_") and not member.endswith("_request"):
             value = getattr(instance, member)
             yield from arguments_of(f"{name}.{member}", value) if inspect.ismethod(value) else [f"{name}.{member}"]
-            if isinstance(value, pd.DataFrame) and name == "result" and member != "confusion":
+            if isinstance(value, pd.DataFrame) and name == "result" and member not in ("confusion", "probabilities"):
                 yield from (f"{name}.{member}: column {column}" for column in value)
 
 

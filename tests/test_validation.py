@@ -113,7 +113,7 @@ def test_a_test_sample_cannot_affect_its_folds_model(estimator):
     after = cross_validate(estimator, changed, Y, **ONCE)
     (ours, other, _), (ours_after, other_after, _) = held_out(before), held_out(after)
     pd.testing.assert_frame_equal(ours[1:], ours_after[1:], check_exact=True)
-    np.testing.assert_array_equal(*(x._trials[0].outcome.tested.answers.typicality[1:] for x in (before, after)))
+    np.testing.assert_array_equal(*(x._answers.typicality[x.predictions["fold"] == 1][1:] for x in (before, after)))
     assert not other.equals(other_after), "the other folds do train on it"
 
 

@@ -13,12 +13,15 @@ from sklearn.utils import estimator_html_repr, metadata_routing
 from sklearn.utils.validation import check_is_fitted
 
 from daskelm._api.data.labelling import per_sample
-from daskelm._api.describing.explaining import explanation
+from daskelm._api.describing.explaining import explanation, sample_explanations
 from daskelm._api.describing.reporting import model_facts, model_findings, write_report
 from daskelm._api.querying.calls import Thresholds
 from daskelm._api.querying.preparing import prepare_query
 from daskelm._api.querying.query import Query
 from daskelm._api.training.fitting import prepare_fit
+from daskelm._api.training.updating import updated
+from daskelm._api.validation.external import validate_model
+from daskelm._api.validation.result import Evaluation
 from daskelm._core.arrays import Array
 from daskelm._data.labels.targets import class_numbers
 from daskelm._errors import DataError, listing, require_choice, warn
@@ -27,7 +30,7 @@ from daskelm._html import card
 from daskelm._model.ensemble import Ensemble, Model
 from daskelm._model.file import read_model, save_model
 from daskelm._plan.settings import PAPERS
-from daskelm._runtime.choosing import current_runner
+from daskelm._runtime.choosing import current_runner, require_device
 
 if TYPE_CHECKING:
     import xarray
@@ -67,11 +70,18 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         first two from the values.
     drop_rare : bool
         Leave out classes with a single sample, which are otherwise an error.
-    panel : list of str or None
-        Train on these genes only.
+    panel : list of str, int or None
+        Train on these genes only, or choose so many inside each fit.
+    sensitivity : dict or None
+        One of two classes and the share of it to find, as in ``{"poor": 0.9}``. The cut comes from the selection
+        samples. Probabilities do not move with it, so a label may be the less probable one.
+    updatable : bool
+        Keep the sums that `update` needs.
     min_coverage : float
         A query is refused if its genes hold less than this share of the model's importance. It can be changed after
         fitting.
+    device : "cpu" or "cuda"
+        Where the dense products run. "cuda" needs the ``gpu`` extra. It can be changed after fitting, and is not saved.
     random_state : int, RandomState or None
     verbose : bool
         Show a progress bar during long work.
@@ -91,6 +101,8 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         The pool's diversity measures.
     recipe_, scale_ : str
         What "auto" chose.
+    panel_ : ndarray (genes,)
+        With a ``panel``, the genes that a query needs: names, or else column numbers.
     n_features_in_ : int
     feature_names_in_ : ndarray (genes,)
         Only where the training data named its genes.
@@ -113,8 +125,11 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         ridge: float | str = "auto",
         recipe: str = "auto",
         drop_rare: bool = False,
-        panel: Sequence[str] | None = None,
+        panel: Sequence[str] | int | None = None,
+        sensitivity: Mapping[Any, float] | None = None,
+        updatable: bool = False,
         min_coverage: float = 0.1,
+        device: str = "cpu",
         random_state: Any = None,
         verbose: bool = False,
     ) -> None:
@@ -130,7 +145,10 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         self.recipe = recipe
         self.drop_rare = drop_rare
         self.panel = panel
+        self.sensitivity = sensitivity
+        self.updatable = updatable
         self.min_coverage = min_coverage
+        self.device = device
         self.random_state = random_state
         self.verbose = verbose
 
@@ -160,6 +178,7 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         checkpoint
             A folder or URL that keeps finished stages and members. The same call picks up from them.
         """
+        require_device(self.device)
         fitting = prepare_fit(self.get_params(), X, y, groups, batches)
         return self._adopt(fitting.run(fitting.checkpoint(checkpoint)))
 
@@ -173,6 +192,24 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         finish = graph.send("names", fitting.finisher())
         return graph.delayed(graph.call("estimator", _fitted, clone(self), finish, ensemble))
 
+    def update(self, X: Any, y: Any, *, scale: str = "auto", new_study: bool = False) -> Self:
+        """Learn more samples, and any new classes among them, without the training data. It needs ``updatable=True``.
+
+        The genes' weights, the embedding and the members are fitted anew, from each class's merged mean and spread.
+        The list of genes, the scale, the calibration and the novelty cut stay.
+
+        Parameters
+        ----------
+        X, y
+            As for `fit`. Genes are matched by name.
+        scale
+            That of ``X``.
+        new_study
+            Take off the samples' common offset, which is measured in the classes that the model knows.
+        """
+        reading = {"scale": scale, "min_coverage": self.min_coverage}
+        return self._adopt(updated(model_of(self), X, y, new_study=new_study, verbose=self.verbose, **reading))
+
     def predict(self, X: Any, *, scale: str = "auto") -> Array:
         """The winner of the vote for each sample. Genes are matched by name where both sides have names.
 
@@ -182,7 +219,7 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         return self.classes_[labels]
 
     def predict_proba(self, X: Any, *, scale: str = "auto") -> Array:
-        """Calibrated probabilities (samples, classes). The largest is always that of the label that `predict` gives."""
+        """Calibrated probabilities (samples, classes). The largest is `predict`'s label, but for ``sensitivity``."""
         query = self._query(X, scale, with_probabilities=True)
         return np.concatenate([answers.probabilities for answers in query.answers(verbose=self.verbose)])
 
@@ -204,6 +241,34 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
             warn(f"No label in y is one of the model's classes ({listing(self.classes_)}), so the score is 0.")
         labels = query.labels(verbose=self.verbose)
         return float(np.average(labels == truth, weights=np.where(is_labelled, weights, 0)))
+
+    def validate(
+        self,
+        X: Any,
+        y: Any,
+        groups: Any = None,
+        *,
+        scale: str = "auto",
+        batches: Any = None,
+        prevalence: Mapping[Any, float] | None = None,
+        n_permutations: int = 0,
+    ) -> Evaluation:
+        """Score the fitted model on another data set, with the tables and the report of `cross_validate`.
+
+        Parameters
+        ----------
+        y, groups
+            As for `fit`. Samples without a label, or of a class that the model lacks, are left out with a warning.
+            Intervals and permutations keep groups whole.
+        scale, batches, prevalence
+            As for `annotate`. Each of several batches also gets its own scores.
+        n_permutations
+            Score the labels against so many permutations of the truth, for a ``p_value``.
+        """
+        columns = tuple(name for name in (y, groups) if isinstance(name, str))
+        query = self._query(X, scale, with_probabilities=True, columns=columns, batches=batches, prevalence=prevalence)
+        arguments = {"y": y, "groups": groups, "scale": scale, "batches": batches, "prevalence": prevalence}
+        return validate_model(self._model, query, arguments | {"n_permutations": n_permutations}, verbose=self.verbose)
 
     def annotate(
         self,
@@ -273,8 +338,8 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
             self._query(X, scale, with_probabilities=True, batches=batches, prevalence=prevalence), thresholds
         )
 
-    def explain(self, top: int = 20) -> pd.DataFrame:
-        """The ``top`` genes of each class.
+    def explain(self, top: int = 20, *, samples: Any = None, scale: str = "auto") -> pd.DataFrame:
+        """The ``top`` genes of each class, or those behind the label of each of some ``samples`` on a ``scale``.
 
         Returns
         -------
@@ -282,7 +347,12 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
             ``label``; ``gene``; ``weight``, the gene's part in the class's score, positive where more of the gene
             speaks for the class; and ``stability``, the share of the kept members that have it in their own top, with
             that sign. Where the data had symbols beside its ids, ``gene`` is the symbol and ``gene_id`` follows.
+            For samples: ``sample``, ``label``, ``gene`` and ``contribution``, by which the gene's distance from its
+            training mean raises the label's score.
         """
+        if samples is not None:
+            tables = sample_explanations(model_of(self), self._query(samples, scale), top, verbose=self.verbose)
+            return pd.concat(tables, ignore_index=True)
         return explanation(model_of(self), top)
 
     def report(self, path: Location) -> None:
@@ -323,10 +393,14 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
             self.feature_names_in_ = np.array(model.gene_ids, object)
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
+        vars(self).pop("panel_", None)
+        if (panel := model.parameters["panel"]) is not None:
+            genes = np.array(model.gene_ids, object) if model.gene_ids else np.arange(model.n_genes)
+            self.panel_ = genes if isinstance(panel, list) else genes[model.ensemble.panel]
         return self
 
     def _query(self, X: Any, scale: str = "auto", **options: Any) -> Query:
-        return prepare_query(model_of(self), X, scale, min_coverage=self.min_coverage, **options)
+        return prepare_query(model_of(self), X, scale, min_coverage=self.min_coverage, device=self.device, **options)
 
 
 def model_of(estimator: ELMEnsembleClassifier) -> Model:

@@ -69,6 +69,14 @@ def is_here(options: Options) -> bool:
     return _kind(options) in ("local", "threads")
 
 
+def check_device(options: Options) -> None:
+    """Before any file is read, if the work is to run on this machine."""
+    from daskelm._core.devices import open_device
+
+    if is_here(options):
+        open_device(options["device"])
+
+
 def _job_queue(options: Options) -> JobQueue:
     from daskelm._clusters.jobqueue import JobQueue
     from daskelm._clusters.site import read_site

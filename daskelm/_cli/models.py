@@ -1,4 +1,4 @@
-"""Commands that make and use models: train and predict."""
+"""Commands that make and use models: train, update and predict."""
 
 from __future__ import annotations
 
@@ -7,18 +7,11 @@ from typing import Any
 
 import click
 
-from daskelm._cli.clusters import capacity, cluster, cluster_options, is_remote, job_script_section
-from daskelm._cli.options import SHARE, Command, estimator, given, training_options
+from daskelm._cli.clusters import capacity, check_device, cluster, cluster_options, is_remote, job_script_section
+from daskelm._cli.options import SHARE, Command, alignment_options, device_option, estimator, given, training_options
 from daskelm._cli.output import check_report, noting, output_option, table_output
 from daskelm._cli.reading import files_read, open_data, open_studies, query_scale_option, reading_options
 from daskelm._errors import redact
-
-
-def _shares(_: Any, __: Any, pairs: tuple[str, ...]) -> dict[str, float] | None:
-    try:
-        return {label: float(share) for label, _, share in (pair.rpartition("=") for pair in pairs)} or None
-    except ValueError:
-        raise click.BadParameter("give a class and its share, such as TB=0.1, once for each class.") from None
 
 
 @click.command(cls=Command)
@@ -42,6 +35,8 @@ def train(data: tuple[str, ...], output: str, dry_run: bool, **options: Any) -> 
         check_output(output, [*data, *files_read(options)])
     elif not dry_run:
         raise click.UsageError("Missing option '-o' / '--output'.")
+    if not dry_run:
+        check_device(options)
     fitting = prepare_fit(
         estimator(options).get_params(),
         open_studies(data, options),
@@ -68,23 +63,37 @@ def train(data: tuple[str, ...], output: str, dry_run: bool, **options: Any) -> 
 @click.command(cls=Command)
 @click.argument("model_path", metavar="MODEL")
 @click.argument("data")
+@click.option("-o", "--output", required=True, metavar="MODEL", help="The model file to write.")
+@click.option("--label", required=True, metavar="COLUMN", help="The sample column that holds the classes.")
+@click.option("--new-study", is_flag=True, help="Take off the offset that DATA has in the known classes.")
+@reading_options
+@query_scale_option
+@cluster_options
+def update(model_path: str, data: str, output: str, label: str, new_study: bool, **options: Any) -> None:
+    """Add DATA's samples and classes to a model that was trained with --updatable."""
+    from daskelm._api.describing.summary import as_text, summarise_model
+    from daskelm._api.training.updating import updated
+    from daskelm._files import check_output
+    from daskelm._model.file import read_model, save_model
+
+    check_output(output, [model_path, data, *files_read(options)])
+    check_output(output)
+    model = read_model(model_path)
+    dataset = open_data(data, options | {"label": label}, model)
+    reading = {"scale": options["scale"], "min_coverage": model.parameters["min_coverage"]}
+    with cluster(options):
+        model = updated(model, dataset, label, new_study=new_study, verbose=True, **reading)
+    save_model(model, output)
+    click.echo(as_text(summarise_model(model) | {"model": redact(output)}))
+
+
+@click.command(cls=Command)
+@click.argument("model_path", metavar="MODEL")
+@click.argument("data")
 @output_option
 @reading_options
 @query_scale_option
-@click.option(
-    "--batch",
-    is_flag=False,
-    flag_value="",
-    metavar="[COLUMN]",
-    help="Align DATA to the model: as one batch, or by this column.",
-)
-@click.option(
-    "--prevalence",
-    multiple=True,
-    callback=_shares,
-    metavar="CLASS=SHARE",
-    help="A class's share of an aligned cohort. Repeatable.",
-)
+@alignment_options
 @click.option("--min-confidence", type=SHARE, metavar="P", help="Leave less probable labels unassigned (0.5).")
 @click.option(
     "--novelty-quantile",
@@ -96,6 +105,7 @@ def train(data: tuple[str, ...], output: str, dry_run: bool, **options: Any) -> 
 @click.option("--min-coverage", type=SHARE, metavar="SHARE", help="Of the genes' importance that DATA must have (0.1).")
 @click.option("--probabilities", is_flag=True, help="Add a column for each class.")
 @click.option("--report", "report_path", metavar="FILE.html", help="Also write a report with a map of the samples.")
+@device_option
 @cluster_options
 def predict(model_path: str, data: str, probabilities: bool, report_path: str | None, **options: Any) -> None:
     """Label every sample of DATA, in order."""
@@ -106,6 +116,7 @@ def predict(model_path: str, data: str, probabilities: bool, report_path: str | 
     from daskelm._files import resolve
     from daskelm._model.file import read_model
 
+    check_device(options)
     counts: Counter[tuple[object, str]] = Counter()
     notices: list[str] = []
     inputs, to_file, drawn = [model_path, data, *files_read(options)], options["output"] != "-", None
@@ -124,6 +135,7 @@ def predict(model_path: str, data: str, probabilities: bool, report_path: str | 
                 open_data(data, options, model),
                 options["scale"],
                 min_coverage=least,
+                device=options["device"],
                 with_probabilities=probabilities,
                 batches=options["batch"] == "" or options["batch"],
                 prevalence=options["prevalence"],

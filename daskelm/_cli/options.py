@@ -57,11 +57,30 @@ def _number_or_word(_: Any, __: Any, text: str | None) -> int | float | str | No
     return text
 
 
+def _shares(_: Any, __: Any, pairs: tuple[str, ...]) -> dict[str, float] | None:
+    try:
+        return {label: float(share) for label, _, share in (pair.rpartition("=") for pair in pairs)} or None
+    except ValueError:
+        raise click.BadParameter("give a class and its share, such as TB=0.1, once for each class.") from None
+
+
+device_option = click.option(
+    "--device", type=click.Choice(["cpu", "cuda"]), default="cpu", help="Where the dense products run (cpu)."
+)
 training_options = together(
     click.option("--label", required=True, metavar="COLUMN", help="The sample column that holds the classes."),
     click.option("--group", metavar="COLUMN", help="Samples that share this (a patient, say) are held out together."),
     click.option("--batch", metavar="COLUMN", help="The sample column that names each sample's study or batch."),
     click.option("--genes", metavar="FILE", help="Train only on the genes that this file lists, one a line."),
+    click.option("--panel", type=click.IntRange(min=2), metavar="N", help="Choose so many genes, inside each fit."),
+    click.option(
+        "--sensitivity",
+        multiple=True,
+        callback=_shares,
+        metavar="CLASS=SHARE",
+        help="Find this share of one of two classes.",
+    ),
+    click.option("--updatable", is_flag=True, help="Keep the sums that daskelm update needs."),
     click.option("--seed", "random_state", type=click.IntRange(min=0), default=0, metavar="N", help="(0)"),
     click.option("--paper", metavar="NAME", help="A published recipe: elm, v-elm, d-d-elm, df-d-elm or velm-ap."),
     click.option("--members", "n_members", type=POSITIVE, metavar="N", help="The size of the pool (51)."),
@@ -81,7 +100,26 @@ training_options = together(
     click.option("--selection", metavar="NAME", help="folds, holdout or training (chosen from the size)."),
     click.option("--class-weight", type=click.Choice(["balanced", "none"]), help="(balanced)"),
     click.option("--drop-rare", is_flag=True, help="Leave out classes that have a single sample."),
+    device_option,
     section="Training",
+)
+
+
+alignment_options = together(
+    click.option(
+        "--batch",
+        is_flag=False,
+        flag_value="",
+        metavar="[COLUMN]",
+        help="Align DATA to the model: as one batch, or by this column.",
+    ),
+    click.option(
+        "--prevalence",
+        multiple=True,
+        callback=_shares,
+        metavar="CLASS=SHARE",
+        help="A class's share of an aligned cohort. Repeatable.",
+    ),
 )
 
 
@@ -95,6 +133,10 @@ def estimator(options: Options) -> ELMEnsembleClassifier:
     parameters = given(options, model.get_params())
     if parameters.get("class_weight") == "none":
         parameters["class_weight"] = None
-    model.set_params(**parameters, panel=options["genes"] and read_gene_list(resolve(options["genes"])), verbose=True)
+    if options["genes"]:
+        if options["panel"]:
+            raise click.UsageError("--genes names a panel and --panel chooses one. Give one of them.")
+        parameters["panel"] = read_gene_list(resolve(options["genes"]))
+    model.set_params(**parameters, verbose=True)
     checked_settings(model.get_params())  # so that a mistake shows before any file is read
     return model

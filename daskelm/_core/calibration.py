@@ -25,6 +25,10 @@ class Calibration(Record):
     vote_weight: float
     reliability: Array  # of the samples that it was fitted on
     similarities: Array  # the quantiles for `centroid_typicality` in a model of format 1, and otherwise empty
+    cut: float | None = None  # of two classes, the second is given where its `margins` are above this
+
+    def labels(self, tally: Tally) -> Array:
+        return tally.winners() if self.cut is None else (margins(tally) > self.cut).astype(np.intp)
 
     def probabilities(self, tally: Tally, trust: Array | float = 1.0) -> Array:
         """(samples, classes). The largest is always the vote's winner's."""
@@ -52,6 +56,18 @@ def fit_calibration(tally: Tally, truth: Array) -> Calibration:
     calibration = Calibration(float(weights[0]), float(weights[1]), np.empty(0), np.empty(0))
     confidence = calibration.probabilities(tally).max(axis=1)
     return replace(calibration, reliability=reliability(confidence, tally.winners() == truth))
+
+
+def margins(tally: Tally) -> Array:
+    """The members' mean lead of the second of two classes over the first."""
+    return (tally.scores[:, 1] - tally.scores[:, 0]) / tally.votes.sum(axis=1)
+
+
+def cut_for(tally: Tally, truth: Array, label: int, sensitivity: float) -> float:
+    """A new sample of the class falls among the n held-out ones at random, so k of n + 1 are missed by the k-th."""
+    sign = 1 if label else -1
+    own = sign * margins(tally)[truth == label]
+    return sign * float(np.quantile(own, 1 - sensitivity, method="weibull")) if len(own) else 0.0
 
 
 def reliability(confidence: Array, is_right: Array) -> Array:

@@ -9,6 +9,7 @@ from functools import reduce
 import numpy as np
 
 from daskelm._core.arrays import SLAB_VALUES, Array, Record, spans
+from daskelm._core.devices import CPU, Device, like, namespace_of, overwriting
 
 ACTIVATIONS = ("sigmoid", "rbf", "tanh", "relu")
 # ridge="auto" is this multiple of trace(H'WH) / samples.
@@ -25,38 +26,39 @@ class HiddenLayer(Record):
 
     def __call__(self, inputs: Array) -> Array:
         """H (samples, nodes), in the precision of ``inputs``. Those that have no weights pass into it as they are."""
-        own, links = np.hsplit(inputs, [len(self.weights)])
-        return np.hstack([self.nodes(own), links]) if links.size else self.nodes(own)
+        own, links = _split(inputs, len(self.weights))
+        return namespace_of(inputs).concat([self.nodes(own), links], axis=1) if links.size else self.nodes(own)
 
     def nodes(self, inputs: Array) -> Array:
-        weights = self.weights.astype(inputs.dtype, copy=False)
+        xp, weights, bias = namespace_of(inputs), like(self.weights, inputs), like(self.bias, inputs)
         nodes = inputs @ weights
         if self.activation == "rbf":
             nodes *= 2
-            nodes -= np.square(inputs).sum(axis=1, keepdims=True)
-            nodes -= np.square(weights).sum(axis=0)
-            nodes *= self.bias
-            return np.exp(nodes, out=nodes)
-        nodes += self.bias
+            nodes -= xp.sum(xp.square(inputs), axis=1, keepdims=True)
+            nodes -= xp.sum(xp.square(weights), axis=0)
+            nodes *= bias
+            return overwriting(xp.exp, nodes)
+        nodes += bias
         if self.activation == "relu":
-            return np.maximum(nodes, 0, out=nodes)
+            return overwriting(xp.maximum, nodes, 0)
         if self.activation == "tanh":
-            return np.tanh(nodes, out=nodes)
+            return overwriting(xp.tanh, nodes)
         # The logistic function through tanh, which is vectorised and cannot overflow.
         nodes *= 0.5
-        np.tanh(nodes, out=nodes)
+        nodes = overwriting(xp.tanh, nodes)
         nodes += 1
         nodes *= 0.5
         return nodes
 
-    def mean_gradient(self, inputs: Array, output: Array) -> Array:
-        """The gradient (inputs,) of H @ output, averaged over the samples."""
+    def gradients(self, inputs: Array, outputs: Array) -> Array:
+        """That of each sample's nodes times its row of ``outputs`` (samples, nodes), as (samples, inputs)."""
         nodes = self.nodes(inputs)
         if self.activation == "rbf":
-            pulls = 2 * nodes * self.bias * output
-            return self.weights @ pulls.mean(axis=0) - pulls.sum(axis=1) @ inputs / len(inputs)
-        slopes = {"relu": nodes > 0, "tanh": 1 - nodes**2, "sigmoid": nodes * (1 - nodes)}[self.activation]
-        return self.weights @ (slopes.mean(axis=0) * output)
+            pulls = 2 * nodes * self.bias * outputs
+            return pulls @ self.weights.T - pulls.sum(axis=1, keepdims=True) * inputs
+        if self.activation == "relu":
+            return (nodes > 0) * outputs @ self.weights.T
+        return (1 - nodes**2 if self.activation == "tanh" else nodes * (1 - nodes)) * outputs @ self.weights.T
 
     def in_frame(self, frame: Array) -> HiddenLayer:
         """The layer for inputs whose axes are the rows of ``frame`` (dimensions, inputs)."""
@@ -101,19 +103,26 @@ class Member(Record):
 
     def scores(self, inputs: Array) -> Array:
         """(samples, classes); a sample's label is its largest."""
-        return self.hidden(inputs) @ self.output.astype(inputs.dtype, copy=False)
+        return self.hidden(inputs) @ like(self.output, inputs)
 
 
 def scores_side_by_side(members: Sequence[Member], inputs: Array) -> Array:
     """(members, samples, classes), for members of one embedding. Their first layers are one product."""
     layer, n_nodes = side_by_side([member.hidden for member in members]), len(members[0].hidden.bias)
-    outputs = np.array([member.output for member in members], inputs.dtype)
-    own, links = np.hsplit(inputs, [len(layer.weights)])
-    scores = links @ outputs[:, n_nodes:]
-    for rows in (slice(*rows) for rows in spans(len(inputs), max(SLAB_VALUES // len(layer.bias), 64))):
-        nodes = layer.nodes(own[rows])
-        scores[:, rows] += nodes.reshape(len(nodes), len(members), n_nodes).swapaxes(0, 1) @ outputs[:, :n_nodes]
+    xp, outputs = namespace_of(inputs), like(np.array([member.output for member in members]), inputs)
+    # Once, and not for each slab.
+    layer = replace(layer, weights=like(layer.weights, inputs), bias=like(layer.bias, inputs))
+    (own, links), (of_nodes, of_links) = _split(inputs, layer.weights.shape[0]), _split(outputs, n_nodes)
+    scores = links @ of_links
+    for rows in (slice(*rows) for rows in spans(inputs.shape[0], max(SLAB_VALUES // layer.bias.shape[0], 64))):
+        nodes = xp.reshape(layer.nodes(own[rows, :]), (-1, len(members), n_nodes))
+        scores[:, rows, :] += xp.permute_dims(nodes, (1, 0, 2)) @ of_nodes
     return scores
+
+
+def _split(array: Array, at: int) -> tuple[Array, Array]:
+    """Along the second axis. The standard lets no slice start at an axis's end."""
+    return array[:, :at, ...], array[:, at:, ...] if at < array.shape[1] else array[:, :0, ...]
 
 
 @dataclass(frozen=True)
@@ -129,6 +138,9 @@ class LeastSquares(Record):
     n_samples: int
     is_factor: bool
 
+    def fetched(self, device: Device) -> LeastSquares:
+        return replace(self, system=device.get(self.system))
+
 
 def needs_float64(ridge: float | str, n_samples: int) -> bool:
     """Whether the ridge is too small to hide the rounding of float32 products, about 1e-7 of H'H's entries."""
@@ -138,16 +150,17 @@ def needs_float64(ridge: float | str, n_samples: int) -> bool:
 def least_squares(nodes: Array, labels: Array, class_weights: Array) -> LeastSquares:
     """Reduce H (samples, nodes) and the samples' labels."""
     nodes, targets = _weighted(nodes, labels, class_weights)
-    n_samples, n_nodes = nodes.shape
-    if nodes.dtype == np.float64:
-        return LeastSquares(_r_factor(np.hstack([nodes, targets]), n_nodes), n_nodes, n_samples, True)
-    return LeastSquares(np.hstack([nodes.T @ nodes, nodes.T @ targets], dtype=np.float64), n_nodes, n_samples, False)
+    xp, (n_samples, n_nodes) = namespace_of(nodes), nodes.shape
+    if nodes.dtype == xp.float64:
+        return LeastSquares(_r_factor(xp.concat([nodes, targets], axis=1), n_nodes), n_nodes, n_samples, True)
+    system = xp.concat([nodes.T @ nodes, nodes.T @ targets], axis=1)
+    return LeastSquares(xp.astype(system, xp.float64), n_nodes, n_samples, False)
 
 
 def merge_least_squares(partials: Sequence[LeastSquares]) -> LeastSquares:
     first = partials[0]
     if first.is_factor:
-        system = _r_factor(np.vstack([partial.system for partial in partials]), first.n_nodes)
+        system = _r_factor(namespace_of(first.system).concat([partial.system for partial in partials]), first.n_nodes)
     else:
         system = sum((partial.system for partial in partials[1:]), first.system)
     return replace(first, system=system, n_samples=sum(partial.n_samples for partial in partials))
@@ -168,30 +181,39 @@ def solve(problem: LeastSquares, ridge: float | str) -> Array:
 
 
 def reduce_samples(
-    hidden: HiddenLayer, inputs: Array, labels: Array, class_weights: Array, *, is_all: bool = True
+    hidden: HiddenLayer,
+    inputs: Array,
+    labels: Array,
+    class_weights: Array,
+    *,
+    is_all: bool = True,
+    device: Device = CPU,
 ) -> LeastSquares:
     """H is made a slab at a time, which stays in the cache. ``is_all`` says that no other samples will be merged in."""
     n_nodes = len(hidden.bias) + inputs.shape[1] - len(hidden.weights)
     if is_all and len(inputs) < n_nodes:
-        system = np.hstack(_weighted(hidden(inputs).astype(np.float64), labels, class_weights))
+        system = np.hstack(_weighted(device.get(hidden(device.put(inputs))).astype(np.float64), labels, class_weights))
         return LeastSquares(system, n_nodes, len(inputs), True)
     slabs = [slice(*rows) for rows in spans(len(inputs), max(2**20 // n_nodes, 4 * n_nodes))]
-    partials = (least_squares(hidden(inputs[slab]), labels[slab], class_weights) for slab in slabs)
-    return reduce(lambda *pair: merge_least_squares(pair), partials)
+    partials = (least_squares(hidden(device.put(inputs[slab])), labels[slab], class_weights) for slab in slabs)
+    return reduce(lambda *pair: merge_least_squares(pair), partials).fetched(device)
 
 
 def _r_factor(matrix: Array, n_nodes: int) -> Array:
     """Rows past the nodes' hold only the residual, which the solution does not depend on."""
-    return np.asarray(np.linalg.qr(matrix, mode="r"))[:n_nodes]
+    xp = namespace_of(matrix)
+    # The standard has no way to go without Q.
+    factor = xp.linalg.qr(matrix, mode="r") if xp is np else xp.linalg.qr(matrix)[1]
+    return factor[: min(n_nodes, factor.shape[0]), :]
 
 
 def _weighted(nodes: Array, labels: Array, class_weights: Array) -> tuple[Array, Array]:
-    targets = np.full((len(labels), len(class_weights)), -1, nodes.dtype)
+    targets = np.full((len(labels), len(class_weights)), -1, np.float32)
     targets[np.arange(len(labels)), labels] = 1
     if np.all(class_weights == 1):
-        return nodes, targets
-    roots = np.sqrt(class_weights).astype(nodes.dtype)[labels, None]
-    return nodes * roots, targets * roots
+        return nodes, like(targets, nodes)
+    roots = like(np.sqrt(class_weights)[labels, None], nodes)
+    return nodes * roots, like(targets, nodes) * roots
 
 
 def _solve_ridge(gram: Array, right: Array, ridge: float | str, n_samples: int) -> Array:

@@ -27,6 +27,11 @@ class Projection:
     n_components: int
     n_basis_samples: int  # from which the principal directions are taken
     of_cells: bool = False  # whether the samples are shallow, and their classes far apart beside a batch's offset
+    housekeepers: tuple[int, ...] | None = None  # of a panel that is being chosen
+
+    def of_panel(self, size: int, housekeepers: Array, n_genes: int) -> Projection:
+        most = max(min(size, n_genes) - len(housekeepers), 1)
+        return replace(self, n_genes=most, housekeepers=tuple(housekeepers.tolist()))
 
     def suited_to(self, n_genes: int, n_classes: int, n_members: int) -> Projection:
         # A handful of features have units of their own, so the median spread says nothing about any of them.

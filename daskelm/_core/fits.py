@@ -10,6 +10,7 @@ import numpy as np
 
 from daskelm._core.arrays import Array, Block, Record, dense_columns, random_stream, spans
 from daskelm._core.batches import Batches, Corrections, by_batch, in_row_order, pool_batches
+from daskelm._core.devices import Device
 from daskelm._core.directions import gram_directions
 from daskelm._core.embedding import Embedding, Projection, fit_embedding, gene_weights
 from daskelm._core.fused import can_fuse, project
@@ -42,7 +43,8 @@ def summarise_fit(
     )
     if batches is None:
         by_class, squares = sums_without(sums, fit, len(sizes))
-        scores = score(by_class, squares, sizes)
+        is_panel = projection.housekeepers is not None
+        scores = _panel(by_class, squares, sizes, projection) if is_panel else score(by_class, squares, sizes)
         return Fit(scores, Reference.of(by_class, squares, sizes), None)
     used, counts = roles.labels >= 0, np.zeros((roles.parts.max() + 1, len(batches.has), len(sizes)), int)
     np.add.at(counts, (roles.parts[used], batches.codes[used], roles.labels[used]), 1)
@@ -57,6 +59,14 @@ def summarise_fit(
         middle = reference.middle[scores.genes]
         scores = replace(scores, mean=middle, centroids=means[:, scores.genes] - middle)
     return Fit(scores, reference, corrections)
+
+
+def _panel(sums: Array, squares: Array, sizes: Array, projection: Projection) -> GeneScores:
+    """With so few genes, each of several classes must bring its own."""
+    others = np.delete(np.arange(len(squares)), list(projection.housekeepers or ()))
+    score = score_markers if len(sizes) > 2 else score_genes
+    scores = score(sums[:, others], squares[others], sizes, floor=projection.floor, most=projection.n_genes)
+    return replace(scores, genes=others[scores.genes], signatures=None)
 
 
 def chosen_genes(fits: list[Fit]) -> Array:
@@ -82,22 +92,24 @@ def embed_fit(
     embedding = fit_embedding(
         fit.scores, values, power, projection.n_components, random_stream(seed, "basis"), directions
     )
-    return replace(embedding, silent=silent_genes(fit.reference.means)) if projection.of_cells else embedding
+    has_silent = projection.of_cells and projection.housekeepers is None
+    return replace(embedding, silent=silent_genes(fit.reference.means)) if has_silent else embedding
 
 
-def gram_of(scaled: Block, batches: Array | None, fit: Fit, power: float) -> Array:
+def gram_of(scaled: Block, batches: Array | None, fit: Fit, power: float, device: Device) -> Array:
     """Of some samples' weighted genes."""
     scores, kept = fit.scores, _gram_genes(fit.scores)
     centre, gain = (values[kept] for values in gene_weights(scores, power))
-    gram = np.zeros((len(kept), len(kept)), np.float32)
+    gram = device.put(np.zeros((len(kept), len(kept)), np.float32))
     for rows in (slice(*rows) for rows in spans(scaled.shape[0], 2048)):
         values = dense_columns(scaled[rows], scores.genes[kept])
         if fit.corrections and batches is not None:
             fit.corrections.apply(values, batches[rows], scores.genes[kept], centre)
         values -= centre
         values *= gain
+        values = device.put(values)
         gram += values.T @ values
-    return gram
+    return device.get(gram)
 
 
 def directions_of(gram: Array, n_samples: int, fit: Fit, least: int, most: int, seed: int) -> Array:

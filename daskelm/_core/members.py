@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from daskelm._core.arrays import SLAB_VALUES, Array, Block, Record, random_stream, spans
+from daskelm._core.devices import open_device
 from daskelm._core.elm import HiddenLayer, Member, class_weights, needs_float64, reduce_samples, solve
 from daskelm._core.embedding import Embedding, common_frame
 from daskelm._core.splits import Roles, draw_rows
@@ -33,6 +34,7 @@ class PoolDesign:
     multipliers: Array | None  # (classes,) weights of a sample, or None for classes of equal weight
     predicts_training: bool
     seed: int
+    device: str = "cpu"
 
     @property
     def n_fits(self) -> int:
@@ -141,7 +143,7 @@ class TrainedMember(Record):
 
 def train_member(number: int, coordinates: Coordinates, pool: PoolDesign) -> TrainedMember:
     """Fit one member to each fit's training samples, and predict the selection samples that the fit left out."""
-    layer, selection = pool.layer(number), coordinates.selection
+    layer, selection, device = pool.layer(number), coordinates.selection, open_device(pool.device)
     result = TrainedMember.blank(len(selection), len(coordinates.with_scores), pool.n_classes)
     for fit, (placed, frame) in enumerate(zip(coordinates.by_fit, coordinates.frames, strict=True)):
         inputs, hidden = placed.coordinates, layer if frame is None else layer.in_frame(frame)
@@ -150,11 +152,11 @@ def train_member(number: int, coordinates: Coordinates, pool: PoolDesign) -> Tra
         labels = coordinates.labels[rows]
         weights = pool.class_weights(fit, np.bincount(labels, minlength=pool.n_classes))
         training = inputs[rows].astype(np.float64) if needs_float64(pool.ridge, len(rows)) else inputs[rows]
-        output = solve(reduce_samples(hidden, training, labels, weights), pool.ridge)
+        output = solve(reduce_samples(hidden, training, labels, weights, device=device), pool.ridge)
         member = Member(number, number % pool.n_embeddings, hidden, output.astype(training.dtype))
         predicted = pool.predicted(fit, coordinates.parts[selection])
         for start, stop in spans(len(predicted), 1024):
             places = predicted[start:stop]
-            scores = member.scores(inputs[selection[places]].astype(training.dtype, copy=False))
-            result.record(places, scores, coordinates.with_scores)
+            scores = member.scores(device.put(inputs[selection[places]].astype(training.dtype, copy=False)))
+            result.record(places, device.get(scores), coordinates.with_scores)
     return replace(result, member=member)

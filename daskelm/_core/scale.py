@@ -24,6 +24,7 @@ class Scale(Record):
 
     - "total": log1p(x * unit / the sample's total);
     - "median-ratio": log1p(x / the median of x / reference), after Anders and Huber 2010;
+    - "housekeeping": log1p(x * unit / the sample's total in the genes that have a share);
     - "asinh": asinh(x / unit);
     - "ranks": the normal quantile of a value's rank among the sample's genes that have a share;
     - "none".
@@ -39,7 +40,11 @@ class Scale(Record):
 
     @property
     def of_counts(self) -> bool:
-        return self.method in ("total", "median-ratio")
+        return self.method in ("total", "median-ratio", "housekeeping")
+
+    @property
+    def housekeepers(self) -> Array:
+        return np.flatnonzero(self.share * (self.method == "housekeeping"))
 
     def describe(self) -> str:
         undone = f"{self.given} undone, then " if self.given in LOGS else ""
@@ -48,6 +53,7 @@ class Scale(Record):
             + {
                 "total": f"counts per {self.unit:,.0f}, log1p",
                 "median-ratio": "counts over median-of-ratios size factors, log1p",
+                "housekeeping": f"counts over those of {len(self.housekeepers)} housekeeping genes, log1p",
                 "asinh": f"intensities, asinh(x / {self.unit:.4g})",
                 "ranks": "normal scores of each sample's ranks, corrected by batch",
                 "none": "values as they are",
@@ -106,7 +112,9 @@ class Scale(Record):
         return with_values(block, np.log(values, out=values))
 
     def _size_factors(self, block: Block, missing: Block | None) -> Array:
-        sizes = row_sums(block) / self.unit
+        # Half a count keeps a shallow sample that has none in the housekeepers on the scale.
+        is_whole = self.method != "housekeeping"
+        sizes = (row_sums(block) if is_whole else np.maximum(row_sums(block[:, self.housekeepers]), 0.5)) / self.unit
         if missing is not None:
             sizes = sizes / np.maximum(1 - missing @ self.share, 1e-6)
         genes = np.flatnonzero(self.reference) if self.method == "median-ratio" else np.empty(0, int)
@@ -141,16 +149,37 @@ def fit_scale(probe: Block, profile: Profile, given: str, *, cells: bool) -> Sca
     """Fit the transform for values on the ``given`` scale, from a few samples and without their labels."""
     zeros = np.zeros(probe.shape[1], np.float32)
     linear = undo_log(probe, given)
-    missing = np.isnan(stored(linear))
-    known = with_values(linear, np.where(missing, 0, stored(linear)))
+    known = _known(linear)
     if given == "none":
         scale = Scale(given, "none", 1.0, zeros, zeros, zeros)
     elif given == "intensity":
         scale = Scale(given, "asinh", profile.median, zeros, zeros, zeros)
     else:
         scale = _fit_counts(known, given, cells)
-    seen = probe.shape[0] - column_sums(with_values(linear, missing))
-    return replace(scale, fill=(column_sums(scale.of_linear(known)) / np.maximum(seen, 1)).astype(np.float32))
+    return _with_fill(scale, linear)
+
+
+def on_housekeepers(scale: Scale, probe: Block, count: int) -> Scale:
+    """A panel has no library size, so counts are taken over those of the genes that vary least for their level."""
+    if not scale.of_counts:
+        return scale
+    linear = undo_log(probe, scale.given)
+    logged = scale.of_linear(_known(linear)).astype(np.float64)
+    means = column_sums(logged) / probe.shape[0]
+    variances = column_sums(with_values(logged, stored(logged) ** 2)) / probe.shape[0] - means**2
+    high = np.argsort(-means, kind="stable")[: max(len(means) // 10, count)]
+    chosen = high[np.argsort(variances[high] / np.maximum(means[high], 1e-6), kind="stable")[:count]]
+    kept = scale.restricted(np.isin(np.arange(len(means)), chosen))
+    return _with_fill(replace(kept, method="housekeeping", levels=np.empty(0)), linear)
+
+
+def _known(linear: Block) -> Block:
+    return with_values(linear, np.where(np.isnan(stored(linear)), 0, stored(linear)))
+
+
+def _with_fill(scale: Scale, linear: Block) -> Scale:
+    seen = linear.shape[0] - column_sums(with_values(linear, np.isnan(stored(linear))))
+    return replace(scale, fill=(column_sums(scale.of_linear(_known(linear))) / np.maximum(seen, 1)).astype(np.float32))
 
 
 def fit_ranks(probe: Block, has: Array) -> Scale:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from daskelm._core.arrays import Array, Record
-from daskelm._core.calibration import Calibration, fit_calibration
+from daskelm._core.calibration import Calibration, cut_for, fit_calibration
 from daskelm._core.diversity import Dissimilarity, dissimilarity_of_one, merge_dissimilarities, pool_diversity
 from daskelm._core.elm import Member
 from daskelm._core.members import Coordinates, TrainedMember
@@ -21,7 +21,7 @@ from daskelm._core.voting import Tally, cast_vote, empty_tally, merge_tallies
 
 @dataclass(frozen=True)
 class Selection(Record):
-    method: str  # "folds", "holdout", or "training", whose scores are no estimate of accuracy
+    method: str  # "folds" or "holdout"; or "training" or "simulation", whose scores are no estimate of accuracy
     score: float  # the whole pool's balanced accuracy
     disagreement: Array  # (members, members)
     double_fault: Array  # (members, members)
@@ -34,10 +34,20 @@ class Selection(Record):
     def n_samples(self) -> int:
         return int(self.confusion.sum())
 
+    @property
+    def is_held_out(self) -> bool:
+        return self.method in ("folds", "holdout")
+
+    @property
+    def samples(self) -> str:
+        """The word for them."""
+        return {"training": "training", "simulation": "simulated"}.get(self.method, "selection")
+
     def describe(self) -> str:
         meaning = {
             "folds": "selection score, on inner folds",
             "holdout": "selection score, on held-out samples",
+            "simulation": "score on an update's simulated samples, which is no estimate of accuracy",
             "training": "training score, which is no estimate of accuracy",
         }[self.method]
         return f"{self.score:.3f} ({meaning}: the whole pool's balanced accuracy on {self.n_samples:,} samples)"
@@ -87,9 +97,11 @@ def summarise(matrices: Dissimilarity, pruning: Pruning, votes: PoolAndKept, rol
     )
 
 
-def calibrate(votes: PoolAndKept, roles: Roles) -> Calibration:
+def calibrate(votes: PoolAndKept, roles: Roles, sensitivity: tuple[int, float] | None) -> Calibration:
+    """``sensitivity`` is a class, and the share of it to find."""
     tally = Tally(votes.kept.votes[roles.with_scores], votes.kept.scores)
-    return fit_calibration(tally, roles.labels[roles.selection[roles.with_scores]])
+    truth = roles.labels[roles.selection[roles.with_scores]]
+    return replace(fit_calibration(tally, truth), cut=sensitivity and cut_for(tally, truth, *sensitivity))
 
 
 def held_out_novelty(coordinates: list[Coordinates], n_classes: int) -> Novelty:

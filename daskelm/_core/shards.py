@@ -12,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from daskelm._core.arrays import Array, random_stream
+from daskelm._core.devices import open_device
 from daskelm._core.elm import LeastSquares, Member, merge_least_squares, needs_float64, reduce_samples, solve
 from daskelm._core.members import PoolDesign
 from daskelm._core.splits import quotas
@@ -36,11 +37,12 @@ def reduce_shards(
     turns[np.argsort(labels, kind="stable")] = np.arange(len(labels))
     turns = turns * copies[labels].astype(int) + random_stream(pool.seed, "shards", first_row).integers(len(kept))
     dtype, shares = np.float64 if needs_float64(pool.ridge, int(sizes.sum())) else np.float32, Shares()
+    device = open_device(pool.device)
     for place in team:
         rows = np.flatnonzero(((place - turns) % len(kept) < copies[labels]) & (place < len(kept)))
         if len(rows):
             own = inputs[kept[place].embedding][rows].astype(dtype, copy=False)
-            shares.append(reduce_samples(kept[place].hidden, own, labels[rows], weights, is_all=False))
+            shares.append(reduce_samples(kept[place].hidden, own, labels[rows], weights, is_all=False, device=device))
         else:
             shares.append(None)
     return shares

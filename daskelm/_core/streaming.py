@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from daskelm._core.arrays import Array, Record, within
+from daskelm._core.devices import open_device
 from daskelm._core.elm import HiddenLayer, LeastSquares, Member, least_squares, merge_least_squares, side_by_side, solve
 from daskelm._core.members import PoolDesign, TrainedMember
 from daskelm._core.splits import Roles
@@ -30,12 +31,14 @@ def team_layer(numbers: range, pool: PoolDesign) -> HiddenLayer:
 
 def reduce_nodes(nodes: Array, start: int, stop: int, roles: Roles, pool: PoolDesign) -> Problems:
     """A block's share of each problem, from the team's H for its labelled samples."""
-    rows, by_fit = roles.labelled(start, stop), []
+    rows, by_fit, device = roles.labelled(start, stop), [], open_device(pool.device)
     for fit in range(pool.n_fits):
         training = roles.parts[rows] != fit
         of_fit, labels = nodes if training.all() else nodes[training], roles.labels[rows[training]]
         weights = pool.class_weights(fit, pool.sizes[fit])
-        by_fit.append([least_squares(of_member, labels, weights) for of_member in _by_member(of_fit, pool)])
+        by_fit.append(
+            [least_squares(device.put(own), labels, weights).fetched(device) for own in _by_member(of_fit, pool)]
+        )
     return [list(of_member) for of_member in zip(*by_fit, strict=True)]
 
 

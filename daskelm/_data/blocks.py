@@ -15,8 +15,8 @@ from daskelm._core.arrays import Array, Block, dense, spans, stack, stored, with
 from daskelm._core.detection import Probe
 from daskelm._core.layout import Layout
 from daskelm._core.mixing import Logged
-from daskelm._data.annotations import has_ids
 from daskelm._data.contents import Contents
+from daskelm._data.lazy_table import LazyTable, ids_of
 from daskelm._data.matrix import Matrix, MemoryMatrix, read_rows
 from daskelm._errors import DataError
 
@@ -41,12 +41,13 @@ def naming_bad_values(contents: Contents) -> Iterator[None]:
     try:
         yield
     except BadValue as bad:
-        sample, gene = name_of(contents.samples, bad.sample), name_of(contents.genes, bad.gene)
+        sample, gene = name_of(contents.table, bad.sample), name_of(contents.genes, bad.gene)
         raise DataError(bad.problem.format(source=contents.source, sample=sample, gene=gene)) from None
 
 
-def name_of(table: pd.DataFrame, at: int) -> str:
-    return repr(table.index[at]) if has_ids(table) else f"number {at + 1}"
+def name_of(table: pd.DataFrame | LazyTable, at: int) -> str:
+    ids = ids_of(table, at, at + 1)
+    return f"number {at + 1}" if isinstance(ids, pd.RangeIndex) else repr(ids[0])
 
 
 def probe_of(contents: Contents, among: Array | None = None) -> Probe:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from daskelm._core.arrays import Array, dense
+from daskelm._data.lazy_table import LazyTable
 from daskelm._data.matrix import GeneSubset, Matrix
 from daskelm._errors import DataError, listing, suggestion
 
@@ -25,11 +26,22 @@ class Contents:
     """What a reader returns. A table's index holds text ids, or is a RangeIndex where there are none."""
 
     matrix: Matrix
-    samples: pd.DataFrame
+    table: pd.DataFrame | LazyTable  # of the samples
     genes: pd.DataFrame
     source: str  # how messages refer to it
     format: str = "in memory"
     notes: tuple[str, ...] = ()  # each thing that was inferred, with the way to override it
+
+    @property
+    def samples(self) -> pd.DataFrame:
+        """The whole table, which for a large store must first be loaded."""
+        return self.table.whole if isinstance(self.table, LazyTable) else self.table
+
+    def column(self, name: str) -> pd.Series:
+        """One sample column. A large store's comes without the ids."""
+        if isinstance(self.table, LazyTable):
+            return pd.Series(self.table.readers[name](0, len(self.table)), name=name)
+        return self.table[name]
 
     def noting(self, *notes: str) -> Contents:
         return replace(self, notes=(*self.notes, *notes))
@@ -41,20 +53,20 @@ class Contents:
         """Make sure that these are sample columns. One that was read as a gene stops being one, or it would leak."""
         contents = self
         for name in names:
-            is_it, is_column = np.asarray(contents.genes.index == name), name in contents.samples.columns
+            is_it, is_column = np.asarray(contents.genes.index == name), name in contents.table.columns
             if is_it.sum() != 1:
                 if is_column:
                     continue
                 raise DataError(
-                    f"{self.source} has no sample column {name!r}. It has: {listing(self.samples.columns, 12)}."
-                    + (suggestion(name, self.samples.columns) or " Name one of them, or give a labels file (--labels).")
+                    f"{self.source} has no sample column {name!r}. It has: {listing(self.table.columns, 12)}."
+                    + (suggestion(name, self.table.columns) or " Name one of them, or give a labels file (--labels).")
                 )
             column = GeneSubset(contents.matrix, np.flatnonzero(is_it))
             values = dense(column.read(0, column.shape[0])).ravel()
             if not is_column:
-                contents = replace(contents, samples=contents.samples.assign(**{name: values}))
+                contents = replace(contents, table=contents.samples.assign(**{name: values}))
             # A real gene may share a column's name, as ESR1 does with its status, but is no recoding of it.
-            if not is_column or _is_recoding(values, contents.samples[name]):
+            if not is_column or _is_recoding(values, contents.column(name)):
                 contents = contents.with_genes(np.flatnonzero(~is_it))
         return contents
 

@@ -49,15 +49,19 @@ def arrays_in(element: Any, depth: int = 3) -> Iterator[Any]:
 
 
 def require_loadable(arrays: list[Any], location: str, *, may_be_constant: bool = False) -> None:
-    """For annotations, which are loaded whole. They are judged together, as a constant column may take no room."""
+    """For annotations that are loaded whole."""
+    require_sound(arrays, location, may_be_constant=may_be_constant)
+    n_texts = sum(_length(array) for array in arrays if _is_text(array))
+    require_memory(_declared(arrays) + TEXT_BYTES * n_texts, f"The annotations of {location}", LARGER_MACHINE)
+
+
+def require_sound(arrays: list[Any], location: str, *, may_be_constant: bool) -> None:
+    """For annotations. They are judged together, as a constant column may take no room."""
     for array in arrays:
         require_plausible_shape(_length(array), 0, location)
         _require_chunk_fits(array, location)
-    declared = sum(_length(array) * max(array.dtype.itemsize, 16 * _is_text(array)) for array in arrays)
-    if declared > ALWAYS_UNPACKED and not may_be_constant:
+    if (declared := _declared(arrays)) > ALWAYS_UNPACKED and not may_be_constant:
         _require_stored(arrays, declared, sum(_stored_bytes(array, location) for array in arrays), location)
-    n_texts = sum(_length(array) for array in arrays if _is_text(array))
-    require_memory(declared + TEXT_BYTES * n_texts, f"The annotations of {location}", LARGER_MACHINE)
 
 
 def require_readable(array: Any, location: str) -> None:
@@ -91,6 +95,10 @@ def _stored_bytes(array: Any, location: str) -> int:
         middle = chunk_key(array, tuple((count - 1) // 2 for count in grid))
         return math.prod(grid) * (fs.size(f"{root}/{middle}") or 0)
     return 0
+
+
+def _declared(arrays: list[Any]) -> int:
+    return sum(_length(array) * max(array.dtype.itemsize, 16 * _is_text(array)) for array in arrays)
 
 
 def _length(array: Any) -> int:

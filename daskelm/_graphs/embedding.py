@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from daskelm._core.arrays import Array, dense_columns
+from daskelm._core.devices import open_device
 from daskelm._core.embedding import Embedding, Projection
 from daskelm._core.fits import Fit, chosen_genes, directions_of, embed_fit, gram_of, summarise_fit
 from daskelm._core.moments import (
@@ -91,15 +92,19 @@ def _gram(sources: list[Matrix], blocks: Sequence[BlockSpan], plan: Plan, fit: F
     for source, block in zip(sources, blocks, strict=True):
         rows = block.among(drawn)
         scaled = plan.scaled(block.read(source, rows), rows)
-        gram = gram + gram_of(scaled, plan.batches.codes[rows] if plan.batches else None, fit, power)
+        codes = plan.batches.codes[rows] if plan.batches else None
+        gram = gram + gram_of(scaled, codes, fit, power, open_device(plan.pool.device))
     return gram
 
 
 def _ranges(source: Matrix, block: BlockSpan, plan: Plan) -> Ranges:
+    open_device(plan.pool.device)
     return gene_ranges(block.read(source), plan.roles.labels[block.start : block.stop], plan.scale)
 
 
 def _sums(source: Matrix, blocks: Sequence[BlockSpan], plan: Plan) -> ClassSums:
+    # A worker that lacks the device should say so now, and not after a pass over the data.
+    open_device(plan.pool.device)
     partials, batches = [], plan.batches
     for block in blocks:
         rows, scales = slice(block.start, block.stop), batches.scales if batches else [plan.scale]

@@ -10,6 +10,7 @@ import numpy as np
 from daskelm._core import shards, streaming
 from daskelm._core.arrays import Array, spans
 from daskelm._core.batches import Corrections
+from daskelm._core.devices import open_device
 from daskelm._core.elm import HiddenLayer, Member
 from daskelm._core.embedding import Embedding
 from daskelm._core.fits import place_block, with_prototypes
@@ -146,7 +147,9 @@ def _reduce_shards(
 
 
 def _nodes(source: Matrix, block: BlockSpan, plan: Plan, embedding: Embedding, layer: HiddenLayer) -> Array:
-    return layer(embedding(plan.scale(block.read(source, plan.roles.labelled(block.start, block.stop)))))
+    inputs = embedding(plan.scale(block.read(source, plan.roles.labelled(block.start, block.stop))))
+    device = open_device(plan.pool.device)
+    return device.get(layer(device.put(inputs)))
 
 
 def _with_nodes(

@@ -10,6 +10,7 @@ from daskelm._core.pruning import prune
 from daskelm._data.matrix import Matrix
 from daskelm._graphs.embedding import add_projections, add_ranges
 from daskelm._graphs.graph import Graph, Ref, few_at_a_time
+from daskelm._graphs.growth import add_training_moments
 from daskelm._graphs.members import add_gathered_members, add_shards, add_streamed_members
 from daskelm._graphs.reading import Reader
 from daskelm._model.ensemble import Ensemble
@@ -32,7 +33,12 @@ def add_training(graph: Graph, matrix: Matrix, plan: Plan) -> Training:
     graph.stage = "sums"
     sums, fits, embeddings = add_projections(reader, plan, projection) if projection else add_ranges(reader, plan)
     n_missing = graph.call("count-missing", getattr, sums, "missing")
-    reference = graph.milestone(graph.call("reference", getattr, fits[-1], "reference")) if fits else None
+    reference = (
+        graph.milestone(graph.call("reference", getattr, fits[-1], "reference"))
+        if fits and not plan.settings.panel
+        else None
+    )
+    moments = graph.milestone(add_training_moments(reader, plan, sums, fits[-1])) if plan.settings.updatable else None
     if plan.is_streamed:
         final, coordinates = [embeddings[0][-1]], list[Ref]()
         members = add_streamed_members(reader, plan, final[0])
@@ -46,11 +52,11 @@ def add_training(graph: Graph, matrix: Matrix, plan: Plan) -> Training:
     pruning = graph.call("prune", prune, matrices, settings.pruning, settings.n_keep, len(final), settings.seed)
     votes = graph.vote(selection.count_votes, selection.merge_votes, members, pruning)
     scored = graph.call("selection-score", selection.summarise, matrices, pruning, votes, roles)
-    calibration, novelty = graph.call("calibrate", selection.calibrate, votes, roles), None
+    calibration, novelty = graph.call("calibrate", selection.calibrate, votes, roles, settings.sensitivity), None
     if plan.judges_novelty:
         novelty = graph.call("novelty", selection.held_out_novelty, coordinates, plan.pool.n_classes)
     kept, scale = graph.call("kept-members", getattr, votes, "members"), graph.send("scale", plan.scale)
     if plan.is_sharded:
         kept = add_shards(reader, plan, fits[-1], final, kept)
-    parts = (scale, final, kept, scored, calibration, n_missing, reference, novelty, plan.recipe.of_cells)
+    parts = (scale, final, kept, scored, calibration, n_missing, reference, novelty, plan.recipe.of_cells, moments)
     return Training(graph.call("ensemble", Ensemble, *parts), matrices, members)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from daskelm._graphs.graph import Graph, Ref
 from daskelm._graphs.prediction import add_alignments
 from daskelm._graphs.reading import Reader
 from daskelm._graphs.training import add_training
-from daskelm._model.adapter import Alignment
+from daskelm._model.adapter import Alignment, adapter_for
 from daskelm._model.ensemble import Ensemble
 from daskelm._model.predictor import Answers, Predictor, join_answers
 from daskelm._model.rivals import Baseline, OtherVotes, compared_votes, fit_baseline, swept_votes
@@ -29,6 +30,7 @@ class Fold:
     truth: Array  # (samples,) the labels of its test samples, and -1 for the others
     sweep: list[Plan]  # one for each number of hidden nodes
     batch: int | None = None  # that of all the test samples, which is aligned as a query's would be
+    precision: type | None = None  # in which the probabilities are wanted, if they are
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Tested(Record):
     answers: Answers  # the model's, in row order
     hits: Array  # (votes, classes): the model's, the baseline's, then the other votes'
     called: Array  # (votes, classes) samples given each label
+    baseline: Array  # its probabilities (samples, classes), or no columns
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,8 @@ class Outcome(Record):
     selection_scores: Array  # (votes,) NaN for the model and the baseline
 
 
-def add_fold(graph: Graph, matrix: Matrix, fold: Fold, *, baseline: bool, compare: bool) -> Ref:
+def add_fold(graph: Graph, matrix: Matrix, fold: Fold, *, baseline: bool, compare: bool) -> list[Ref]:
+    """The parts of its `outcome_of`. Each block's go straight to the client, since they grow with the samples."""
     reader, settings, votes = Reader(graph, matrix, fold.plan.layout), fold.plan.settings, []
     model = add_training(graph, matrix, fold.plan)
     if compare:
@@ -58,21 +62,34 @@ def add_fold(graph: Graph, matrix: Matrix, fold: Fold, *, baseline: bool, compar
     linear = _add_baseline(reader, fold.plan, model.ensemble) if baseline else None
     graph.stage = "coordinates"
     plan, truth = graph.send("plan", fold.plan), graph.send("test-labels", fold.truth)
-    predictor, alignment = graph.call("predictor", _predictor, model.ensemble, plan, fold.batch), None
+    predictor, alignment = (
+        graph.call("predictor", _predictor, model.ensemble, plan, fold.batch, bool(fold.precision)),
+        None,
+    )
     if fold.batch is not None:
         alignment = add_alignments(reader, predictor, np.where(fold.truth >= 0, 0, -1), None)[0]
     blocks = reader.holding(np.flatnonzero(fold.truth >= 0), predictor)
     leaves = [
-        graph.call("test-block", _test, *block, truth, plan, predictor, alignment, linear, votes) for block in blocks
+        graph.call("test-block", _test, *block, truth, plan, predictor, alignment, linear, votes, fold.precision)
+        for block in blocks
     ]
-    return graph.call("fold", _conclude, graph.tree("merge-tests", _merge_tests, leaves), predictor, votes, baseline)
+    return [graph.call("fold", _describe_votes, predictor, votes, baseline), *leaves]
 
 
-def _predictor(ensemble: Ensemble, plan: Plan, batch: int | None) -> Predictor:
+def outcome_of(parts: Sequence[Any]) -> Outcome:
+    votes, *pieces = parts
+    hits, called = np.sum([[piece.hits, piece.called] for piece in pieces], axis=0)
+    answers, baseline = join_answers([p.answers for p in pieces]), np.concatenate([p.baseline for p in pieces])
+    return Outcome(Tested(answers, hits, called, baseline), *votes)
+
+
+def _predictor(ensemble: Ensemble, plan: Plan, batch: int | None, with_probabilities: bool) -> Predictor:
     if plan.batches is None or batch is None:
-        return Predictor.of(ensemble)
-    has = plan.batches.has[batch]
-    return Predictor.of(ensemble, plan.batches.scales[batch].given, np.where(has, np.arange(len(has)), -1))
+        adapter = adapter_for(ensemble)
+    else:
+        given, has = plan.batches.scales[batch].given, plan.batches.has[batch]
+        adapter = adapter_for(ensemble, given, np.where(has, np.arange(len(has)), -1))
+    return Predictor(ensemble, [adapter], with_probabilities, plan.pool.device)
 
 
 def _add_baseline(reader: Reader, plan: Plan, ensemble: Ref) -> Ref:
@@ -118,26 +135,24 @@ def _test(
     alignment: Alignment | None,
     linear: Baseline | None,
     others: list[OtherVotes],
+    precision: type | None,
 ) -> Tested:
     rows = block.start + np.flatnonzero(truth[block.start : block.stop] >= 0)
     values, n_classes = block.read(source, rows), plan.pool.n_classes
     embedded = predictor.adapters[0].embed(values, alignment)
     answers = predictor.answer(embedded, predictor.tally(embedded.coordinates))
-    rivals = [linear(_for_baseline(values, rows, plan))] if linear else []
+    baseline = linear(_for_baseline(values, rows, plan)).astype(np.float32) if linear else np.empty((len(rows), 0))
+    rivals = [baseline.argmax(axis=1)] if linear else []
     votes = np.vstack([answers.labels, *rivals, *(other(embedded.coordinates) for other in others)])
     hits = np.array([hits_by_class(labels, truth[rows], n_classes) for labels in votes])
-    return Tested(answers, hits, np.array([np.bincount(labels, minlength=n_classes) for labels in votes]))
+    called = np.array([np.bincount(labels, minlength=n_classes) for labels in votes])
+    return Tested(replace(answers, probabilities=answers.probabilities.astype(precision)), hits, called, baseline)
 
 
-def _merge_tests(pieces: Sequence[Tested]) -> Tested:
-    hits, called = np.sum([[piece.hits, piece.called] for piece in pieces], axis=0)
-    return Tested(join_answers([piece.answers for piece in pieces]), hits, called)
-
-
-def _conclude(tested: Tested, predictor: Predictor, others: list[OtherVotes], baseline: bool) -> Outcome:
+def _describe_votes(predictor: Predictor, others: list[OtherVotes], baseline: bool) -> tuple[Array, Array]:
     sizes = [
         np.array([len(predictor.ensemble.members)] + [0] * baseline),
         *(sizes for votes in others for sizes in votes.sizes),
     ]
     scores = [np.full(1 + baseline, np.nan), *(votes.selection_scores for votes in others)]
-    return Outcome(tested, np.concatenate(sizes), np.concatenate(scores))
+    return np.concatenate(sizes), np.concatenate(scores)

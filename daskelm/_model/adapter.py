@@ -98,6 +98,11 @@ class Adapter(Record):
             scaled[:, self.absent] = self.scale.fill[self.absent]
         return scaled
 
+    def as_judged(self, block: Block) -> Block:
+        """As `scaled`, and mapped on to the reference where a sample that is judged alone would be."""
+        scaled = self.scaled(block := block.astype(np.float64))
+        return self._on_reference(block, scaled, None)[0] if self.maps_alone else scaled
+
     def unmapped(self, block: Block) -> Array:
         """Coordinates in the first embedding, had nothing been mapped; not finite where the scale cannot take one."""
         with np.errstate(all="ignore"):

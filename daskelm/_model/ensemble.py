@@ -5,11 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from daskelm._core.arrays import Array, Record
 from daskelm._core.calibration import Calibration
 from daskelm._core.detection import Profile
 from daskelm._core.elm import Member
 from daskelm._core.embedding import Embedding
+from daskelm._core.growth import Moments
 from daskelm._core.novelty import Novelty
 from daskelm._core.reference import Reference
 from daskelm._core.scale import Scale
@@ -27,6 +30,13 @@ class Ensemble(Record):
     reference: Reference | None  # None in the papers' recipes, and in a model of format 1
     novelty: Novelty | None
     of_cells: bool
+    moments: Moments | None = None  # of an updatable model
+
+    @property
+    def panel(self) -> Array:
+        """The genes that a chosen panel's labels depend on."""
+        used = np.unique(np.concatenate([embedding.genes for embedding in self.embeddings]))
+        return np.union1d(used, self.scale.housekeepers)
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,17 @@
-"""Which genes drive each class's score."""
+"""Which genes drive each class's score, and each sample's."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
-from daskelm._core.arrays import Array
+from daskelm._core.arrays import SLAB_VALUES, Array, Block, spans
 from daskelm._core.elm import Member
 from daskelm._core.embedding import Embedding
 from daskelm._model.ensemble import Model
+from daskelm._model.predictor import Predictor
 
 PATH_STEPS = 16
 
@@ -30,21 +32,57 @@ def member_weights(model: Model, member: Member) -> Array:
     origin = np.average(embedding.centroids, axis=0, weights=model.class_sizes)
     shifts = embedding.centroids - origin
     steps = (np.arange(PATH_STEPS)[:, None] + 0.5) / PATH_STEPS
-    slopes = np.array([_slope(embedding, member, origin + steps * shift, at) for at, shift in enumerate(shifts)])
+    slopes = np.array(
+        [
+            _slopes(embedding, member, origin + steps * shift, np.array([at])).mean(axis=0)
+            for at, shift in enumerate(shifts)
+        ]
+    )
     if embedding.basis is None:
         return slopes * np.abs(shifts)
     # The basis spans the centroids, or what in them is no noise, so this recovers their shifts gene by gene.
     return (slopes.astype(np.float32) @ embedding.basis.T) * np.abs(shifts.astype(np.float32) @ embedding.basis.T)
 
 
-def _slope(embedding: Embedding, member: Member, path: Array, label: int) -> Array:
-    """The mean gradient (dimensions,) of the member's score for a class."""
-    (n_read, n_nodes), output = member.hidden.weights.shape, member.output[:, label]
-    slope = np.zeros(path.shape[1])
-    slope[:n_read] = member.hidden.mean_gradient(path[:, :n_read], output[:n_nodes])
-    return (
-        slope + embedding.prototypes.gradients(path, output[n_nodes:]).mean(axis=0) if embedding.prototypes else slope
-    )
+def _slopes(embedding: Embedding, member: Member, points: Array, labels: Array) -> Array:
+    """The gradient (points, dimensions) of the member's score for each point's label."""
+    (n_read, n_nodes), outputs = member.hidden.weights.shape, member.output.T[labels]
+    slopes = np.zeros(points.shape, points.dtype)
+    slopes[:, :n_read] = member.hidden.gradients(points[:, :n_read], outputs[:, :n_nodes])
+    return slopes + embedding.prototypes.gradients(points, outputs[:, n_nodes:]) if embedding.prototypes else slopes
+
+
+def genes_behind(predictor: Predictor, block: Block, top: int) -> tuple[Array, Array, Array]:
+    """Each sample's label; and the genes (samples, top) that add most to its score, with what they add."""
+    embedded, pieces = predictor.embed(block), []
+    labels = predictor.ensemble.calibration.labels(predictor.tally(embedded.coordinates))
+    for start, stop in spans(len(labels), max(4 * SLAB_VALUES // len(predictor.ensemble.scale.fill), 8)):
+        added = contributions(predictor, block[start:stop], labels[start:stop]) * ~embedded.is_empty[start:stop, None]
+        genes = np.argpartition(-added, min(top, added.shape[1]) - 1, axis=1)[:, :top]
+        genes = np.take_along_axis(genes, np.argsort(-np.take_along_axis(added, genes, 1), 1, kind="stable"), 1)
+        pieces.append((genes, np.take_along_axis(added, genes, 1)))
+    genes, added = map(np.concatenate, zip(*pieces, strict=True))
+    return labels, genes, added
+
+
+def contributions(predictor: Predictor, block: Block, labels: Array) -> Array:
+    """(samples, genes): integrated gradients from the mean sample, which add up to the rise in the members' mean score.
+
+    Under the papers' recipes they start from the mean of the classes.
+    """
+    adapter, members = predictor.adapters[0], predictor.ensemble.members
+    scaled = adapter.as_judged(block)
+    added = np.zeros(scaled.shape)
+    for at, embedding in enumerate(adapter.embeddings):
+        basis = embedding.basis
+        origin = embedding.centroids.mean(axis=0) if basis is None else 0
+        shifts = (embedding.weighted(scaled) - origin).astype(np.float32)
+        ends = shifts if basis is None else shifts @ basis
+        slopes = np.zeros(ends.shape)
+        for member, step in product((m for m in members if m.embedding == at), range(PATH_STEPS)):
+            slopes += _slopes(embedding, member, origin + (step + 0.5) / PATH_STEPS * ends, labels)
+        added[:, embedding.genes] += shifts * (slopes if basis is None else slopes @ basis.T)
+    return added / (PATH_STEPS * len(members))
 
 
 def gene_weights(model: Model) -> Array:

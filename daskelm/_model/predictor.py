@@ -10,6 +10,7 @@ import numpy as np
 from daskelm._core import cell_alignment, cohort_alignment
 from daskelm._core.arrays import SLAB_VALUES, Array, Block, Record, random_stream, spans, stack
 from daskelm._core.batches import by_batch, in_row_order
+from daskelm._core.devices import open_device
 from daskelm._core.elm import scores_side_by_side
 from daskelm._core.novelty import centroid_typicality
 from daskelm._core.voting import Tally, cast_vote, empty_tally
@@ -23,6 +24,7 @@ class Answers(Record):
 
     labels: Array  # class numbers
     confidence: Array  # the label's probability
+    is_cut: Array  # whether the operating point gave it the less probable label
     agreement: Array  # the share of the kept members that gave the label
     typicality: Array  # the share of held-out training samples that were less like their class
     is_mapped: Array
@@ -49,11 +51,14 @@ class Predictor(Record):
     ensemble: Ensemble
     adapters: list[Adapter]  # by batch
     with_probabilities: bool = False
+    device: str = "cpu"
 
     @classmethod
-    def of(cls, ensemble: Ensemble, given: str | None = None, matches: Array | None = None) -> Predictor:
+    def of(
+        cls, ensemble: Ensemble, given: str | None = None, matches: Array | None = None, device: str = "cpu"
+    ) -> Predictor:
         """For a query of one batch."""
-        return cls(ensemble, [adapter_for(ensemble, given, matches)])
+        return cls(ensemble, [adapter_for(ensemble, given, matches)], device=device)
 
     def embed(
         self, block: Block, batches: Array | int = 0, alignments: Mapping[int, Alignment] | None = None
@@ -74,21 +79,23 @@ class Predictor(Record):
         """The vote of the members, or of those at some places among them."""
         members = [self.ensemble.members[at] for at in places or range(len(self.ensemble.members))]
         n_samples, n_classes = len(coordinates[0]), members[0].output.shape[1]
-        tally = empty_tally(n_samples, n_samples, n_classes)
+        tally, device = empty_tally(n_samples, n_samples, n_classes), open_device(self.device)
         for at, embedding in enumerate(self.ensemble.embeddings):
             own = [member for member in members if member.embedding == at]
             for start, stop in spans(n_samples, max(4 * SLAB_VALUES // (len(members) * n_classes), 64)) if own else ():
-                for scores in scores_side_by_side(own, embedding.inputs(coordinates[at][start:stop])):
+                inputs = device.put(embedding.inputs(coordinates[at][start:stop]))
+                for scores in device.get(scores_side_by_side(own, inputs)):
                     cast_vote(Tally(tally.votes[start:stop], tally.scores[start:stop]), scores.argmax(axis=1), scores)
         return tally
 
     def answer(self, embedded: Embedded, tally: Tally) -> Answers:
-        labels = tally.winners()
+        labels, rows = self.ensemble.calibration.labels(tally), np.arange(len(tally.votes))
         probabilities = self.ensemble.calibration.probabilities(tally, embedded.trust[:, None])
         return Answers(
             labels=labels,
-            confidence=probabilities.max(axis=1),
-            agreement=tally.votes.max(axis=1) / len(self.ensemble.members),
+            confidence=probabilities[rows, labels],
+            is_cut=labels != probabilities.argmax(axis=1),
+            agreement=tally.votes[rows, labels] / len(self.ensemble.members),
             typicality=self._typicality(embedded, labels),
             is_mapped=embedded.is_mapped,
             is_empty=embedded.is_empty,

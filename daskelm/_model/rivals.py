@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.special import softmax
 
 from daskelm._core.arrays import Array, Block, Record, spans, stack
 from daskelm._core.diversity import Dissimilarity
@@ -30,8 +31,8 @@ class Baseline(Record):
     intercept: Array  # (classes,)
 
     def __call__(self, scaled: Block) -> Array:
-        """Labels (1, samples)."""
-        return (scaled[:, self.genes] @ self.weights + self.intercept).argmax(axis=1)[None]
+        """Probabilities (samples, classes)."""
+        return softmax(scaled[:, self.genes] @ self.weights + self.intercept, axis=1)
 
 
 def fit_baseline(pieces: list[Block], labels: Array, genes: Array, n_classes: int) -> Baseline:

@@ -15,6 +15,7 @@ from daskelm._core.calibration import Calibration
 from daskelm._core.detection import Profile
 from daskelm._core.elm import HiddenLayer, Member
 from daskelm._core.embedding import Embedding
+from daskelm._core.growth import Moments
 from daskelm._core.novelty import Novelty
 from daskelm._core.prototypes import Prototypes
 from daskelm._core.pruning import Pruning
@@ -28,7 +29,8 @@ FORMAT_VERSION = 2
 
 def _to_version_2(document: dict[str, Any]) -> dict[str, Any]:
     """Such a model knows nothing of its training genes' spreads, so it maps no query and keeps its own novelty test."""
-    ensemble = document["ensemble"] | {"reference": None, "novelty": None, "of_cells": False}
+    ensemble = document["ensemble"] | {"reference": None, "novelty": None, "of_cells": False, "moments": None}
+    ensemble["calibration"] |= {"cut": None}
     ensemble["scale"] |= {"levels": np.empty(0)}
     ensemble["embeddings"] = [
         embedding | {"silent": np.empty(0, int), "n_leading": None, "prototypes": None}
@@ -100,7 +102,9 @@ SELECTION = Part(
     diversity=dict,
     pruning=PRUNING,
 )
-CALIBRATION = Part(Calibration, score_weight=NUMBER, vote_weight=NUMBER, reliability=MATRIX, similarities=VECTOR)
+CALIBRATION = Part(
+    Calibration, score_weight=NUMBER, vote_weight=NUMBER, reliability=MATRIX, similarities=VECTOR, cut=Maybe(NUMBER)
+)
 ENSEMBLE = Part(
     Ensemble,
     scale=SCALE,
@@ -112,6 +116,7 @@ ENSEMBLE = Part(
     reference=Maybe(Part(Reference, means=MATRIX, within=VECTOR, mix=VECTOR)),
     novelty=Maybe(Part(Novelty, typical=VECTOR, ratios=VECTOR, loudness=VECTOR)),
     of_cells=bool,
+    moments=Maybe(Part(Moments, sizes=VECTOR, means=MATRIX, within=VECTOR, factors=MATRIX)),
 )
 PROFILE = Part(
     Profile, zero=NUMBER, negative=NUMBER, small=NUMBER, whole=bool, median=NUMBER, high=NUMBER, largest=NUMBER

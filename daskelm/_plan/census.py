@@ -16,9 +16,10 @@ FEWEST_BLOCKS = 32
 
 def census(labels: Any, blocks: list[tuple[int, int]], n_classes: int) -> Array:
     """Counts (blocks, classes). ``labels`` need only be sliceable."""
-    return np.array(
-        [np.bincount(labels[start:stop] + 1, minlength=n_classes + 1)[1:] for start, stop in blocks], np.int32
-    )
+    counts = np.empty((len(blocks), n_classes), np.int32)
+    for at, (start, stop) in enumerate(blocks):
+        counts[at] = np.bincount(labels[start:stop] + 1, minlength=n_classes + 1)[1:]
+    return counts
 
 
 def candidates(labels: Any, blocks: list[tuple[int, int]], counts: Array, n_tempered: int) -> tuple[Array, Array]:
@@ -28,14 +29,17 @@ def candidates(labels: Any, blocks: list[tuple[int, int]], counts: Array, n_temp
     # In golden-ratio order, any number of first blocks is spread evenly.
     order = occupied[np.argsort(np.arange(len(occupied)) * 0.6180339887 % 1)]
     n_whole = max(int(np.searchsorted(np.cumsum(counts[order].sum(axis=1)), MOST_CANDIDATES)) + 1, FEWEST_BLOCKS)
-    wanted, found = quotas(counts.sum(axis=0), n_tempered, 0.5), {}
+    wanted, taken, found = quotas(counts.sum(axis=0), n_tempered, 0.5), {}, []
     for turn, block in enumerate(order):
         is_taken = (counts[block] > 0) & ((wanted > 0) | (turn < n_whole))
         if is_taken.any():
-            start, stop = blocks[block]
-            rows = np.flatnonzero(np.append(is_taken, False)[own := labels[start:stop]])
-            found[block], wanted = (start + rows, own[rows]), wanted - counts[block] * is_taken
-    rows, of_rows = map(np.concatenate, zip(*map(found.get, sorted(found)), strict=True))
+            taken[block], wanted = is_taken, wanted - counts[block] * is_taken
+    # In order, so that labels on disk are read once.
+    for block in sorted(taken):
+        start, stop = blocks[block]
+        rows = np.flatnonzero(np.append(taken[block], False)[own := labels[start:stop]])
+        found.append((start + rows, own[rows]))
+    rows, of_rows = map(np.concatenate, zip(*found, strict=True))
     return rows, of_rows
 
 

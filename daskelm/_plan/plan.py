@@ -15,7 +15,7 @@ from daskelm._core.elm import needs_float64
 from daskelm._core.layout import Layout
 from daskelm._core.members import PoolDesign
 from daskelm._core.pruning import most_kept
-from daskelm._core.scale import Scale, fit_scale
+from daskelm._core.scale import Scale, fit_scale, on_housekeepers
 from daskelm._core.splits import Roles, draw_rows
 from daskelm._plan.census import MOST_CANDIDATES, Column, candidates, census
 from daskelm._plan.roles import (
@@ -34,6 +34,7 @@ MOST_SCORE_VALUES = 2**17
 # Up to this size, a member that trains on every sample gets them all in its one task.
 MOST_VALUES_FOR_ONE_TASK = 2**22
 TEAM_VALUES = 2**23
+GENES_PER_HOUSEKEEPER = 5
 MOST_DIRECTIONS, SAMPLES_PER_DIRECTION = 256, 200
 # Cross-validation's baseline is fitted in one task, which must hold this many values a few times over.
 MOST_BASELINE_VALUES = 2**25
@@ -113,13 +114,18 @@ def plan_training(
     batches: Batches | None = None,
 ) -> Plan:
     """``probe`` holds some of the labelled samples, on the ``given`` scale. ``labels`` is an array, or reads as one."""
-    (n_rows, n_genes), class_sizes = layout.shape, census(labels, layout.blocks, n_classes).sum(axis=0, dtype=int)
+    counted, counts = layout.block_rows, census(labels, layout.blocks, n_classes)
+    (n_rows, n_genes), class_sizes = layout.shape, counts.sum(axis=0, dtype=int)
     n_samples = int(class_sizes.sum())
     recipe = choose_recipe(settings, probe.profile, n_samples, n_genes, n_classes)
     scale = batches.common if batches else fit_scale(probe.values, probe.profile, given, cells=recipe.of_cells)
+    if settings.panel and recipe.projection:
+        scale = on_housekeepers(scale, probe.values, max(min(settings.panel, n_genes) // GENES_PER_HOUSEKEEPER, 1))
+        recipe = replace(recipe, projection=recipe.projection.of_panel(settings.panel, scale.housekeepers, n_genes))
     is_streamed = not recipe.is_bounded and n_samples * max(n_genes, recipe.n_hidden) > MOST_VALUES_FOR_ONE_TASK
     layout = _suited(layout, recipe, scale, batches, exact=not is_streamed or needs_float64(settings.ridge, n_samples))
-    counts, projection = census(labels, layout.blocks, n_classes), recipe.projection
+    counts = counts if layout.block_rows == counted else census(labels, layout.blocks, n_classes)
+    projection = recipe.projection
 
     # Beyond this point only the candidates' labels are at hand, and places among them stand for rows.
     is_plain = groups is None and batches is None and settings.selection in ("auto", "holdout")
@@ -147,6 +153,7 @@ def plan_training(
         multipliers=multipliers,
         predicts_training=method == "training",
         seed=settings.seed,
+        device=settings.device,
     )
 
     rng, nobody = random_stream(settings.seed, "roles"), np.empty(0, np.int64)

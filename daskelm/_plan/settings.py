@@ -8,11 +8,12 @@ from numbers import Integral, Real
 from typing import Any
 
 from daskelm._core.detection import HANDFUL, SCALES, Profile
+from daskelm._core.devices import DEVICES
 from daskelm._core.elm import ACTIVATIONS, HiddenLayer, gaussian_layer, uniform_layer
 from daskelm._core.embedding import Projection
 from daskelm._core.prototypes import FEWEST_TO_SPLIT, SAMPLES_PER_PROTOTYPE
 from daskelm._core.pruning import RULES
-from daskelm._errors import require_choice, wrong_argument
+from daskelm._errors import DataError, require_choice, wrong_argument
 
 SELECTIONS = ("folds", "holdout", "training")
 # Votes are tallied in 16 bits.
@@ -65,8 +66,13 @@ class Settings:
     ridge: float | str
     recipe: str
     seed: int
+    device: str
+    updatable: bool = False
+    panel: int | None = None  # the genes to choose
+    sensitivity: tuple[int, float] | None = None  # a class's number, and the share of it to find
 
     def __post_init__(self) -> None:
+        require_choice("device", self.device, DEVICES)
         require_choice("pruning", self.pruning, RULES)
         require_choice("activation", self.activation, ("auto", *ACTIVATIONS))
         require_choice("scale", self.scale, ("auto", *SCALES))
@@ -77,6 +83,12 @@ class Settings:
             self._require("n_hidden", int, 1, float("inf"), "'auto' or a whole number of at least 1")
         if self.ridge != "auto":
             self._require("ridge", float, 0, 1e300, "'auto' or a number of at least 0")
+        if self.panel is not None:
+            self._require("panel", int, 2, float("inf"), "a list of gene names, or a whole number of at least 2")
+        if self.recipe == "paper" and (self.updatable or self.panel):
+            raise DataError("The papers' recipes take neither --updatable nor --panel. Use the default recipe.")
+        if self.updatable and self.panel:
+            raise DataError("An update would change a chosen panel's genes. Leave out --updatable or --panel.")
         wanted = f"'auto', a count from 1 to the {self.n_members} members, or a share above 0 and up to 1.0"
         if isinstance(self.n_keep, Integral):
             self._require("n_keep", int, 1, MOST_MEMBERS if self.pruning == "none" else self.n_members, wanted)

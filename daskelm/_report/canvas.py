@@ -19,6 +19,7 @@ from matplotlib.font_manager import fontManager
 from daskelm._errors import printable
 
 BLUE, ORANGE, GREY = "#2166ac", "#d95f02", "#777777"
+COLOURS = (BLUE, ORANGE, "#1b9e77", "#e7298a", "#7570b3", "#e6ab02", "#8c564b", "#17becf", "#66a61e", "#b2182b")
 LONGEST_LABEL = 28
 # Matplotlib's own font has Latin, Greek and Cyrillic, but no Chinese, Japanese or Korean.
 WIDE_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "Arial Unicode MS", "Microsoft YaHei", "Malgun Gothic")
@@ -47,6 +48,13 @@ def literal(size: float = 9) -> dict[str, Any]:
     installed = set(fontManager.get_font_names())
     family = [*matplotlib.rcParams["font.family"], *(name for name in WIDE_FONTS if name in installed)]
     return {"parse_math": False, "usetex": False, "fontsize": size, "fontfamily": family}
+
+
+def side_legend(figure: Figure, handles: list[Any], names: list[str], title: str | None = None) -> None:
+    """Matplotlib would leave out a name that begins with an underscore."""
+    legend = figure.legend(handles, ["name"] * len(names), loc="outside right center", frameon=False, title=title)
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set(text=name, **literal())
 
 
 def short(labels: Iterable[object]) -> list[str]:

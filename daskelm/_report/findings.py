@@ -13,8 +13,17 @@ from daskelm._model.ensemble import Model
 
 
 @dataclass(frozen=True)
+class External:
+    """The data set on which a fitted model was validated."""
+
+    source: str
+    facts: dict[str, str]
+    arguments: dict[str, Any]  # those given to `validate`; an ellipsis for values from memory
+
+
+@dataclass(frozen=True)
 class Validation:
-    """A cross-validation's tables, as `CrossValidation` describes them."""
+    """A validation's tables, as `Evaluation` describes them."""
 
     scores: pd.DataFrame
     scores_with_spread: pd.DataFrame
@@ -27,15 +36,25 @@ class Validation:
     design: dict[str, Any]  # the keywords of `cross_validate`
     is_grouped: bool
     confined: list[str]  # classes that come from a single group or batch
+    metrics: pd.DataFrame
+    overall: pd.DataFrame  # this and the next have each estimate with its interval, as text
+    by_class: pd.DataFrame
+    areas: Array  # (classes,) under the ROC curves
+    curves: dict[int, list[Array]]  # by class, each repeat's (2, points)
+    versus_baseline: pd.DataFrame | None
+    p_value: float | None
+    n_permutations: int
+    methods: str
+    external: External | None
 
 
 @dataclass(frozen=True)
 class Findings:
-    """The confusion, the classes' scores and the reliability are of the test folds where there is a validation, and
+    """The confusion, the classes' scores and the reliability are of the tested samples where there is a validation, and
     otherwise of the model's selection samples."""
 
     model: Model
-    confusion: Array
+    confusion: Array  # of samples: the mean over any repeats
     classes: pd.DataFrame
     reliability: Array
     validation: Validation | None = None
@@ -43,12 +62,14 @@ class Findings:
     @property
     def basis(self) -> str:
         """Said on each figure, since a figure travels without its caption."""
-        return "test folds" if self.validation else self.selection_basis
+        if self.validation is None:
+            return self.selection_basis
+        return "validation samples" if self.validation.external else "test folds"
 
     @property
     def selection_basis(self) -> str:
-        is_training = self.model.ensemble.selection.method == "training"
-        return "training samples: no estimate of accuracy" if is_training else "selection samples: optimistic"
+        selection = self.model.ensemble.selection
+        return f"{selection.samples} samples: {'optimistic' if selection.is_held_out else 'no estimate of accuracy'}"
 
 
 @dataclass(frozen=True)
@@ -69,6 +90,11 @@ class QueryFindings:
     notices: list[str]
     classes: pd.DataFrame  # by label: the samples given it, and how many of them were called
     map: QueryMap
+
+
+def has_given_panel(model: Model) -> bool:
+    """Whether the user listed the genes, by a choice that no fold can check."""
+    return isinstance(model.parameters.get("panel"), list)
 
 
 def require_matplotlib() -> None:

@@ -34,7 +34,7 @@ def dissimilarity(findings: Findings) -> Figure:
         least, most = (pairs.min(), pairs.max()) if pairs.min() < pairs.max() else (0, pairs.max() or 1)
         image = axes.imshow(pairs, cmap="Blues", vmin=least, vmax=most, interpolation="none")
         axes.set_facecolor("#cccccc")
-        label = f"share of {selection.n_samples:,} {'training' if selection.method == 'training' else 'selection'}"
+        label = f"share of {selection.n_samples:,} {selection.samples}"
         bar = figure.colorbar(image, label=f"{label} samples", location="bottom", shrink=0.7, pad=0.02, aspect=30)
         bar.ax.locator_params(axis="x", nbins=4)
         low, high = -0.5, n_kept - 0.5

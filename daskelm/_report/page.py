@@ -12,8 +12,8 @@ import pandas as pd
 from daskelm._errors import printable
 from daskelm._html import facts_table
 from daskelm._report import model_figures, query_figures, repeating, score_figures
-from daskelm._report.canvas import as_svg
-from daskelm._report.findings import Findings, QueryFindings
+from daskelm._report.canvas import COLOURS, as_svg
+from daskelm._report.findings import Findings, QueryFindings, has_given_panel
 from daskelm._report.tables import html_table
 
 MOST_MISTAKES = 10
@@ -26,6 +26,7 @@ def render(findings: Findings, facts: Mapping[str, str], genes: pd.DataFrame) ->
         "confusion": partial(score_figures.confusion, findings),
         "classes": partial(score_figures.class_scores, findings),
         "calibration": partial(score_figures.calibration, findings),
+        "roc": partial(score_figures.roc, findings),
         "sweep": partial(score_figures.sweep, findings),
         "dissimilarity": partial(model_figures.dissimilarity, findings),
         "size": partial(model_figures.ensemble_size, findings),
@@ -36,7 +37,9 @@ def render(findings: Findings, facts: Mapping[str, str], genes: pd.DataFrame) ->
         selection=model.ensemble.selection,
         findings=findings,
         validation=findings.validation,
-        source=repeating.file_name(model),
+        external=findings.validation and findings.validation.external,
+        source=repeating.file_name(findings),
+        has_given_panel=has_given_panel(model),
         facts=facts,
         is_few=len(model.classes) <= model_figures.MOST_PANELS,
         most_panels=model_figures.MOST_PANELS,
@@ -53,7 +56,7 @@ def render_query(findings: QueryFindings) -> str:
     figures = {"calls": query_figures.calls, "map": query_figures.query_map}
     return _template("query.html").render(
         findings=findings,
-        most_colours=len(query_figures.COLOURS),
+        most_colours=len(COLOURS),
         svg=lambda name: as_svg(partial(figures[name], findings), name),
     )
 

@@ -6,13 +6,23 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from daskelm._report.canvas import BLUE, GREY, ORANGE, inches, literal, new_figure, open_frame, short
+from daskelm._report.canvas import (
+    BLUE,
+    COLOURS,
+    GREY,
+    ORANGE,
+    inches,
+    literal,
+    new_figure,
+    open_frame,
+    short,
+    side_legend,
+)
 from daskelm._report.findings import QueryFindings
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-COLOURS = (BLUE, ORANGE, "#1b9e77", "#e7298a", "#7570b3", "#e6ab02", "#8c564b", "#17becf", "#66a61e", "#b2182b")
 PALE = "#c8c8c8"
 MOST_BARS = 30
 
@@ -58,7 +68,5 @@ def query_map(findings: QueryFindings) -> Figure:
     keys = [(name, colour, "o") for name, colour in zip(names, colours[named], strict=True)]
     keys += [("other classes", GREY, "o")] * (n_classes > len(named)) + [("no call", "#999999", "x")]
     handles = [panels[0].plot([], [], marker, color=colour)[0] for _, colour, marker in keys]
-    legend = figure.legend(handles, ["label"] * len(keys), loc="outside right center", frameon=False)
-    for text, (name, _, _) in zip(legend.get_texts(), keys, strict=True):
-        text.set(text=name, **literal())
+    side_legend(figure, handles, [name for name, _, _ in keys])
     return figure

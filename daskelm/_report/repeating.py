@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from daskelm._errors import flag_of
 from daskelm._model.ensemble import Model
-from daskelm._report.findings import Findings
+from daskelm._report.findings import External, Findings
 
 FLAGS = {
     "random_state": "--seed",
@@ -26,8 +27,10 @@ FLAGS = {
 IN_MEMORY = ("X", "the AnnData")
 
 
-def file_name(model: Model) -> str | None:
-    return model.provenance["source"] if _files(model) else None
+def file_name(findings: Findings) -> str | None:
+    if external := findings.validation and findings.validation.external:
+        return None if external.source in IN_MEMORY else external.source
+    return findings.model.provenance["source"] if _files(findings.model) else None
 
 
 def _files(model: Model) -> list[str]:
@@ -39,6 +42,8 @@ def _files(model: Model) -> list[str]:
 def command(findings: Findings) -> str | None:
     """There is none for data, labels, groups, batches or class weights that were given as Python objects."""
     model, validation = findings.model, findings.validation
+    if validation and validation.external:
+        return _validate_command(validation.external)
     parameters, provenance, sources = model.parameters, model.provenance, _files(model)
     if not sources or _given_as_values(findings) or isinstance(parameters["class_weight"], list):
         return None
@@ -54,6 +59,8 @@ def command(findings: Findings) -> str | None:
 
 
 def python(findings: Findings) -> str:
+    if findings.validation and findings.validation.external:
+        return _validate_python(findings.validation.external)
     model, values = findings.model, _given_as_values(findings)
     parameters = {name: _plain(value) for name, value in model.parameters.items() if value != "auto"}
     if isinstance(parameters["class_weight"], list):
@@ -77,6 +84,27 @@ def python(findings: Findings) -> str:
     return "\n".join([*lines, f"result = daskelm.cross_validate(model, {data}, {design})"])
 
 
+def _validate_command(external: External) -> str | None:
+    arguments, source = dict(external.arguments), external.source
+    if source in IN_MEMORY or ... in arguments.values():
+        return None
+    words = ["daskelm", "validate", "model.delm", f"./{source}" if source.startswith("-") else source]
+    shares = arguments.pop("prevalence", {})
+    for name, value in arguments.items():
+        words += [flag_of(name)] + ([] if value is True else [value])
+    words += [word for label, share in shares.items() for word in ("--prevalence", f"{label}={share}")]
+    return shlex.join(map(str, words))
+
+
+def _validate_python(external: External) -> str:
+    is_file, lines = external.source not in IN_MEMORY, ["import daskelm", ""]
+    if yours := ["data"] * (not is_file) + [name for name, value in external.arguments.items() if value is ...]:
+        lines.append(f"# Given from memory, and so yours to supply: {', '.join(yours)}")
+    lines += [f"data = daskelm.open_dataset({external.source!r})"] if is_file else []
+    keywords = ", ".join(f"{name}={name if x is ... else repr(_plain(x))}" for name, x in external.arguments.items())
+    return "\n".join([*lines, f"result = daskelm.load_model('model.delm').validate(data, {keywords})"])
+
+
 def _given_as_values(findings: Findings) -> list[str]:
     """The arguments that were not the name of a column. A model alone does not know whether it had groups."""
     provenance, is_grouped = findings.model.provenance, findings.validation and findings.validation.is_grouped
@@ -97,5 +125,6 @@ def _keywords(values: dict[str, Any]) -> str:
 def _design_words(design: dict[str, Any]) -> list[Any]:
     words = ["--folds", design["n_folds"], "--repeats", design["n_repeats"]] if "n_folds" in design else []
     words += [] if design["baseline"] else ["--no-baseline"]
+    words += ["--permutations", design["n_permutations"]] if "n_permutations" in design else []
     words += ["--compare"] if design["compare"] else []
     return words + (["--sweep", ",".join(map(str, design["sweep"]))] if design["sweep"] else [])

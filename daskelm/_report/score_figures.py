@@ -9,7 +9,18 @@ import numpy as np
 from daskelm._core.arrays import Array
 from daskelm._core.calibration import calibration_error
 from daskelm._errors import DataError
-from daskelm._report.canvas import BLUE, GREY, ORANGE, inches, literal, new_figure, open_frame, short
+from daskelm._report.canvas import (
+    BLUE,
+    COLOURS,
+    GREY,
+    ORANGE,
+    inches,
+    literal,
+    new_figure,
+    open_frame,
+    short,
+    side_legend,
+)
 from daskelm._report.findings import Findings
 
 if TYPE_CHECKING:
@@ -38,10 +49,11 @@ def confusion(findings: Findings) -> Figure:
     axes.tick_params(length=0)
     axes.set(xlabel="label given", ylabel="true class")
     if n_classes <= MOST_CELLS_NUMBERED:
-        digits = min(9, 72 * side / n_classes / (0.7 * len(str(counts.max()))))
-        for row, column in np.argwhere(counts):
+        texts = {(row, column): f"{counts[row, column]:.1f}".removesuffix(".0") for row, column in np.argwhere(counts)}
+        digits = min(9, 72 * side / n_classes / (0.7 * max(map(len, texts.values()))))
+        for (row, column), text in texts.items():
             colour = "white" if shares[row, column] > 0.55 else "black"
-            axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, fontsize=digits)
+            axes.text(column, row, text, ha="center", va="center", color=colour, fontsize=digits)
     figure.suptitle(f"Confusion ({findings.basis})", fontsize=10)
     return figure
 
@@ -88,15 +100,34 @@ def _wilson_interval(shares: Array, sizes: Array, z: float = 1.96) -> tuple[Arra
     return (centre - half) / (1 + z**2 / sizes), (centre + half) / (1 + z**2 / sizes)
 
 
+def roc(findings: Findings) -> Figure:
+    if findings.validation is None:
+        raise DataError("A model keeps no probabilities. Give the result of cross_validate or of validate.")
+    curves, areas = findings.validation.curves, findings.validation.areas
+    names = short(findings.model.classes[list(curves)])
+    keys = [f"{name}: {areas[label]:.3f}" for name, label in zip(names, curves, strict=True)]
+    figure = new_figure(4.9 + inches(keys), 4.1)
+    axes, handles = open_frame(figure.subplots()), []
+    axes.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1)
+    for colour, repeats in zip(COLOURS, curves.values(), strict=False):
+        lines = [axes.plot(*points, color=colour, alpha=1 if len(repeats) == 1 else 0.6)[0] for points in repeats]
+        handles.append(lines[0])
+    axes.set(xlim=SCORE_LIMITS, ylim=SCORE_LIMITS, xlabel="1 - specificity", ylabel="sensitivity")
+    if keys:
+        side_legend(figure, handles, keys, title="AUC")
+    axes.set_title(f"ROC ({findings.basis})", fontsize=10)
+    return figure
+
+
 def scores(findings: Findings) -> Figure:
     if findings.validation is None:
         raise DataError("A model has no scores on test folds. Give the result of cross_validate.")
-    table = findings.validation.scores
+    table = findings.validation.scores.fillna(0)
     figure = new_figure(7, 1.1 + 0.3 * len(table))
     axes = open_frame(figure.subplots())
     for row, (score, spread) in enumerate(table[["balanced_accuracy", "balanced_accuracy_sd"]].to_numpy()):
         axes.errorbar(score, row, xerr=spread, fmt="o", color=GREY if row else BLUE, capsize=3)
-    axes.axvline(1 / len(findings.classes), linestyle=":", color=ORANGE)
+    axes.axvline(1 / np.count_nonzero(findings.classes["samples"]), linestyle=":", color=ORANGE)
     axes.set_yticks(range(len(table)), table.index, **literal())
     axes.set(xlim=SCORE_LIMITS, ylim=(len(table) - 0.5, -0.5))
     parts = "folds" if findings.validation.batches is None else "batches"

@@ -12,7 +12,8 @@ import dask.multiprocessing
 import dask.threaded
 from dask.base import get_scheduler
 
-from daskelm._errors import ClusterError
+from daskelm._core.devices import DEVICES, open_device
+from daskelm._errors import ClusterError, require_choice
 from daskelm._runtime.runner import LocalRunner, ProcessRunner, Runner, ThreadRunner
 
 
@@ -47,6 +48,13 @@ def current_runner() -> Runner:
     if get is dask.multiprocessing.get or isinstance(setting, ProcessPoolExecutor):
         return ProcessRunner(get)
     return LocalRunner(get, in_process=isinstance(setting, ThreadPoolExecutor))
+
+
+def require_device(name: str) -> None:
+    """Where tasks run in this process. Workers elsewhere say for themselves, in their first task."""
+    require_choice("device", name, DEVICES)
+    if name != "cpu" and isinstance(runner := current_runner(), LocalRunner) and runner.in_process:
+        open_device(name)
 
 
 def _is_in_task() -> bool:

@@ -6,6 +6,9 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
+# cpu, or cuda: each worker then asks for one nvidia.com/gpu, and the Job uses it. The image needs the gpu extra.
+device: cpu
+
 scheduler:
   resources:
     requests: {cpu: 250m}

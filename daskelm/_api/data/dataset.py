@@ -16,6 +16,7 @@ import scipy.sparse as sp
 from daskelm._core.arrays import Block, spans, stack
 from daskelm._data.annotations import has_ids
 from daskelm._data.contents import Contents, Routine, UnclearOrientation
+from daskelm._data.lazy_table import some_ids
 from daskelm._data.matrix import Matrix, SampleSubset
 from daskelm._data.read_options import Hints
 from daskelm._errors import DataError, listing, printable, redact, worded
@@ -97,7 +98,7 @@ class Dataset:
         rows = np.flatnonzero(mask)
         samples = contents.samples.iloc[rows]
         samples = samples if has_ids(contents.samples) else samples.reset_index(drop=True)
-        part = replace(contents, matrix=SampleSubset(contents.matrix, rows), samples=samples, notes=())
+        part = replace(contents, matrix=SampleSubset(contents.matrix, rows), table=samples, notes=())
         return Dataset(lambda _: part, Hints())
 
     def _repr_html_(self) -> str:
@@ -105,8 +106,8 @@ class Dataset:
             return card("Dataset", {"orientation": "not settled yet"})
         n_samples, n_genes = self.shape
         facts = {"source": f"{redact(contents.source)} ({contents.format})"}
-        for name, table in (("sample", contents.samples), ("gene", contents.genes)):
-            facts[f"{name} ids"] = listing(table.index, 3) if has_ids(table) else "none"
+        for name, table in (("sample", contents.table), ("gene", contents.genes)):
+            facts[f"{name} ids"] = some_ids(table)
             facts[f"{name} columns"] = listing(table.columns, 12)
         facts["inferred"] = worded(" ".join(contents.notes)) or "nothing"
         return card(f"Dataset of {n_samples:,} samples x {n_genes:,} genes", facts)
@@ -117,7 +118,7 @@ class Dataset:
         n_samples, n_genes = self.shape
         return (
             f"<Dataset {printable(redact(self._loaded.source))}: {n_samples:,} samples x {n_genes:,} genes; "
-            f"sample columns: {listing(self._loaded.samples.columns, 8)}>"
+            f"sample columns: {listing(self._loaded.table.columns, 8)}>"
         )
 
 

@@ -18,7 +18,9 @@ from daskelm._data.annotations import distinct_names, has_ids, text_of
 from daskelm._data.blocks import probe_of
 from daskelm._data.contents import ORIGIN, Contents
 from daskelm._data.genes.repeats import has_repeats, merge_repeats
+from daskelm._data.labels.lazy import distinct_pairs, lazy_targets
 from daskelm._data.labels.targets import Targets, encode_targets, warn_of_batches
+from daskelm._data.lazy_table import LazyTable
 from daskelm._data.read_options import Hints
 from daskelm._data.studies import side_by_side, study_names
 from daskelm._errors import DataError, listing, warn
@@ -50,6 +52,8 @@ def labelled_contents(
         contents, values, batching = _studies(X, given)
     else:
         contents = contents_of(X, Hints(columns=tuple(name for name in given.values() if isinstance(name, str))))
+        if isinstance(contents.table, LazyTable) and isinstance(y, str) and len(given) == 1:
+            return contents, _lazy_targets(contents, contents.table, y, drop_rare=drop_rare), None
         values = {name: per_sample(contents, value, name) for name, value in given.items()}
         batching = None if batches is None else batching_of(values["batches"])
     roles = {"label": y, "group": groups, "batch": batches}
@@ -67,9 +71,16 @@ def labelled_contents(
         if len(unlabelled := np.setdiff1d(batching.codes, batching.codes[targets.labels >= 0])):
             names = listing(batching.names[at] for at in unlabelled)
             warn(f"No sample of {names} has a label, so nothing is learned from it. Check its labels, or leave it out.")
-    elif ORIGIN in contents.samples and columns.get("group") != ORIGIN:
-        warn_of_batches(targets, contents.samples[ORIGIN], "source file")
+    elif ORIGIN in contents.table.columns and columns.get("group") != ORIGIN:
+        warn_of_batches(targets, contents.column(ORIGIN), "source file")
     return contents, targets, batching
+
+
+def _lazy_targets(contents: Contents, table: LazyTable, y: str, *, drop_rare: bool) -> Targets:
+    targets = lazy_targets(table, y, drop_rare=drop_rare, name=f"The column {y!r} of {contents.source}")
+    if ORIGIN in table.columns:
+        warn_of_batches(*distinct_pairs(targets, table, ORIGIN), "source file")
+    return replace(targets, columns={"label": y})
 
 
 def batching_of(values: Any) -> Batching:
@@ -141,8 +152,8 @@ def _by_study(value: Any, n_studies: int, name: str) -> Sequence[Any] | None:
 
 def per_sample(contents: Contents, values: Any, name: str) -> Any:
     if isinstance(values, str):
-        return contents.samples[values]
-    if isinstance(values, pd.Series | pd.DataFrame):
+        return contents.column(values)
+    if isinstance(values, pd.Series | pd.DataFrame) and not isinstance(values.index, pd.RangeIndex):
         _require_same_order(contents.samples, values.index, name)
     values = _as_column(values, name)
     if values.ndim == 2 and values.shape[1] == 1:

@@ -24,7 +24,7 @@ def require_one_scale(contents: Contents, probe: Block, rows: Array, *, is_state
     """``rows`` are the probe's. A scale that the user has stated is insisted on."""
     if not (scales := two_scales(probe)):
         return
-    found = " and ".join(f"sample {name_of(contents.samples, rows[row])} looks {name}" for name, row in scales.items())
+    found = " and ".join(f"sample {name_of(contents.table, rows[row])} looks {name}" for name, row in scales.items())
     message = f"{contents.source} seems to mix scales: {found}. Bring all its samples to one scale"
     if not is_stated:
         raise DataError(f"{message}; or, if they are on one, name it with --scale.")
@@ -91,7 +91,7 @@ def _describe(contents: Contents, padding: Padding, rows: Array) -> str:
     genes = ", ".join(name_of(contents.genes, gene) for gene in padding.genes[:3])
     samples = f"all {len(rows):,} samples examined"
     if len(padding.samples) < len(rows):
-        first = name_of(contents.samples, rows[padding.samples[0]])
+        first = name_of(contents.table, rows[padding.samples[0]])
         samples = f"at least {len(padding.samples):,} of the {len(rows):,} samples examined (the first is {first})"
     return (
         f"{contents.source} seems padded with zeros: {padding.share:.0%} of the genes that should show, such as "

@@ -1,37 +1,63 @@
-"""The table of each class's top genes."""
+"""The tables of each class's top genes, and of each sample's."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from daskelm._api.querying.query import WAVE, Query
+from daskelm._core.arrays import Array
+from daskelm._data.blocks import naming_bad_values
+from daskelm._data.lazy_table import ids_of
 from daskelm._errors import DataError
+from daskelm._graphs.explanation import add_explanation
+from daskelm._graphs.graph import few_at_a_time
 from daskelm._model.ensemble import Model
 from daskelm._model.explanation import top_genes
+from daskelm._runtime.choosing import runner_showing
 
 SYMBOL = re.compile(r"[A-Za-z][A-Za-z0-9.-]{1,11}( ?/// ?.+)?")
 ACCESSION = re.compile(r"[A-Za-z]*\d{5,}.*")
 
 
 def explanation(model: Model, top: int) -> pd.DataFrame:
+    best = top_genes(model, _checked(top))
+    numbers = {"weight": best.weights.ravel(), "stability": best.stability.ravel()}
+    table = _table(model, {"label": np.repeat(model.classes, best.genes.shape[1])}, best.genes.ravel(), numbers)
+    return table[table["weight"] != 0].reset_index(drop=True)
+
+
+def sample_explanations(model: Model, query: Query, top: int, *, verbose: bool) -> Iterator[pd.DataFrame]:
+    """A table for each block."""
+    _checked(top)
+    with runner_showing("Explaining", verbose=verbose) as runner, naming_bad_values(query.contents):
+        capacity, table = runner.capacity(), query.contents.table
+        for wave in few_at_a_time(query.layout.blocks, WAVE * capacity.n_workers * capacity.n_threads):
+            reader = query.reader()
+            results = runner.compute(reader.graph, add_explanation(reader, wave, query.predictor, top))
+            for (start, stop), (labels, genes, added) in zip(wave, results, strict=True):
+                rows, columns = np.nonzero(added > 0)
+                about = {"sample": ids_of(table, start, stop)[rows], "label": model.classes[labels[rows]]}
+                yield _table(model, about, genes[rows, columns], {"contribution": added[rows, columns]})
+
+
+def _checked(top: int) -> int:
     if not isinstance(top, Integral) or top < 1:
         raise DataError(f"top is {top!r}; it must be a whole number of at least 1.")
-    best = top_genes(model, top)
-    genes, ids = best.genes.ravel(), np.array(model.gene_ids or range(model.n_genes), object)
-    table = pd.DataFrame(
-        {
-            "label": np.repeat(model.classes, best.genes.shape[1]),
-            "gene": ids[genes],
-            "weight": best.weights.ravel(),
-            "stability": best.stability.ravel(),
-        }
-    )
+    return top
+
+
+def _table(model: Model, before: dict[str, Any], genes: Array, after: dict[str, Array]) -> pd.DataFrame:
+    ids = np.array(model.gene_ids or range(model.n_genes), object)
+    table = pd.DataFrame(before | {"gene": ids[genes]} | after)
     if symbols := _symbols(model):
-        table = table.assign(gene=[symbols[gene] or ids[gene] for gene in genes], gene_id=ids[genes])
-    return table[table["weight"] != 0].reset_index(drop=True)
+        return table.assign(gene=[symbols[gene] or ids[gene] for gene in genes], gene_id=ids[genes])
+    return table
 
 
 def _symbols(model: Model) -> list[str] | None:

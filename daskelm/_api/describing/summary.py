@@ -10,16 +10,18 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from daskelm._api.data.dataset import Dataset
-from daskelm._data.annotations import has_ids, text_of
+from daskelm._data.annotations import text_of
 from daskelm._data.blocks import probe_of
 from daskelm._data.contents import Contents
-from daskelm._errors import DataError, listing, printable, redact
+from daskelm._data.lazy_table import LazyTable, some_ids
+from daskelm._errors import DataError, printable, redact
 from daskelm._model.ensemble import Model
 
 if TYPE_CHECKING:
     from daskelm._api.querying.query import Query
 
 MOST_CLASSES_SHOWN = 12
+MOST_STRETCHES_DESCRIBED = 8
 
 
 def describe_contents(contents: Contents) -> str:
@@ -44,12 +46,12 @@ def summarise_data(contents: Contents) -> dict[str, Any]:
         "format": contents.format,
         "samples": contents.matrix.shape[0],
         "genes": contents.matrix.shape[1],
-        "sample_ids": _some_ids(contents.samples),
-        "gene_ids": _some_ids(contents.genes),
+        "sample_ids": some_ids(contents.table),
+        "gene_ids": some_ids(contents.genes),
         "storage": f"{'sparse' if contents.matrix.is_sparse else 'dense'} {contents.matrix.dtype}",
         "share_of_zeros": round(probe.profile.zero, 3),
         "scale": probe.scale,
-        "sample_columns": {name: _describe_column(column) for name, column in contents.samples.items()},
+        "sample_columns": _describe_columns(contents.table),
         "gene_columns": list(contents.genes.columns),
         "inferred": [*contents.notes, "The scale is judged from a few hundred samples at most (--scale)."],
     }
@@ -90,7 +92,7 @@ def summarise_model(model: Model) -> dict[str, Any]:
         "members": len(selection.hits),
         "kept": selection.pruning.kept.tolist(),
         "selection": selection.method,
-        "training_score" if selection.method == "training" else "selection_score": round(selection.score, 4),
+        "selection_score" if selection.is_held_out else f"{selection.method}_score": round(selection.score, 4),
         "diversity": {name: None if pd.isna(x) else round(x, 4) for name, x in selection.diversity.items()},
         "parameters": shown_parameters(model),
         "versions": model.provenance["versions"],
@@ -149,8 +151,12 @@ def _class_sizes(model: Model) -> dict[str, int]:
     return dict(zip(map(text_of, model.classes), model.class_sizes.tolist(), strict=True))
 
 
-def _some_ids(table: pd.DataFrame) -> str:
-    return listing(table.index, 3) if has_ids(table) else "none"
+def _describe_columns(table: pd.DataFrame | LazyTable) -> dict[str, str]:
+    if isinstance(table, pd.DataFrame):
+        return {name: _describe_column(column) for name, column in table.items()}
+    some = table.stretches[:: -(-len(table.stretches) // MOST_STRETCHES_DESCRIBED)]
+    among = f"among {sum(stop - start for start, stop in some):,} samples examined"
+    return {name: f"{among}: {_describe_column(pd.concat(table.pieces(name, some)))}" for name in table.columns}
 
 
 def _describe_column(column: pd.Series) -> str:

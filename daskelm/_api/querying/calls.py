@@ -37,7 +37,9 @@ class Thresholds:
     def reasons(self, answers: Answers) -> Array:
         """Each sample's place in REASONS."""
         is_novel = answers.typicality < self.novelty_quantile
-        return np.select([answers.is_empty, is_novel, answers.confidence < self.min_confidence], [1, 2, 3], 0)
+        # The default must not withhold the very labels that an operating point is there to give.
+        is_unsure = np.where(answers.is_cut, 0.5, answers.confidence) < self.min_confidence
+        return np.select([answers.is_empty, is_novel, is_unsure], [1, 2, 3], 0)
 
 
 def require_share(name: str, value: object) -> None:

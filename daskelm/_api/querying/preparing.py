@@ -20,6 +20,7 @@ from daskelm._api.querying.query import Coverage, Query
 from daskelm._api.querying.suitability import query_scale, warn_of_zeros
 from daskelm._core.arrays import Array, column_sums, stored, with_values
 from daskelm._core.detection import HANDFUL, Probe
+from daskelm._core.devices import DEVICES
 from daskelm._core.layout import Layout
 from daskelm._core.mixing import usual_samples
 from daskelm._core.splits import rows_by_class
@@ -29,7 +30,7 @@ from daskelm._data.contents import Contents
 from daskelm._data.genes.matching import Matching, match_genes
 from daskelm._data.labels.targets import class_numbers
 from daskelm._data.read_options import Hints
-from daskelm._errors import DataError, listing, redact, warn, worded, wrong_argument
+from daskelm._errors import DataError, listing, redact, require_choice, warn, worded, wrong_argument
 from daskelm._graphs.task import one_blas_thread
 from daskelm._model.adapter import CENTRED, UNKNOWN, Adapter, adapter_for, can_map
 from daskelm._model.ensemble import Model
@@ -48,6 +49,7 @@ def prepare_query(
     scale: str,
     *,
     min_coverage: float,
+    device: str = "cpu",
     with_probabilities: bool = False,
     columns: tuple[str, ...] = (),
     batches: Any = None,
@@ -55,10 +57,12 @@ def prepare_query(
 ) -> Query:
     """``columns`` are sample columns that ``X`` must have."""
     require_share("min_coverage", min_coverage)
+    require_choice("device", device, DEVICES)
     contents = _contents(model, X, (*columns, *[batches] * isinstance(batches, str)))
     batching, matching = _batching(model, contents, batches), _matching(model, contents)
     mix, coverage = _mix(model, prevalence, batching), _coverage(model, matching.genes)
     _require_coverage(coverage, min_coverage, model, contents)
+    _require_housekeepers(model, matching.genes, contents)
     is_stated, notes, adapters, probes = scale not in ("auto", None), matching.notes, [], []
     overall = probe_of(contents)
     layout = Layout.of(contents.matrix.shape, overall.values)
@@ -90,7 +94,7 @@ def prepare_query(
         if is_judged
         else None,
     )
-    predictor = Predictor(model.ensemble, adapters, with_probabilities)
+    predictor = Predictor(model.ensemble, adapters, with_probabilities, device)
     return Query(contents, model.classes, layout, predictor, coverage, notes, batching, mix)
 
 
@@ -152,11 +156,11 @@ def _batching(model: Model, contents: Contents, batches: Any) -> Batching | None
         return None
     if model.ensemble.reference is None:
         raise DataError(
-            "This model keeps too little of its training data to align a batch to it: it is of a paper's recipe, or "
-            "from an earlier daskelm. Train it again with the default recipe, or leave out --batch."
+            "This model keeps too little of its training data to align a batch to it: it is a panel, of a paper's "
+            "recipe, or from an earlier daskelm. Train it again with the defaults, or leave out --batch."
         )
     if batches is True:
-        return Batching([os.path.basename(redact(contents.source))], np.zeros(len(contents.samples), np.int8))
+        return Batching([os.path.basename(redact(contents.source))], np.zeros(len(contents.table), np.int8))
     return batching_of(per_sample(contents, batches, "batches"))
 
 
@@ -217,5 +221,11 @@ def _require_coverage(coverage: Coverage, least: float, model: Model, contents: 
         )
     if coverage.importance < WELL_COVERED:
         warn(f"{has}. The others are estimated from these, so expect lower accuracy.")
-    elif coverage.n_present < coverage.n_genes:
+    elif coverage.n_present < coverage.n_genes and coverage.importance < 1 - 1e-9:
         logger.info("%s. The others are estimated from these.", has)
+
+
+def _require_housekeepers(model: Model, matches: Array, contents: Contents) -> None:
+    if len(lacking := np.setdiff1d(model.ensemble.scale.housekeepers, matches)):
+        names = listing(np.array(model.gene_ids)[lacking])
+        raise DataError(f"{redact(contents.source)} lacks {names}, by which the panel's counts are scaled. Add them.")

@@ -17,13 +17,14 @@ from daskelm._core.layout import Layout
 from daskelm._data.annotations import text_of
 from daskelm._data.blocks import naming_bad_values
 from daskelm._data.contents import Contents
+from daskelm._data.lazy_table import ids_of
 from daskelm._errors import listing, warn, worded
 from daskelm._graphs.graph import Graph, Ref, few_at_a_time
 from daskelm._graphs.prediction import add_alignments, add_prediction
 from daskelm._graphs.reading import Reader
 from daskelm._model.adapter import Alignment
 from daskelm._model.predictor import Answers, Predictor, fewest_to_align
-from daskelm._runtime.choosing import runner_showing
+from daskelm._runtime.choosing import require_device, runner_showing
 from daskelm._runtime.runner import Runner
 
 logger = logging.getLogger(__name__)
@@ -99,6 +100,7 @@ class Query:
 
     def answers(self, *, verbose: bool) -> Iterator[Answers]:
         """Each block's, in row order. The client holds one wave's at a time."""
+        require_device(self.predictor.device)
         n_missing = n_mapped = 0
         with runner_showing("Predicting", verbose=verbose) as runner, naming_bad_values(self.contents):
             capacity, alignments = runner.capacity(), self.alignments(runner)
@@ -123,7 +125,8 @@ class Query:
 
     def tables(self, thresholds: Thresholds, *, verbose: bool) -> Iterator[pd.DataFrame]:
         """Each block's calls."""
-        ids, names = self.contents.samples.index.rename("sample"), [f"p({text_of(label)})" for label in self.classes]
+        names = [f"p({text_of(label)})" for label in self.classes]
         for answers, (start, stop) in zip(self.answers(verbose=verbose), self.layout.blocks, strict=True):
             columns = call_columns(answers, self.classes, thresholds)
-            yield pd.DataFrame(columns | dict(zip(names, answers.probabilities.T, strict=False)), ids[start:stop])
+            ids = ids_of(self.contents.table, start, stop).rename("sample")
+            yield pd.DataFrame(columns | dict(zip(names, answers.probabilities.T, strict=False)), ids)

@@ -17,7 +17,7 @@ from daskelm._api.data.labelling import Batching, labelled_contents
 from daskelm._api.data.screening import screen_training, warn_of_empty_classes, warn_of_padded_training
 from daskelm._api.training.batching import prepare_batches
 from daskelm._api.training.genes import on_training_genes
-from daskelm._api.training.parameters import checked_settings, class_multipliers, plain_parameters
+from daskelm._api.training.parameters import checked_settings, class_multipliers, plain_parameters, with_sensitivity
 from daskelm._core.layout import Layout
 from daskelm._core.mixing import usual_samples
 from daskelm._data.annotations import has_ids
@@ -103,15 +103,23 @@ class Fitting:
 def prepare_fit(parameters: Mapping[str, Any], X: Any, y: Any, groups: Any, batches: Any = None) -> Fitting:
     settings = checked_settings(parameters)
     contents, targets, batching = labelled_contents(X, y, groups, batches, drop_rare=parameters["drop_rare"])
+    settings = with_sensitivity(settings, parameters["sensitivity"], targets)
+    if batching and settings.panel:
+        raise DataError(
+            "Batches are corrected over all their genes, which a panel does not measure. Leave out --batch and join "
+            "the studies as one, or give the panel's genes by name (--genes)."
+        )
     multipliers, labelled = (
         class_multipliers(parameters["class_weight"], targets.classes),
-        np.flatnonzero(targets.labels >= 0),
+        targets.labelled,
     )
     with one_blas_thread():
         # The whole matrix shows its scale far better than a few chosen genes do.
         probe = probe_of(contents, labelled)
         given = probe.scale if settings.scale == "auto" else settings.scale
-        if (chosen := on_training_genes(contents, given, parameters["panel"])) is not contents:
+        if (
+            chosen := on_training_genes(contents, given, None if settings.panel else parameters["panel"])
+        ) is not contents:
             if batching and batching.has is not None:
                 batching = replace(batching, has=batching.has[:, contents.genes.index.get_indexer(chosen.genes.index)])
             contents, probe = chosen, probe_of(chosen, labelled)

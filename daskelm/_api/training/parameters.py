@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import fields
-from numbers import Integral
+from collections.abc import Iterable, Mapping
+from dataclasses import fields, replace
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.utils import check_random_state
 
 from daskelm._core.arrays import Array
-from daskelm._errors import DataError, listing, wrong_argument
+from daskelm._data.annotations import text_of
+from daskelm._data.labels.targets import Targets, class_numbers
+from daskelm._errors import DataError, listing, warn, wrong_argument
 from daskelm._plan.settings import Settings
 
 
@@ -22,18 +25,42 @@ def checked_settings(parameters: Mapping[str, Any]) -> Settings:
     seed = int(state if isinstance(state, Integral) else check_random_state(state).randint(2**31 - 1))
     if seed < 0:
         raise wrong_argument("random_state", seed, "at least 0")
-    return Settings(
-        **{field.name: parameters[field.name] for field in fields(Settings) if field.name != "seed"}, seed=seed
-    )
+    names = {field.name for field in fields(Settings)} & set(parameters) - {"panel", "sensitivity"}
+    panel = parameters["panel"] if isinstance(parameters["panel"], Real) else None
+    return Settings(**{name: parameters[name] for name in names}, seed=seed, panel=panel)
+
+
+def with_sensitivity(settings: Settings, wanted: Any, targets: Targets) -> Settings:
+    if wanted is None:
+        return settings
+    pairs = list(wanted.items()) if isinstance(wanted, Mapping | pd.Series) else []
+    if len(pairs) != 1 or not isinstance(pairs[0][1], Real) or not 0 < float(pairs[0][1]) < 1:
+        raise wrong_argument("sensitivity", wanted, "one class and the share of it to find, above 0 and below 1")
+    (name, share), classes = pairs[0], targets.classes
+    if len(classes) != 2 or not 0 <= (label := int(class_numbers(np.array([name], object), classes)[0])) < 2:
+        raise DataError(f"--sensitivity takes one of two classes. It names {name!r}, and they are {listing(classes)}.")
+    if settings.updatable or settings.selection == "training":
+        raise DataError(
+            "--sensitivity needs real held-out samples for its cut, which neither --updatable nor "
+            "--selection=training has. Leave one out."
+        )
+    if (targets.sizes[label] + 1) * (1 - share) < 0.999:
+        warn(
+            f"The {targets.sizes[label]} samples of {name!r} are too few to set a sensitivity of {share}. The cut is "
+            f"at the least typical of them, which finds about {1 - 1 / (targets.sizes[label] + 1):.2f}."
+        )
+    return replace(settings, sensitivity=(label, float(share)))
 
 
 def plain_parameters(parameters: Mapping[str, Any], seed: int) -> dict[str, Any]:
     """As JSON can hold them, with the seed that was used."""
     plain = {**parameters, "random_state": seed}
-    del plain["verbose"]
+    del plain["verbose"], plain["device"]
     if isinstance(plain["class_weight"], Mapping):
         plain["class_weight"] = list(plain["class_weight"].items())
-    if plain["panel"] is not None:
+    if plain["sensitivity"] is not None:
+        plain["sensitivity"] = {text_of(label): float(share) for label, share in plain["sensitivity"].items()}
+    if isinstance(plain["panel"], Iterable):
         plain["panel"] = list(map(str, plain["panel"]))
     return plain
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from numbers import Integral
 from typing import Any
 
@@ -13,19 +13,23 @@ import numpy as np
 
 from daskelm._api.estimator import ELMEnsembleClassifier
 from daskelm._api.training.fitting import Fitting, prepare_fit
-from daskelm._api.validation.result import CrossValidation
-from daskelm._api.validation.tables import Design, Trial
+from daskelm._api.validation.result import Evaluation
+from daskelm._api.validation.tables import Counts, Design, Trial, precision_for, require_whole
 from daskelm._core.arrays import Array, random_stream
+from daskelm._core.evidence import permuted_labels
 from daskelm._core.splits import assign_folds
 from daskelm._data.blocks import naming_bad_values
 from daskelm._data.labels.targets import Targets
-from daskelm._errors import DataError, listing, warn, wrong_argument
+from daskelm._data.lazy_table import ids_of
+from daskelm._errors import DataError, listing, warn
 from daskelm._graphs.graph import Graph
 from daskelm._graphs.training import add_training
-from daskelm._graphs.validation import Fold, add_fold
+from daskelm._graphs.validation import Fold, add_fold, outcome_of
+from daskelm._model.ensemble import Ensemble
 from daskelm._plan.memory import Capacity, Memory, Stage, plan_memory
 from daskelm._plan.plan import Plan
-from daskelm._runtime.choosing import runner_showing
+from daskelm._runtime.choosing import require_device, runner_showing
+from daskelm._runtime.runner import Runner
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +49,8 @@ def cross_validate(
     baseline: bool = True,
     compare: bool = False,
     sweep: Iterable[int] | None = None,
-) -> CrossValidation:
+    n_permutations: int = 0,
+) -> Evaluation:
     """Estimate how well an estimator labels samples that it has not seen.
 
     Folds are stratified, and follow from the estimator's ``random_state``. The scale, the embedding, the pruning and
@@ -68,6 +73,8 @@ def cross_validate(
         Also score a single ELM, the whole vote and every pruning rule, all from each fold's one pool.
     sweep
         Numbers of hidden nodes. Each is scored with every odd number of kept members.
+    n_permutations
+        Repeat it all so many times on permuted labels, for a ``p_value``.
     """
     if not isinstance(estimator, ELMEnsembleClassifier):
         raise DataError(
@@ -75,9 +82,12 @@ def cross_validate(
             "For others, use scikit-learn's."
         )
     hidden = () if sweep is None else _checked_sweep(sweep)
-    _require_whole("n_folds", n_folds, 2)
-    _require_whole("n_repeats", 1 if n_repeats is None else n_repeats, 1)
+    require_whole("n_folds", n_folds, 2)
+    require_whole("n_repeats", 1 if n_repeats is None else n_repeats, 1)
+    require_whole("n_permutations", n_permutations, 0)
+    require_device(estimator.device)
     whole = prepare_fit(estimator.get_params(), X, y, groups, batches)
+    whole = replace(whole, targets=whole.targets.loaded())
     contents, targets, plan = whole.contents, whole.targets, whole.plan
     n_samples = int(targets.sizes.sum())
     left_out = _batches_to_leave_out(whole)
@@ -90,29 +100,64 @@ def cross_validate(
         compare=compare,
         sweep=hidden,
         batches=tuple(left_out.values()),
+        n_permutations=int(n_permutations),
     )
     logger.info("Recipe: %s. Scale: %s.", plan.recipe.name, plan.scale.describe())
-    folds = (_plan_fold(whole, is_test, hidden, batch) for is_test, batch in _test_sets(whole, design, left_out))
-    trials: list[Trial] = []
     with runner_showing("Cross-validating", verbose=estimator.verbose) as runner, naming_bad_values(contents):
         memory = _plan_memory(whole, design, runner.capacity())
         memory.require_fit()
-        ensemble = None
-        while wave := list(islice(folds, max(memory.fits_at_once // (1 + len(hidden)), 1))):
-            graph = Graph(memory)
-            wanted = [add_fold(graph, contents.matrix, fold, baseline=baseline, compare=compare) for fold in wave]
-            # A report shows the matrices and the genes of the model that `fit` would give.
-            wanted += [] if ensemble else [add_training(graph, contents.matrix, whole.plan).ensemble]
-            results = runner.compute(graph, wanted)
-            ensemble = ensemble or results.pop()
-            trials += [Trial(np.flatnonzero(f.truth >= 0), outcome) for f, outcome in zip(wave, results, strict=True)]
-    assert ensemble is not None
-    return CrossValidation(design, trials, targets, contents.samples.index, whole.finisher()(ensemble))
+        folds = _folds(whole, design, left_out, precision_for(n_samples * design.n_repeats, len(targets.classes)))
+        waves = _waves(folds, memory, design)
+        # A report shows the matrices and the genes of the model that `fit` would give.
+        trials, (ensemble,) = _run(runner, memory, whole, next(waves), design, [plan])
+        trials += [trial for wave in waves for trial in _run(runner, memory, whole, wave, design, [])[0]]
+        permuted = list(_permuted_scores(runner, memory, whole, design, left_out))
+    ids = ids_of(contents.table, 0, len(contents.table))
+    return Evaluation(design, trials, targets, ids, whole.finisher()(ensemble), permuted)
 
 
-def _require_whole(name: str, value: Any, least: int) -> None:
-    if not isinstance(value, Integral) or int(value) < least:
-        raise wrong_argument(name, value, f"a whole number of at least {least}")
+def _waves(folds: Iterator[Fold], memory: Memory, design: Design) -> Iterator[list[Fold]]:
+    while wave := list(islice(folds, max(memory.fits_at_once // (1 + len(design.sweep)), 1))):
+        yield wave
+
+
+def _run(
+    runner: Runner, memory: Memory, whole: Fitting, wave: list[Fold], design: Design, others: list[Plan]
+) -> tuple[list[Trial], list[Ensemble]]:
+    """Some folds and any other fits in one graph, in which they share the blocks."""
+    graph, matrix = Graph(memory), whole.contents.matrix
+    parts = [add_fold(graph, matrix, fold, baseline=bool(design.baseline), compare=design.compare) for fold in wave]
+    wanted = [*chain(*parts), *(add_training(graph, matrix, plan).ensemble for plan in others)]
+    results = iter(runner.compute(graph, wanted))
+    outcomes = [outcome_of(list(islice(results, len(of_fold)))) for of_fold in parts]
+    return [Trial(np.flatnonzero(f.truth >= 0), x) for f, x in zip(wave, outcomes, strict=True)], list(results)
+
+
+def _permuted_scores(
+    runner: Runner, memory: Memory, whole: Fitting, design: Design, left_out: Iterable[int]
+) -> Iterator[float]:
+    """The balanced accuracy of the same cross-validation, without its rivals, on each permutation of the labels."""
+    targets, design = whole.targets, replace(design, baseline=None, compare=False, sweep=())
+
+    def folds() -> Iterator[Fold]:
+        for number in range(design.n_permutations):
+            rng = random_stream(whole.plan.settings.seed, "permutation", number)
+            labels = permuted_labels(
+                targets.labels, targets.groups, whole.batching.codes if whole.batching else None, rng
+            )
+            sizes.append(np.bincount(labels[labels >= 0], minlength=len(targets.classes)))
+            yield from _folds(replace(whole, targets=replace(targets, labels=labels)), design, left_out, None)
+
+    sizes: list[Array] = []
+    trials = (t for wave in _waves(folds(), memory, design) for t in _run(runner, memory, whole, wave, design, [])[0])
+    for number in range(design.n_permutations):
+        counts = Counts.of(list(islice(trials, design.n_folds * design.n_repeats)), design)
+        yield float(counts.pooled(sizes[number])["balanced_accuracy"].iloc[0])
+
+
+def _folds(whole: Fitting, design: Design, left_out: Iterable[int], precision: type | None) -> Iterator[Fold]:
+    for is_test, batch in _test_sets(whole, design, left_out):
+        yield replace(_plan_fold(whole, is_test, design.sweep, batch), precision=precision)
 
 
 def _checked_sweep(sweep: Any) -> tuple[int, ...]:

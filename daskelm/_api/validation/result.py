@@ -1,9 +1,10 @@
-"""The result of a cross-validation."""
+"""The result of a cross-validation, or of a validation on another data set."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Callable
+from dataclasses import fields
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +15,11 @@ from daskelm._api.describing.reporting import data_facts, write_report
 from daskelm._api.describing.summary import MOST_CLASSES_SHOWN, as_text, shown_parameters
 from daskelm._api.querying.calls import REASONS, Thresholds
 from daskelm._api.validation import tables
+from daskelm._api.validation.evidence import Evidence
+from daskelm._api.validation.methods import methods_paragraph
+from daskelm._core.arrays import Array
 from daskelm._core.calibration import calibration_error, reliability
+from daskelm._core.evidence import permutation_p_value
 from daskelm._core.metrics import confusion_matrix
 from daskelm._data.annotations import text_of
 from daskelm._data.labels.targets import Targets, confined_classes
@@ -22,23 +27,36 @@ from daskelm._errors import printable
 from daskelm._files import Location
 from daskelm._html import card
 from daskelm._model.ensemble import Model
-from daskelm._model.predictor import join_answers
-from daskelm._report.findings import Findings, Validation
-from daskelm._report.tables import html_table, shown
+from daskelm._model.predictor import Answers
+from daskelm._report.findings import Findings, Validation, has_given_panel
+from daskelm._report.tables import html_table, shown, with_intervals
 
 
-class CrossValidation:
-    """What `cross_validate` found. Scores are of the vote's labels, so no sample is excused as unassigned.
+class Evaluation:
+    """What `cross_validate` or `ELMEnsembleClassifier.validate` found.
+
+    Scores are of the vote's labels, so no sample is excused as unassigned. To `validate`, a batch is a fold.
 
     Attributes
     ----------
+    metrics : DataFrame
+        The ``estimate`` and the 95% interval (``low``, ``high``) of ``accuracy``, ``balanced_accuracy``, ``g_mean``,
+        ``macro_f1`` and ``auc``; with two classes, also of the second one's ``sensitivity`` and ``specificity``.
+    class_metrics : DataFrame
+        By label and metric: each class's ``sensitivity``, ``specificity`` and ``auc`` against the rest, likewise.
+    versus_baseline : DataFrame or None
+        By metric: the ``baseline``'s, and the model's paired ``difference`` from it, with ``low`` and ``high``.
+    p_value : float or None
+        With ``n_permutations``: (1 + those with as good a balanced accuracy, or better) / (1 + permutations).
+    methods : str
+        A paragraph for a paper, with the settings as they were resolved.
     scores : DataFrame
         By method: ``accuracy``, ``balanced_accuracy``, ``g_mean`` and ``macro_f1`` over all the test samples, each
         one's standard deviation over the folds (``_sd``), and the mean number of ``members``.
     folds : DataFrame
         The same scores for each repeat, fold and method.
     batches : DataFrame or None
-        By study or batch, where each was left out in turn: ``samples``, the scores over the classes that it has, the
+        By study or batch, where there are several: ``samples``, the scores over the classes that it has, the
         baseline's (``baseline_accuracy`` and so on), and the share ``unassigned`` at `annotate`'s defaults.
     classes : DataFrame
         By label: ``samples``, ``recall``, ``recall_sd``, ``precision`` and ``baseline_recall``.
@@ -46,6 +64,8 @@ class CrossValidation:
         Counts by true class (rows) and label, summed over the repeats.
     predictions : DataFrame
         By sample, once a repeat: ``repeat``, ``fold``, ``truth``, ``label``, ``confidence`` and ``reason``.
+    probabilities : DataFrame
+        In the same rows, a column for each class.
     calibration_error : float
         The mean gap between confidence and accuracy, over up to ten equal bins.
     comparison : DataFrame or None
@@ -58,26 +78,46 @@ class CrossValidation:
     """
 
     def __init__(
-        self, _design: tables.Design, _trials: list[tables.Trial], _targets: Targets, _ids: pd.Index, _model: Model
+        self,
+        _design: tables.Design,
+        _trials: list[tables.Trial],
+        _targets: Targets,
+        _ids: pd.Index,
+        _model: Model,
+        _permuted: list[float],
     ) -> None:
-        self._design, self._trials, self._ids, self._model = _design, _trials, _ids, _model
+        self._design, self._model = _design, _model
         classes, counts = _targets.classes, tables.Counts.of(_trials, _design)
-        truths = [_targets.labels[trial.rows] for trial in _trials]
-        sizes = np.array([np.bincount(truth, minlength=len(classes)) for truth in truths])
-        if _design.batches:
-            self._confined = list(map(text_of, classes[(sizes > 0).sum(axis=0) == 1]))
-        else:
-            self._confined = (
-                [] if _targets.groups is None else list(map(str, confined_classes(_targets, _targets.groups)))
-            )
-        self._truth = np.concatenate(truths)
-        self._answers = answers = join_answers([trial.outcome.tested.answers for trial in _trials])
+        sizes = np.array([np.bincount(_targets.labels[trial.rows], minlength=len(classes)) for trial in _trials])
+        self._confined = [] if _design.external else list(map(text_of, _confined_classes(_design, _targets, sizes)))
+
+        # Every repeat tests each labelled sample once.
+        numbers = np.repeat(np.arange(len(_trials)), [len(trial.rows) for trial in _trials])
+        rows, tested = np.concatenate([trial.rows for trial in _trials]), [trial.outcome.tested for trial in _trials]
+        order, shape = (
+            np.lexsort((rows, numbers // _design.n_folds)),
+            (_design.n_repeats, len(rows) // _design.n_repeats),
+        )
+        self._answers = answers = Answers(
+            *(_in_order([getattr(t.answers, field.name) for t in tested], order) for field in fields(Answers))
+        )
+        rows, baseline = rows[order], _in_order([t.baseline for t in tested], order)
+        self._numbers, self._ids, self._truth = numbers[order], _ids[rows].rename("sample"), _targets.labels[rows]
+        self._reasons = Thresholds().reasons(answers)
         self._reliability = reliability(answers.confidence, answers.labels == self._truth)
-        reasons = [Thresholds().reasons(trial.outcome.tested.answers) for trial in _trials]
-        self._reasons, unassigned = np.concatenate(reasons), [float(np.mean(of_fold > 0)) for of_fold in reasons]
+        self._evidence = Evidence(
+            classes,
+            self._truth[: shape[1]],
+            None if _targets.groups is None else _targets.groups[rows[: shape[1]]],
+            answers.labels.reshape(shape),
+            answers.probabilities.reshape(*shape, len(classes)),
+            baseline.reshape(*shape, baseline.shape[1]),
+            _model.provenance["seed"],
+        )
 
         self.folds = tables.fold_table(_trials, sizes, _design)
         self.scores = tables.score_table(counts.pooled(_targets.sizes), self.folds, _design)
+        unassigned = np.bincount(self._numbers, self._reasons > 0) / sizes.sum(axis=1)
         self.batches = tables.batch_table(self.folds, unassigned, _design) if _design.batches else None
         self.classes = tables.class_table(counts, sizes, classes, _design)
         self.confusion = pd.DataFrame(
@@ -86,6 +126,8 @@ class CrossValidation:
             pd.Index(classes, name="label"),
         )
         self.calibration_error = calibration_error(self._reliability)
+        self.p_value = permutation_p_value(self.scores["balanced_accuracy"].iloc[0], _permuted) if _permuted else None
+        self.methods = methods_paragraph(_model, _design, [int(trial.outcome.n_members[0]) for trial in _trials])
         self.comparison = tables.comparison_table(self.scores, self.folds) if _design.compare else None
         self.sweep: pd.DataFrame | None = None
         self.sweep_best: pd.DataFrame | None = None
@@ -93,10 +135,20 @@ class CrossValidation:
             self.sweep, self.sweep_best = tables.sweep_tables(counts, _trials, _targets.sizes, _design)
 
     @cached_property
+    def metrics(self) -> pd.DataFrame:
+        return self._evidence.metrics()
+
+    @cached_property
+    def class_metrics(self) -> pd.DataFrame:
+        return self._evidence.class_metrics()
+
+    @cached_property
+    def versus_baseline(self) -> pd.DataFrame | None:
+        return self._evidence.versus_baseline()
+
+    @cached_property
     def predictions(self) -> pd.DataFrame:
-        rows = np.concatenate([trial.rows for trial in self._trials])
-        numbers = np.repeat(np.arange(len(self._trials)), [len(trial.rows) for trial in self._trials])
-        repeats, folds = np.divmod(numbers, self._design.n_folds)
+        repeats, folds = np.divmod(self._numbers, self._design.n_folds)
         columns = {
             "repeat": repeats + 1,
             "fold": folds + 1,
@@ -105,27 +157,51 @@ class CrossValidation:
             "confidence": self._answers.confidence,
             "reason": REASONS[self._reasons],
         }
-        return pd.DataFrame(columns, index=self._ids[rows].rename("sample")).iloc[np.lexsort((rows, repeats))]
+        return pd.DataFrame(columns, self._ids)
+
+    @cached_property
+    def probabilities(self) -> pd.DataFrame:
+        return pd.DataFrame(self._answers.probabilities, self._ids, self._model.classes, copy=False)
 
     def report(self, path: Location) -> None:
         """Write one self-contained HTML file about the result. It needs the ``report`` extra."""
         write_report(path, self._findings(), data_facts(self._model))
 
     def __repr__(self) -> str:
-        parts = [
-            shown(table) for table in (self._scores_with_spread(), self._by_batch(), self.classes) if table is not None
-        ]
-        parts += [self.confusion] if len(self.classes) <= MOST_CLASSES_SHOWN else []
+        parts = [shown(table) for table in (*self._main_tables(), self._by_class())]
+        parts += [self._confusion_of_samples().map("{:g}".format)] if len(self.classes) <= MOST_CLASSES_SHOWN else []
         parts += map(shown, self._extra_tables())
         return "\n\n".join([as_text(self._facts()), *map(_as_text, parts)])
 
     def _repr_html_(self) -> str:
-        classes = html_table(self.classes)
+        classes = html_table(self._by_class())
         if len(self.classes) > MOST_CLASSES_SHOWN:
             classes = f"<details><summary>{len(self.classes)} classes</summary>{classes}</details>"
-        scores, extras = html_table(self._scores_with_spread()), map(html_table, self._extra_tables())
-        batches = "" if (table := self._by_batch()) is None else html_table(table)
-        return card("Cross-validation", self._facts(), scores, batches, classes, *extras)
+        main, extras = map(html_table, self._main_tables()), map(html_table, self._extra_tables())
+        return card(
+            "Validation" if self._design.external else "Cross-validation", self._facts(), *main, classes, *extras
+        )
+
+    def _main_tables(self) -> list[pd.DataFrame]:
+        by_method = self._scores_with_spread() if self._design.compare else None
+        return [table for table in (self._overall(), by_method, self._by_batch()) if table is not None]
+
+    def _overall(self) -> pd.DataFrame:
+        """Sensitivity and specificity are left to `_by_class`, where it is plain whose they are."""
+        metrics = self.metrics.drop(index=["sensitivity", "specificity"], errors="ignore")
+        table = pd.DataFrame({tables.MODEL: with_intervals(metrics)})
+        if (paired := self.versus_baseline) is not None:
+            table[tables.BASELINE], table["difference"] = paired["baseline"], with_intervals(paired.iloc[:, 1:], "+")
+        return table
+
+    def _by_class(self) -> pd.DataFrame:
+        cells = np.reshape(with_intervals(self.class_metrics).to_numpy(), (len(self.classes), -1))
+        limits = pd.DataFrame(cells, self.classes.index, self.class_metrics.index.unique("metric"))
+        return pd.concat([self.classes[["samples"]], limits, self.classes[["precision"]]], axis=1)
+
+    def _confusion_of_samples(self) -> pd.DataFrame:
+        """The mean over the repeats, whose rows add up to the classes' sizes."""
+        return (self.confusion / self._design.n_repeats).round(1)
 
     def _by_batch(self) -> pd.DataFrame | None:
         """With only one of the baseline's scores, to fit a line."""
@@ -142,6 +218,7 @@ class CrossValidation:
             "baseline": design.baseline is not None,
             "compare": bool(design.compare),
             "sweep": list(design.sweep) or None,
+            **({"n_permutations": design.n_permutations} if design.n_permutations else {}),
         }
         validation = Validation(
             self.scores,
@@ -155,18 +232,39 @@ class CrossValidation:
             design=keywords,
             is_grouped=design.n_groups is not None,
             confined=self._confined,
+            metrics=self.metrics,
+            overall=self._overall(),
+            by_class=self._by_class(),
+            areas=self.class_metrics["estimate"].xs("auc", level="metric").to_numpy(),
+            curves=self._evidence.curves(),
+            versus_baseline=self.versus_baseline,
+            p_value=self.p_value,
+            n_permutations=design.n_permutations,
+            methods=self.methods,
+            external=design.external,
         )
-        return Findings(self._model, self.confusion.to_numpy(), self.classes, self._reliability, validation)
+        return Findings(
+            self._model, self.confusion.to_numpy() / design.n_repeats, self.classes, self._reliability, validation
+        )
 
     def _facts(self) -> dict[str, str]:
-        spread = f"in brackets, the standard deviation over the {'batches' if self._design.batches else 'folds'}"
-        return {"data": data_facts(self._model)["data"], **self._fold_facts(), "spread": spread}
+        design = self._design
+        data = {} if design.external else {"data": data_facts(self._model)["data"]}
+        units = "groups" if design.n_groups else "samples"
+        spread = f"; by method, the s.d. over the {'batches' if design.batches else 'folds'}" * design.compare
+        counts = {"counts": "of samples, as means over the repeats"} if design.n_repeats > 1 else {}
+        panel = {"panel": "chosen outside this validation, which cannot vouch for it"}
+        brackets = {"brackets": f"95% intervals, by resampling the {units}{spread}"}
+        return data | self._fold_facts() | (panel if has_given_panel(self._model) else {}) | brackets | counts
 
     def _fold_facts(self) -> dict[str, str]:
         design = self._design
-        return {
-            "folds": str(design),
-            **({"baseline": design.baseline} if design.baseline else {}),
+        facts = dict(design.external.facts) if design.external else {"folds": str(design)}
+        if design.baseline:
+            facts["baseline"] = design.baseline
+        if self.p_value is not None:
+            facts["permutations"] = f"p = {self.p_value:.3g} for balanced accuracy, from {design.n_permutations:,}"
+        return facts | {
             "calibration": f"confidence is off by {self.calibration_error:.3f} on average",
             "unassigned": f"{np.mean(self._reasons > 0):.1%} of the samples would be, at the default thresholds",
         }
@@ -181,7 +279,7 @@ class CrossValidation:
         )
 
 
-def summarise_validation(result: CrossValidation) -> dict[str, Any]:
+def summarise_validation(result: Evaluation) -> dict[str, Any]:
     def plain(table: pd.DataFrame | None, orient: str) -> Any:
         return None if table is None else json.loads(_renamed(table, text_of).to_json(orient=orient))
 
@@ -191,6 +289,14 @@ def summarise_validation(result: CrossValidation) -> dict[str, Any]:
         "n_repeats": design.n_repeats,
         "n_groups": design.n_groups,
         "baseline": design.baseline,
+        "metrics": plain(result.metrics, "index"),
+        "class_metrics": {
+            text_of(label): plain(rows.droplevel("label"), "index")
+            for label, rows in result.class_metrics.groupby("label", sort=False)
+        },
+        "versus_baseline": plain(result.versus_baseline, "index"),
+        "p_value": result.p_value,
+        "methods": result.methods,
         "scores": plain(result.scores, "index"),
         "batches": plain(result.batches, "index"),
         "classes": plain(result.classes, "index"),
@@ -202,6 +308,24 @@ def summarise_validation(result: CrossValidation) -> dict[str, Any]:
         "sweep_best": plain(result.sweep_best, "index"),
         "parameters": shown_parameters(result._model),
     }
+
+
+def predictions_with_probabilities(result: Evaluation) -> pd.DataFrame:
+    return pd.concat([result.predictions, result.probabilities.rename(columns=lambda x: f"p({text_of(x)})")], axis=1)
+
+
+def _confined_classes(design: tables.Design, targets: Targets, sizes: Array) -> Array:
+    if design.batches:
+        return targets.classes[(sizes > 0).sum(axis=0) == 1]
+    return targets.classes[:0] if targets.groups is None else confined_classes(targets, targets.groups)
+
+
+def _in_order(pieces: list[Array], order: Array) -> Array:
+    """As np.concatenate(pieces)[order], with one copy and not two."""
+    joined, places = np.empty((len(order), *pieces[0].shape[1:]), pieces[0].dtype), np.argsort(order)
+    for piece, at in zip(pieces, np.split(places, np.cumsum(list(map(len, pieces)))), strict=False):
+        joined[at] = piece
+    return joined
 
 
 def _renamed(table: pd.DataFrame, spell: Callable[[Any], str]) -> pd.DataFrame:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,11 +12,24 @@ from scipy.stats import wilcoxon
 
 from daskelm._core.arrays import Array
 from daskelm._core.metrics import scores_of
+from daskelm._errors import wrong_argument
 from daskelm._graphs.validation import Outcome
 from daskelm._model.rivals import COMPARED
+from daskelm._report.findings import External
 
 MODEL, BASELINE = "daskelm", "logistic regression"
 SCORES = ("accuracy", "balanced_accuracy", "g_mean", "macro_f1")
+# Probabilities beyond this many are kept as float32.
+MOST_EXACT_VALUES = 2**24
+
+
+def precision_for(n_samples: int, n_classes: int) -> type:
+    return np.float64 if n_samples * n_classes <= MOST_EXACT_VALUES else np.float32
+
+
+def require_whole(name: str, value: Any, least: int) -> None:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise wrong_argument(name, value, f"a whole number of at least {least}")
 
 
 @dataclass(frozen=True)
@@ -26,6 +41,8 @@ class Design:
     compare: bool
     sweep: tuple[int, ...]
     batches: tuple[str, ...] = ()  # by fold, where each is left out in turn
+    n_permutations: int = 0
+    external: External | None = None  # where a fitted model met another data set, whose batches are then the folds
 
     @property
     def methods(self) -> list[str]:
@@ -82,7 +99,7 @@ def score_table(pooled: pd.DataFrame, folds: pd.DataFrame, design: Design) -> pd
     return table.assign(members=by_method["members"].mean().replace(0, np.nan))
 
 
-def batch_table(folds: pd.DataFrame, unassigned: list[float], design: Design) -> pd.DataFrame:
+def batch_table(folds: pd.DataFrame, unassigned: Array, design: Design) -> pd.DataFrame:
     """``unassigned`` is each fold's share."""
     by_method = {method: rows.set_index("batch") for method, rows in folds.groupby("method")}
     table = by_method[MODEL][["samples", *SCORES]]
@@ -96,7 +113,7 @@ def class_table(counts: Counts, sizes: Array, classes: Array, design: Design) ->
     by_fold = pd.DataFrame(counts.hits[:, :, 0].reshape(sizes.shape)) / np.where(sizes > 0, sizes, np.nan)
     columns = {
         "samples": sizes.sum(axis=0) // design.n_repeats,
-        "recall": hits[0] / sizes.sum(axis=0),
+        "recall": hits[0] / np.where(sizes.any(axis=0), sizes.sum(axis=0), np.nan),
         "recall_sd": by_fold.std().to_numpy(),
         "precision": hits[0] / np.where(called[0] > 0, called[0], np.nan),
     }

@@ -182,4 +182,4 @@ def _joined(contents: Contents, labels: LabelFile, rows: Array, key: int | None)
     if replaced := [name for name in columns if name in contents.samples.columns]:
         contents = contents.noting(f"The labels file's columns replace those of the same name: {listing(replaced)}.")
     kept = contents.samples.drop(columns=replaced)
-    return replace(contents, samples=pd.concat([kept, pd.DataFrame(columns, kept.index)], axis=1))
+    return replace(contents, table=pd.concat([kept, pd.DataFrame(columns, kept.index)], axis=1))

@@ -25,7 +25,7 @@ VAGUE = re.compile(
 @dataclass(frozen=True)
 class Targets:
     classes: Array  # sorted
-    labels: Array  # (samples,) a position in classes, or -1 for a sample that training leaves out
+    labels: Any  # (samples,) a position in classes, or -1 for a sample that training leaves out
     groups: Array | None  # (samples,) codes
     columns: dict[str, str] = field(default_factory=dict)  # the names of the "label" and "group" columns, where known
 
@@ -33,12 +33,30 @@ class Targets:
     def sizes(self) -> Array:
         return np.bincount(self.labels[self.labels >= 0], minlength=len(self.classes))
 
+    @property
+    def labelled(self) -> Any:
+        """The numbers of the rows that have a label."""
+        return np.flatnonzero(self.labels >= 0)
+
+    def loaded(self) -> Targets:
+        """With the labels as an array."""
+        return self
+
 
 def encode_targets(labels: Any, groups: Any, *, drop_rare: bool, name: str) -> Targets:
     """``name`` is how messages refer to the labels."""
-    codes, classes = _encode(labels, name)
-    n_unlabelled = int(np.count_nonzero(codes < 0))
-    sizes = np.bincount(codes[codes >= 0], minlength=len(classes))
+    codes, levels = pd.factorize(labels)
+    counts = np.bincount(codes + 1, minlength=len(levels) + 1)[1:]
+    of_levels, classes = encode_levels(np.asarray(levels), counts, len(codes), drop_rare=drop_rare, name=name)
+    codes = np.append(of_levels, -1).astype(of_levels.dtype)[codes]
+    return Targets(classes, codes, None if groups is None else encode_groups(groups, codes))
+
+
+def encode_levels(levels: Array, counts: Array, n_samples: int, *, drop_rare: bool, name: str) -> tuple[Array, Array]:
+    """For each of the labels' distinct values, which have these ``counts``, its class or -1; and the classes."""
+    codes, classes = _encode(levels, name)
+    sizes = np.bincount(codes + 1, counts, len(classes) + 1)[1:].astype(np.int64)
+    n_unlabelled = n_samples - int(sizes.sum())
     _require_classes(classes, sizes, name, drop_rare=drop_rare)
     _warn_of_twins(classes, name)
     if len(classes) >= 2 and (sizes < 2).any():
@@ -51,14 +69,13 @@ def encode_targets(labels: Any, groups: Any, *, drop_rare: bool, name: str) -> T
         found = f"only one class, {listing(classes)}" if len(classes) else "no class to train on"
         raise DataError(f"{name} has {found}. Give labels with at least two classes.")
     if n_unlabelled:
-        warn(f"{n_unlabelled:,} of {len(codes):,} samples have no label and are left out.")
+        warn(f"{n_unlabelled:,} of {n_samples:,} samples have no label and are left out.")
     if vague := [text for text in map(text_of, classes) if VAGUE.fullmatch(_words(text))]:
         warn(
             f"{name} has labels that may stand for no label: {listing(vague)}. Each is learned as a class. To leave "
             "those samples out, make their labels missing (NA)."
         )
-    codes = codes.astype(np.int16 if len(classes) < 2**15 else np.int32)
-    return Targets(classes, codes, None if groups is None else _encode_groups(groups, codes))
+    return codes.astype(np.int16 if len(classes) < 2**15 else np.int32), classes
 
 
 def class_numbers(labels: Any, classes: Array) -> Array:
@@ -71,6 +88,22 @@ def class_numbers(labels: Any, classes: Array) -> Array:
     spellings = [_tidied(label) for label in classes.tolist()]
     spelled = {text: at for at, text in enumerate(spellings) if spellings.count(text) == 1}
     return np.array([*(exact.get(x, spelled.get(_tidied(x), len(classes))) for x in levels.tolist()), -1])[codes]
+
+
+def with_new_classes(labels: Any, classes: Array) -> tuple[Array, Array, Array]:
+    """The ``classes`` and any new ones, sorted; the old ones' places among them; and each label's, or -1."""
+    known = class_numbers(labels, classes)
+    is_new = known == len(classes)
+    codes, everything = _encode(np.concatenate([classes.astype(object), np.asarray(labels, object)[is_new]]), "y")
+    places, numbers = codes[: len(classes)], np.append(codes[: len(classes)], [-1, -1])[known]
+    numbers[is_new] = codes[len(classes) :]
+    if not (numbers >= 0).any():
+        raise DataError("No new sample has a label, so there is nothing to learn.")
+    if len(single := everything[np.bincount(numbers[is_new], minlength=len(everything)) == 1]):
+        raise DataError(f"These new classes have only 1 sample: {listing(single)}. Add more, or leave them out.")
+    if n_unlabelled := np.count_nonzero(numbers < 0):
+        warn(f"{n_unlabelled:,} of {len(numbers):,} samples have no label and are left out.")
+    return everything.astype(classes.dtype.kind) if classes.dtype.kind in "SU" else everything, places, numbers
 
 
 def _encode(values: Any, name: str) -> tuple[Array, Array]:
@@ -129,7 +162,7 @@ def _require_classes(classes: Array, sizes: Array, name: str, *, drop_rare: bool
     warn(f"{found} As it is, each value is a class.")
 
 
-def _encode_groups(groups: Any, labels: Array) -> Array:
+def encode_groups(groups: Any, labels: Array) -> Array:
     codes, names = _encode(groups, "The group column")
     if names.dtype.kind in "OSUT":
         # A stray space must not put one patient on both sides of a split.

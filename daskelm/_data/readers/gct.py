@@ -42,7 +42,7 @@ def read_gct(location: str, options: ReadOptions) -> Contents:
         for name, cells in zip(names, described, strict=True)
     }
     genes = contents.genes.mask(contents.genes.isin(CMAP_MISSING), "")
-    return replace(contents, samples=contents.samples.assign(**columns), genes=genes)
+    return replace(contents, table=contents.samples.assign(**columns), genes=genes)
 
 
 def _require_size(location: str, what: str, declared: int, found: int, where: str) -> None:

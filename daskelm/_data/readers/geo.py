@@ -30,7 +30,7 @@ def read_series(location: str, options: ReadOptions) -> Contents:
     described = table_of(columns.pop("geo_accession"), {name: typed(cells) for name, cells in columns.items()})
     if not described.index.is_unique or not contents.samples.index.isin(described.index).all():
         raise DataError(f"{location}: its table's samples are not those of !Sample_geo_accession. Download it again.")
-    return replace(contents, samples=described.loc[contents.samples.index])
+    return replace(contents, table=described.loc[contents.samples.index])
 
 
 def read_series_samples(location: str) -> dict[str, list[str]]:
@@ -129,7 +129,7 @@ def read_soft(location: str, options: ReadOptions) -> Contents:
             columns[subset.get("type", "subset")][sample.strip()] = subset.get("description", "")
     ids = contents.samples.index
     described = {name: typed(values.get(sample, "") for sample in ids) for name, values in columns.items()}
-    return replace(contents, samples=table_of(ids, described))
+    return replace(contents, table=table_of(ids, described))
 
 
 def _read_values(lines: Lines, location: str, options: ReadOptions, section: str, format: str) -> Contents:

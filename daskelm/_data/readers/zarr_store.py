@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from daskelm._core.arrays import Array
+from daskelm._core.arrays import Array, spans
 from daskelm._data.annotations import decode_column, table_of
 from daskelm._data.contents import Contents
-from daskelm._data.limits import require_loadable
+from daskelm._data.lazy_table import LazyTable, Read
+from daskelm._data.limits import require_loadable, require_sound
 from daskelm._data.matrix import are_positions, selected
 from daskelm._data.read_options import ReadOptions
 from daskelm._data.stores.description import DIMENSIONS, MARKER, POSITIONS, description_of, vectors_of
@@ -17,6 +20,9 @@ from daskelm._data.stores.matrix import SAVED_SELECTION, StoreMatrix, require_sh
 from daskelm._data.stores.zarr_access import CheckedArray, open_group
 from daskelm._errors import DataError
 from daskelm._files import damage_as
+
+# A store of more samples than this leaves their ids and columns on disk.
+LAZY_ABOVE = 2**21
 
 
 def read_store(location: str, options: ReadOptions) -> Contents:
@@ -29,11 +35,12 @@ def read_store(location: str, options: ReadOptions) -> Contents:
         matrix = selected(whole, rows, genes)
         # xarray leaves out the chunks of zeros of a column that it appends.
         vectors = vectors_of(open_group(location, strict=False), location)
-        tables = [
-            _read_annotations(group, location, dimension, description[dimension], length, vectors[dimension])
+        samples, gene_table = (
+            _annotations(group, whole, dimension, description[dimension], length, vectors[dimension])
             for dimension, length in zip(DIMENSIONS, matrix.shape, strict=True)
-        ]
-    return Contents(matrix, tables[0], tables[1], location, f"daskelm store, format {description['format_version']}")
+        )
+        table, format = samples if len(samples) > LAZY_ABOVE else samples.whole, description["format_version"]
+        return Contents(matrix, table, gene_table.whole, location, f"daskelm store, format {format}")
 
 
 def _positions(group: Any, whole: StoreMatrix, axis: int) -> Array | None:
@@ -43,17 +50,25 @@ def _positions(group: Any, whole: StoreMatrix, axis: int) -> Array | None:
         return None
     checked = CheckedArray(group, name, whole.location)
     checked.require_last_chunk()
+    require_sound([checked.array], whole.location, may_be_constant=True)
+    is_of_whole = checked.array.attrs.get(MARKER, {}).get("of", length) == length
+    if is_of_whole and length > LAZY_ABOVE and checked.shape == (length,) and _counts_up(checked):
+        return None
     require_loadable([checked.array], whole.location, may_be_constant=True)
     positions = checked[:]
-    if checked.array.attrs.get(MARKER, {}).get("of", length) != length or not are_positions(positions, length):
+    if not is_of_whole or not are_positions(positions, length):
         raise DataError(f"{whole.location}: {name!r} does not suit its shape {whole.shape}. Write the store again.")
     return positions
 
 
-def _read_annotations(
-    group: Any, location: str, dimension: str, described: Any, length: int, present: dict[str, Any]
-) -> pd.DataFrame:
-    variables = [column["variable"] for column in described["columns"]]
+def _counts_up(checked: CheckedArray) -> bool:
+    return all(np.array_equal(checked[slice(*rows)], np.arange(*rows)) for rows in spans(checked.shape[0], 2**21))
+
+
+def _annotations(
+    group: Any, store: StoreMatrix, dimension: str, described: Any, length: int, present: dict[str, Any]
+) -> LazyTable:
+    location, variables = store.location, [column["variable"] for column in described["columns"]]
     variables += [dimension] * (described["has_ids"] or dimension in present)
     arrays = {variable: CheckedArray(group, variable, location) for variable in variables}
     for checked in arrays.values():
@@ -65,21 +80,45 @@ def _read_annotations(
             raise DataError(f"{location}: {name!r} has {array.shape[0]:,} values, not {length:,}. {SAVED_SELECTION}")
     everything = [*(checked.array for checked in arrays.values()), *appended.values()]
     # Without ids, sound columns may take next to no room.
-    require_loadable(everything, location, may_be_constant=dimension not in arrays)
-    columns = {
-        column["name"]: decode_column(column["kind"], arrays[column["variable"]][:]) for column in described["columns"]
+    require_sound(everything, location, may_be_constant=dimension not in arrays)
+    readers: dict[str, Read] = {
+        column["name"]: partial(_read_column, store, column["variable"], column["kind"])
+        for column in described["columns"]
     }
-    ids = arrays[dimension][:].tolist() if dimension in arrays else length
-    return table_of(ids, columns | {name: _read_appended(array) for name, array in appended.items()})
+    readers |= {name: partial(_read_column, store, name, None) for name in appended}
+
+    def load() -> pd.DataFrame:
+        require_loadable(everything, location, may_be_constant=True)
+        columns = {c["name"]: decode_column(c["kind"], arrays[c["variable"]][:]) for c in described["columns"]}
+        ids = arrays[dimension][:].tolist() if dimension in arrays else length
+        columns |= {name: _decode_appended(array, array[:]) for name, array in appended.items()}
+        store.open()
+        return table_of(ids, columns)
+
+    return LazyTable(length, partial(_read_ids, store, dimension) if dimension in arrays else None, readers, load)
 
 
-def _read_appended(array: Any) -> Any:
+def _read_ids(store: StoreMatrix, dimension: str, start: int, stop: int) -> Array:
+    ids = CheckedArray(store.open(), dimension, store.location)[start:stop]
+    store.open()
+    return np.array(list(map(str, ids.tolist())), object)
+
+
+def _read_column(store: StoreMatrix, variable: str, kind: str | None, start: int, stop: int) -> Any:
+    """A column of no ``kind`` is one that xarray appended."""
+    checked = CheckedArray(store.open() if kind else open_group(store.location, strict=False), variable, store.location)
+    values = checked[start:stop]
+    # The store may have been replaced meanwhile.
+    store.open()
+    return decode_column(kind, values) if kind else _decode_appended(checked.array, values)
+
+
+def _decode_appended(array: Any, values: Array) -> Any:
     """A column that xarray wrote, whose attributes may say how to read it."""
     import xarray as xr
 
     # zarr's format 3 has xarray encode this attribute. Missing floats are NaN anyway.
     attributes = {key: value for key, value in array.attrs.items() if (key, type(value)) != ("_FillValue", str)}
-    values = array[:]
     if values.dtype.kind in "OTU":
         return decode_column("text", values)
     return xr.decode_cf(xr.Dataset({"column": ("row", values, attributes)}))["column"].values

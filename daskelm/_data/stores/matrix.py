@@ -49,7 +49,7 @@ class StoreMatrix(Matrix):
         return SPARSE if self.is_sparse else (DENSE,)
 
     def read(self, start: int, stop: int) -> Block:
-        group = self._open()
+        group = self.open()
         arrays = [CheckedArray(group, name, self.location) for name in self._names]
         if self.is_sparse:
             data, indices, indptr = arrays
@@ -58,16 +58,16 @@ class StoreMatrix(Matrix):
         else:
             block = arrays[0][start:stop]
         # The store may have been replaced before its chunks were read, or meanwhile.
-        self._open()
+        self.open()
         return block
 
     def row_lengths(self, start: int, stop: int) -> Array:
-        return np.diff(CheckedArray(self._open(), "indptr", self.location)[start : stop + 1])
+        return np.diff(CheckedArray(self.open(), "indptr", self.location)[start : stop + 1])
 
     def fingerprint(self) -> str:
         """Digest the checksums that end the chunks, which spares reading the values."""
         fs, root = filesystem(self.location)
-        group = self._open()
+        group = self.open()
         chunks = [f"{root}/{key}" for name in self._names for key in sorted(_chunk_keys(group[name]))]
         with reading(self.location):
             ends = fs.cat_ranges(chunks, [-4] * len(chunks), [None] * len(chunks), on_error="raise")
@@ -75,7 +75,8 @@ class StoreMatrix(Matrix):
         checksums = [end[-4:] for end in ends]
         return hashlib.sha256(repr(self.shape).encode() + b"".join(checksums)).hexdigest()
 
-    def _open(self) -> Any:
+    def open(self) -> Any:
+        """The store's group, if it is still the same store."""
         group = open_group(self.location)
         # xarray clears the group's attributes when it appends a column.
         marked = group if MARKER in group.attrs else CheckedArray(group, self._names[0], self.location).array

@@ -6,9 +6,10 @@
 {{- end -}}
 {{- end -}}
 {{- $args := list -}}
+{{- $extra := concat (eq .Values.device "cuda" | ternary (list "--device" "cuda") list) ($job.extraArgs | default list) -}}
 {{- if eq $job.command "train" -}}
 {{- /* A checkpoint belongs to one set of settings, so each set gets its own folder. */ -}}
-{{- $settings := list $job.data $job.label $job.extraArgs .Values.image.tag .Chart.AppVersion | toJson | sha256sum | trunc 8 -}}
+{{- $settings := list $job.data $job.label ($extra | default $job.extraArgs) .Values.image.tag .Chart.AppVersion | toJson | sha256sum | trunc 8 -}}
 {{- $checkpoint := $job.checkpoint | default (printf "%s.checkpoint-%s" $job.model $settings) -}}
 {{- $args = list "train" $job.data "--label" $job.label "--output" $job.model "--checkpoint" $checkpoint -}}
 {{- else -}}
@@ -31,7 +32,7 @@ template:
         command: [daskelm]
         args:
           {{- /* Kubernetes expands $(NAME) in arguments, unless the dollar is doubled. */}}
-          {{- range concat $args (list "--scheduler" (include "daskelm.address" .) "--wait" "600") $job.extraArgs }}
+          {{- range concat $args (list "--scheduler" (include "daskelm.address" .) "--wait" "600") $extra }}
           - {{ include "daskelm.text" . | replace "$" "$$" | quote }}
           {{- end }}
 {{- end -}}

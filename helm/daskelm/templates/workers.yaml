@@ -28,7 +28,11 @@ spec:
       # Time to hand its results to the other workers.
       terminationGracePeriodSeconds: 120
       {{- $env := include "daskelm.workerEnv" . | fromYamlArray }}
-      {{- include "daskelm.pod" (dict "root" . "role" .Values.worker "name" "worker" "hasData" true "env" $env) | nindent 6 }}
+      {{- $role := deepCopy .Values.worker }}
+      {{- if eq .Values.device "cuda" }}
+      {{- $_ := merge $role.resources.limits (dict "nvidia.com/gpu" 1) }}
+      {{- end }}
+      {{- include "daskelm.pod" (dict "root" . "role" $role "name" "worker" "hasData" true "env" $env) | nindent 6 }}
           command: [sh, /etc/dask/worker.sh]
           ports:
             - {name: http, containerPort: 8787}

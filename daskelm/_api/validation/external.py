@@ -1,0 +1,127 @@
+"""A fitted model's scores on another data set."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from daskelm._api.data.labelling import per_sample
+from daskelm._api.describing.summary import describe_counts
+from daskelm._api.querying.query import Query
+from daskelm._api.validation.result import Evaluation
+from daskelm._api.validation.tables import Design, Trial, precision_for, require_whole
+from daskelm._core.arrays import Array, random_stream
+from daskelm._core.batches import by_batch
+from daskelm._core.evidence import permuted_labels
+from daskelm._core.metrics import balanced_accuracy, hits_by_class
+from daskelm._data.annotations import text_of
+from daskelm._data.labels.targets import Targets, class_numbers, encode_groups
+from daskelm._errors import DataError, listing, redact, warn
+from daskelm._graphs.validation import Outcome, Tested
+from daskelm._model.ensemble import Model
+from daskelm._model.predictor import Answers, fewest_to_align, join_answers
+from daskelm._report.findings import External
+
+
+def validate_model(model: Model, query: Query, arguments: dict[str, Any], *, verbose: bool) -> Evaluation:
+    """``arguments`` are those of `ELMEnsembleClassifier.validate`, but for X."""
+    require_whole("n_permutations", n_permutations := arguments["n_permutations"], 0)
+    targets, left_out = _targets(model, query, arguments["y"], arguments["groups"])
+    rows, precision = np.flatnonzero(targets.labels >= 0), precision_for(len(targets.labels), len(model.classes))
+    blocks = query.answers(verbose=verbose)
+    answers = join_answers([replace(x, probabilities=x.probabilities.astype(precision)) for x in blocks])
+    codes = query.batching.codes if query.batching else np.zeros(len(targets.labels), int)
+    parts = {batch: rows[at] for batch, at in by_batch(codes[rows])}
+    source = os.path.basename(redact(query.contents.source))
+    design = Design(
+        n_folds=len(parts),
+        n_repeats=1,
+        n_groups=None if targets.groups is None else len(np.unique(targets.groups[rows])),
+        baseline=None,
+        compare=False,
+        sweep=(),
+        batches=tuple(query.batching.names[batch] for batch in parts) if query.batching and len(parts) > 1 else (),
+        n_permutations=int(n_permutations),
+        external=External(source, _facts(model, query, targets, left_out, answers), _plain(arguments)),
+    )
+    is_file = query.contents.format != "in memory"
+    if is_file and source == model.provenance["source"] and np.array_equal(targets.sizes, model.class_sizes):
+        warn(
+            f"{source} seems to be the model's training data, on which its scores say nothing. Cross-validate instead."
+        )
+    permuted = []
+    for number in range(design.n_permutations):
+        rng = random_stream(model.provenance["seed"], "permutation", number)
+        labels = permuted_labels(targets.labels, targets.groups, codes, rng)
+        permuted.append(balanced_accuracy(answers.labels[rows], labels[rows]))
+    trials = [_trial(model, answers, targets.labels, at) for at in parts.values()]
+    return Evaluation(design, trials, targets, query.contents.samples.index, model, permuted)
+
+
+def _targets(model: Model, query: Query, y: Any, groups: Any) -> tuple[Targets, list[str]]:
+    """With what is said of the samples that cannot be scored."""
+    given, classes = per_sample(query.contents, y, "y"), model.classes
+    truth, left_out = class_numbers(given, classes), []
+    is_unknown = truth == len(classes)
+    unknown = listing(map(text_of, pd.unique(np.asarray(given, object)[is_unknown])))
+    if np.all(is_unknown | (truth < 0)):
+        raise DataError(
+            f"None of the labels ({unknown}) is one of the model's classes ({listing(classes, 12)}). Spell them alike."
+        )
+    if is_unknown.any():
+        left_out.append(
+            f"{is_unknown.sum():,} of {len(truth):,} samples are of classes that the model lacks ({unknown})"
+        )
+    if (truth < 0).any():
+        left_out.append(f"{np.sum(truth < 0):,} of {len(truth):,} samples have no label")
+    for remark in left_out:
+        warn(f"{remark}, and are not scored.")
+    truth[is_unknown] = -1
+    codes = None if groups is None else encode_groups(per_sample(query.contents, groups, "groups"), truth)
+    return Targets(classes, truth, codes), left_out
+
+
+def _trial(model: Model, answers: Answers, truth: Array, rows: Array) -> Trial:
+    if len(rows) < len(truth):
+        answers = Answers(*(getattr(answers, field.name)[rows] for field in fields(Answers)))
+    hits = hits_by_class(answers.labels, truth[rows], len(model.classes))
+    called = np.bincount(answers.labels, minlength=len(model.classes))
+    tested = Tested(answers, hits[None], called[None], np.empty((len(rows), 0)))
+    return Trial(rows, Outcome(tested, np.array([len(model.ensemble.members)]), np.array([np.nan])))
+
+
+def _facts(model: Model, query: Query, targets: Targets, left_out: list[str], answers: Answers) -> dict[str, str]:
+    return {
+        "data": f"{targets.sizes.sum():,} samples x {query.layout.shape[1]:,} genes",
+        "classes": describe_counts(dict(zip(model.classes.tolist(), targets.sizes.tolist(), strict=True))),
+        **({"not scored": "; ".join(left_out)} if left_out else {}),
+        "genes": str(query.coverage),
+        "alignment": _alignment(model, query, int(answers.is_mapped.sum())),
+    }
+
+
+def _alignment(model: Model, query: Query, n_mapped: int) -> str:
+    mapped = f", and {n_mapped:,} were mapped from another scale or platform" if n_mapped else ""
+    if query.batching is None:
+        return f"none, so each sample was judged alone{mapped}"
+    reference, sizes = model.ensemble.reference, np.bincount(query.batching.codes)
+    text = f"by batch ({len(sizes)} of them), without the samples' labels"
+    if reference is not None and not model.ensemble.of_cells:
+        shares = zip(model.classes, reference.mix if query.mix is None else query.mix, strict=True)
+        mix = ", ".join(f"{text_of(label)} {share:.0%}" for label, share in shares)
+        text += f", assuming {'the training' if query.mix is None else 'a given'} mix of classes ({mix})"
+    n_small = int(np.sum(sizes < fewest_to_align(model.ensemble)))
+    return text + (f"; samples were judged alone in the {n_small} too small to align" if n_small else "")
+
+
+def _plain(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Those that were given. Values for each sample become an ellipsis."""
+    given = {name: x for name, x in arguments.items() if x is not None and not (np.isscalar(x) and x in ("auto", 0))}
+    plain: dict[str, Any] = {name: x if np.isscalar(x) else ... for name, x in given.items()}
+    if "prevalence" in given:
+        plain["prevalence"] = {text_of(label): float(share) for label, share in dict(given["prevalence"]).items()}
+    return plain

@@ -1,0 +1,113 @@
+"""A paragraph for a paper's methods, with the settings as they were resolved."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from daskelm._api.describing.summary import describe_counts
+from daskelm._api.validation.tables import Design
+from daskelm._core.evidence import N_RESAMPLES
+from daskelm._data.annotations import text_of
+from daskelm._model.ensemble import Model
+from daskelm._report.findings import has_given_panel
+
+SELECTIONS = {
+    "folds": "predictions from inner folds of the training samples",
+    "holdout": "predictions for a held-out part of the training samples",
+    "training": "their training predictions",
+    "simulation": "held-out samples (simulated ones, for the pruning)",
+}
+
+
+def methods_paragraph(model: Model, design: Design, n_kept: list[int]) -> str:
+    """``n_kept`` are the sizes of the ensembles that were tested."""
+    return " ".join([*_training(model), *_testing(model, design, n_kept), *_statistics(model, design)])
+
+
+def _training(model: Model) -> list[str]:
+    ensemble, parameters, provenance = model.ensemble, model.parameters, model.provenance
+    selection, embedding, hidden = ensemble.selection, ensemble.embeddings[0], ensemble.members[0].hidden
+    sizes = describe_counts(dict(zip(model.classes.tolist(), model.class_sizes.tolist(), strict=True)))
+    batches = f" from {len(provenance['batches'])} batches" if "batches" in provenance else ""
+    if embedding.basis is None:
+        inputs = "Each gene was scaled to [-1, 1]."
+    else:
+        inputs = (
+            f"{len(embedding.genes):,} genes were weighted by how well they separate the classes, and projected on up "
+            f"to {max(e.n_dimensions for e in ensemble.embeddings)} centroid and principal directions."
+        )
+    ridge, weights, rule = parameters["ridge"], parameters["class_weight"], parameters["pruning"]
+    penalty = "0.1 x trace(H'WH) / samples" if ridge == "auto" else f"{ridge:g}"
+    weighting = "classes weighted equally" if weights == "balanced" else "samples weighted equally"
+    if isinstance(weights, list):
+        weighting = f"class weights of {', '.join(f'{weight:g} for {text_of(label)}' for label, weight in weights)}"
+    source = " (Shukla and Yadav, 2015)" if rule == "g-mean" else ""
+    pruning = "kept unpruned" if rule == "none" else f"pruned to {selection.pruning.n_kept} by the {rule} rule{source}"
+    return [
+        f"Samples were classified with daskelm {provenance['versions']['daskelm']} ({model.recipe} recipe, seed "
+        f"{provenance['seed']}), a majority vote of Extreme Learning Machines after Lu et al. (Neurocomputing, 2014).",
+        f"The training data had {model.class_sizes.sum():,} samples{batches} and {model.n_genes:,} genes, in "
+        f"{len(model.classes)} classes: {sizes}.",
+        *(["The genes were a supplied panel, whose choice this validation does not cover."] * has_given_panel(model)),
+        *_choices(model),
+        f"The scale was: {ensemble.scale.describe()}.",
+        inputs,
+        f"Each member had {len(hidden.bias):,} {hidden.activation} hidden nodes and a ridge penalty of {penalty}, with "
+        f"{weighting}.",
+        f"The pool of {len(selection.hits)} was {pruning}, and its probabilities calibrated, on "
+        f"{SELECTIONS[selection.method]}.",
+    ]
+
+
+def _choices(model: Model) -> Iterator[str]:
+    parameters = model.parameters
+    if isinstance(parameters["panel"], int):
+        yield f"A panel of {len(model.ensemble.panel)} genes was chosen inside each fit."
+    for label, share in (parameters.get("sensitivity") or {}).items():
+        yield f"The cut was set for a sensitivity of {share:g} for {label}, on held-out training samples."
+    if updates := model.provenance.get("updates"):
+        yield (
+            f"Updates added {sum(update['samples'] for update in updates):,} of those samples, and the members were "
+            "then trained on samples simulated from the classes' merged means and covariance."
+        )
+
+
+def _testing(model: Model, design: Design, n_kept: list[int]) -> list[str]:
+    if design.external:
+        facts = design.external.facts
+        return [
+            f"The fitted model was applied unchanged to a separate data set of {facts['data']}: {facts['classes']}.",
+            *(f"{name.capitalize()}: {facts[name]}." for name in ("not scored", "genes", "alignment") if name in facts),
+        ]
+    if design.batches:
+        mix = "" if model.ensemble.of_cells else ", assuming the training mix of classes"
+        folds = f"leaving out each of {len(design.batches)} batches in turn, and aligning it without its labels{mix}"
+    else:
+        repeats = f", averaged over {design.n_repeats} repeats" if design.n_repeats > 1 else ""
+        groups = f", keeping each of {design.n_groups:,} groups whole" if design.n_groups else ""
+        folds = f"stratified {design.n_folds}-fold cross-validation{repeats}{groups}"
+    kept = f"{min(n_kept)} to {max(n_kept)}" if min(n_kept) < max(n_kept) else n_kept[0]
+    return [
+        f"Performance was estimated by {folds}.",
+        f"Scaling, gene weights, pruning and calibration were fitted anew in each training fold, where the vote was "
+        f"of {kept} member{'s' * (max(n_kept) > 1)}.",
+        *([f"The baseline was a {design.baseline}, on the same folds."] if design.baseline else []),
+    ]
+
+
+def _statistics(model: Model, design: Design) -> list[str]:
+    units = "groups" if design.n_groups else "samples"
+    sentences = [
+        "Labels were scored whether or not they would be left unassigned.",
+        f"95% intervals{', and the paired differences from the baseline,' * bool(design.baseline)} are from "
+        f"{N_RESAMPLES:,} Bayesian bootstrap resamples of the {units}, with the predictions held fixed.",
+        *(["The AUC is the mean over the classes, each against the rest."] * (len(model.classes) > 2)),
+    ]
+    if design.n_permutations:
+        how = " within batches" * bool(design.batches) + ", keeping groups whole" * bool(design.n_groups)
+        refitted = "" if design.external else ", and the whole cross-validation repeated each time"
+        sentences.append(
+            f"To test balanced accuracy against chance, the labels were permuted {design.n_permutations:,} "
+            f"times{how}{refitted}."
+        )
+    return sentences
