@@ -47,7 +47,8 @@ class PaperPool:
 
     def labels(self, X, orders, sizes):
         """(votes, samples): for each order, the votes of its first members, so many at a time."""
-        votes = OtherVotes(self.predictor.ensemble.members, orders, sizes, np.empty(0))
+        ensemble = self.predictor.ensemble
+        votes = OtherVotes(ensemble.embeddings, ensemble.members, orders, sizes, np.empty(0))
         return self.classes[votes(self.predictor.embed(X).coordinates)]
 
 

@@ -40,7 +40,7 @@ def log_normalised(counts):
 
 
 def million():
-    """Training on 1,000,000 cells, beside one bare read and one streamed pass of SGD, on two workers"""
+    """Training and prediction on 1,000,000 cells, beside one bare read and one streamed pass of SGD, on two workers"""
     store = simulated(1_000_000)
     data = daskelm.open_dataset(store)
     matrix, labels = data._contents().matrix, data.samples["label"]
@@ -54,8 +54,10 @@ def million():
     with local_cluster(2, memory=2 * 10**9) as client:
         read, _ = timed(lambda: client.gather([client.submit(read_entries, store, *r, pure=False) for r in ranges]), 3)
         train, model = timed(lambda: daskelm.ELMEnsembleClassifier(random_state=0).fit(data, known))
+        predict, _ = timed(lambda: model.predict(data))
     print(f"bare read     {read:5.1f} s")
     print(f"daskelm       {train:5.1f} s = {train / read:.1f} reads, macro-F1 {_f1(truth, model.predict(test)):.1f}")
+    print(f"predicting    {predict:5.1f} s = {predict / read:.1f} reads", flush=True)
 
     def stream():
         peer = SGDClassifier(loss="log_loss", n_jobs=2, random_state=0)

@@ -9,7 +9,9 @@ import os
 import re
 import traceback
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import takewhile
 from typing import Any
 
@@ -17,7 +19,8 @@ from typing import Any
 _SAME_NAME = (
     "activation class-weight cls-order decimal encoding feature-type format gene-map header-line id-column labels "
     "labels-id labels-sheet layer min-confidence min-coverage novelty-quantile recipe ridge scale selection separator "
-    "sheet strand sweep top unassigned checkpoint prevalence sensitivity device"
+    "sheet strand sweep top unassigned checkpoint prevalence sensitivity device clusters description hierarchy "
+    "rename"
 )
 _ARGUMENTS = {flag: f"{flag.replace('-', '_')}=" for flag in _SAME_NAME.split()} | {
     "batch": "batches=",
@@ -47,6 +50,7 @@ _FLAGS = {argument.rstrip("="): f"--{flag}" for flag, argument in _ARGUMENTS.ite
 # What is in quotes is the user's text, and stays as it is.
 _FLAG = re.compile(r"(?<!\w)'[^']*'(?!\w)|(?<![^\s(])--([a-z]+(?:-[a-z]+)*)(?:=([\w|]+|[.,]))?( is\b)?")
 _on_command_line = False
+_recorded: ContextVar[list[str] | None] = ContextVar("recorded", default=None)
 # Control characters, lone surrogates and the marks that reverse the text after them.
 UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -86,10 +90,23 @@ def worded(message: str) -> str:
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn in the caller's terms, at the line that called into the package."""
+    if (recorded := _recorded.get()) is not None:
+        recorded.append(redact(message))
     package = os.path.dirname(__file__) + os.sep
     files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe()))
     ours = takewhile(lambda file: file.startswith(package), files)
     warnings.warn(worded(redact(message)), category, stacklevel=1 + sum(1 for _ in ours))
+
+
+@contextmanager
+def recording_warnings() -> Iterator[list[str]]:
+    """What this thread passes to `warn` meanwhile, whatever the filters, and not yet `worded`."""
+    messages: list[str] = []
+    token = _recorded.set(messages)
+    try:
+        yield messages
+    finally:
+        _recorded.reset(token)
 
 
 def redact(text: str) -> str:

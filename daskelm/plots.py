@@ -1,6 +1,6 @@
 """The report's figures, for notebooks. They need the ``report`` extra.
 
-Each function takes a fitted `ELMEnsembleClassifier` or the result of `cross_validate` or `validate`, and returns a
+Most take a fitted `ELMEnsembleClassifier` or the result of `cross_validate` or `validate`, and each returns a
 matplotlib Figure that pyplot does not hold. A model's scores are of its selection samples, and so optimistic. A
 result's are of the tested samples, and its members and genes are those of the model fitted on all the data.
 """
@@ -9,6 +9,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
 
 from daskelm._api.describing.explaining import explanation
 from daskelm._api.describing.reporting import TOP_GENES, model_findings
@@ -19,7 +22,7 @@ from daskelm._report.findings import Findings, require_matplotlib
 
 require_matplotlib()
 
-from daskelm._report import model_figures, score_figures  # noqa: E402
+from daskelm._report import cluster_figure, model_figures, score_figures  # noqa: E402
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
 __all__ = [
     "calibration",
     "class_scores",
+    "clusters",
     "confusion",
     "dissimilarity",
     "ensemble_size",
@@ -89,6 +93,21 @@ def scores(result: Evaluation) -> Figure:
 def sweep(result: Evaluation) -> Figure:
     """Balanced accuracy by hidden nodes and kept size, for a result with a ``sweep``."""
     return score_figures.sweep(_findings(result))
+
+
+def clusters(calls: Any, clusters: Any) -> Figure:
+    """The share of each cluster that got each call. Both are a value for each sample, such as columns of ``obs``."""
+    if np.ndim(calls) != 1 or np.shape(calls) != np.shape(clusters):
+        raise DataError(
+            f"calls has shape {np.shape(calls)} and clusters {np.shape(clusters)}. Give each a value for every sample, "
+            "as in plots.clusters(adata.obs['type_call'], adata.obs['leiden'])."
+        )
+    if isinstance(calls, pd.Series) and isinstance(clusters, pd.Series) and not calls.index.equals(clusters.index):
+        raise DataError("calls and clusters have different indexes. Give both for the same samples, in one order.")
+    pairs = pd.DataFrame({"cluster": pd.Categorical(clusters), "call": pd.Categorical(calls)}).dropna()
+    if pairs.empty:
+        raise DataError("No sample has both a call and a cluster, so there is nothing to draw.")
+    return cluster_figure.clusters(pairs.groupby(["cluster", "call"], observed=True).size().unstack(fill_value=0))
 
 
 def _findings(source: object) -> Findings:

@@ -8,6 +8,8 @@ os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 # Nor should an idle cluster use it to profile itself.
 os.environ.setdefault("DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED", "False")
 os.environ.setdefault("DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL", "500ms")
+# Models that are compared byte for byte must not differ by their date.
+os.environ["SOURCE_DATE_EPOCH"] = "1700000000"
 
 import pytest
 from distributed import Client, LocalCluster

@@ -140,7 +140,9 @@ def test_an_answer_does_not_depend_on_the_other_samples(atlas, bulk, kind, genes
     deeper = (3 * query).rename(index="deeper {}".format)
     for other in (query[labels == labels.iloc[0]], query[::-1], query[7:8], pd.concat([deeper, query[:5]])):
         ids = other.index.intersection(query.index)
-        pd.testing.assert_frame_equal(model.annotate(other).loc[ids], whole.loc[ids], rtol=1e-9)
+        # Cells are labelled in float32.
+        tolerance = 1e-5 if kind == "cells" else 1e-9
+        pd.testing.assert_frame_equal(model.annotate(other).loc[ids], whole.loc[ids], rtol=tolerance)
 
 
 def test_the_order_of_the_genes_and_extra_ones_change_nothing(bulk):

@@ -51,6 +51,13 @@ def folder(tmp_path):
         status.to_csv(tmp_path / f"{name}_labels.csv")
     atlas = cells(600, 100)
     atlas.obs = atlas.obs.assign(cell_type=atlas.obs["label"], donor=[f"d{n % 2}" for n in range(600)])
+    atlas.obs["lineage"] = atlas.obs["label"].replace({"c0": "T", "c1": "T"})
+    atlas.obs["leiden"], atlas.layers["counts"] = atlas.obs["label"].str[1:], atlas.X
+    names = {"c0": "CD4 T", "c1": "CD8 T", "c2": "B"}
+    for at, (name, column, own) in enumerate([("blood", "label", {}), ("marrow", "cell_type", {"c2": "B cell"})]):
+        part = atlas[200 * at : 200 * at + 200].copy()
+        part.obs[column] = part.obs[column].replace(names | own)
+        part.write_h5ad(tmp_path / f"{name}.h5ad")
     for at, name in enumerate(["droplets", "plates", "query"]):
         atlas[200 * at : 200 * at + 200].copy().write_h5ad(tmp_path / f"{name}.h5ad")
     return tmp_path

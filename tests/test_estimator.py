@@ -114,10 +114,11 @@ def test_numeric_gene_ids_are_names_too():
 
 
 def test_agreement_is_the_share_of_kept_members_that_give_the_label():
-    data = cells()
-    fitted = small(n_members=9, n_hidden=8, n_keep=7).fit(data, "label")
+    fitted = small(n_members=9, n_hidden=300, n_keep=7, ridge=0.01).fit(cells()[:400].copy(), "label")
+    data = cells()[400:].copy()
     ensemble = fitted._model.ensemble
-    inputs = ensemble.embeddings[0](ensemble.scale(data.X.toarray().astype(float)))
+    (embedding,) = ensemble.embeddings
+    inputs = embedding.inputs(embedding(ensemble.scale(data.X.toarray().astype(float))))
     votes = np.array([fitted.classes_[member.scores(inputs).argmax(axis=1)] for member in ensemble.members])
     calls = fitted.annotate(data)
     np.testing.assert_allclose(calls["agreement"], (votes == calls["label"].to_numpy()).mean(axis=0))
@@ -146,7 +147,7 @@ def test_a_member_of_every_activation_learns_a_ring(activation, recipe):
 
 def test_auto_keeps_few_members_of_an_easy_problem_and_more_of_a_hard_one():
     easy = ELMEnsembleClassifier(random_state=0).fit(X, Y)
-    hard = ELMEnsembleClassifier(n_hidden=3, random_state=0).fit(cells(), "label")
+    hard = ELMEnsembleClassifier(n_hidden=3, recipe="cohort", random_state=0).fit(cells(), "label")
     assert len(easy.kept_) == 13
     assert 13 < len(hard.kept_) <= 25
 

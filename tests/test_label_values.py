@@ -108,15 +108,21 @@ def test_the_training_frame_is_a_query(genes, tmp_path):
 @pytest.mark.parametrize("data", [{"a": X}, [X, X], ["a.h5ad", "b.h5ad"], (row for row in ())])
 def test_what_is_no_matrix_is_refused(data):
     with pytest.raises(DataError, match=r"X is (a|of the type) "):
-        small().fit(data, Y)
+        small().fit(X, Y).predict(data)
+    if not isinstance(data, list):
+        with pytest.raises(DataError, match="X is of the type "):
+            small().fit(data, Y)
 
 
 def test_a_list_of_anndata_is_not_unpacked(monkeypatch):
     data = cells(20, 50)
     monkeypatch.setattr(type(data), "__getitem__", lambda *_: pytest.fail("it was unpacked"))
-    for nested in ([data, data], [[data], [data]]):
-        with pytest.raises(DataError, match="no row of numbers"):
-            small().fit(nested, "label")
+    with pytest.warns(UserWarning, match="a copy of study 1"):
+        model = small().fit([data, data], "label")
+    with pytest.raises(DataError, match="no row of numbers"):
+        model.predict([data, data])
+    with pytest.raises(DataError, match="no row of numbers"):
+        small().fit([[data], [data]], "label")
     assert small().fit(X.to_numpy().tolist(), list(Y)).score(list(X.to_numpy()), Y) == 1
 
 

@@ -51,9 +51,10 @@ def test_a_delayed_fit_is_the_eager_one_and_leaves_the_estimator_unfitted(model,
 
 
 @needs_dot
-def test_a_delayed_fit_can_be_drawn():
+def test_a_delayed_fit_can_be_drawn(tmp_path):
     pytest.importorskip("graphviz")
-    assert estimator().fit_delayed(DATA, "label").visualize(filename=None, format="dot") is not None
+    estimator().fit_delayed(DATA, "label").visualize(filename=str(tmp_path / "fit.dot"))
+    assert "member" in (tmp_path / "fit.dot").read_text()
 
 
 @pytest.mark.slow

@@ -51,7 +51,7 @@ def test_sums_merge_associatively(seed, cuts, kind):
     values, labels, parts = rng.poisson(2, (60, 7)).astype(np.float32), rng.integers(0, 4, 60), rng.integers(0, 3, 60)
     reduce, merge = {
         "S": (
-            lambda at: moments.class_sums(values[at], labels[at], parts[at], [abs], 9, np.ones(4), rng),
+            lambda at: moments.class_sums(values[at], labels[at], parts[at], [abs], 9, 4),
             moments.merge_class_sums,
         ),
         "R": (lambda at: moments.gene_ranges(values[at], labels[at], abs), moments.merge_ranges),

@@ -347,7 +347,7 @@ def test_without_matplotlib_the_extra_is_named_before_any_work(model, tmp_path, 
 
 @pytest.mark.parametrize("name", plots.__all__)
 def test_each_plot_shows_in_a_notebook_without_pyplot(result, name):
-    figure = getattr(plots, name)(result)
+    figure = plots.clusters(["B", "NK"], [1, 2]) if name == "clusters" else getattr(plots, name)(result)
     assert figure._repr_png_().startswith(b"\x89PNG")
     assert figure.canvas.manager is None
 

@@ -268,3 +268,10 @@ def test_batches_that_each_hold_one_class_are_still_learned():
     with pytest.warns(UserWarning, match="confounded"):
         model = estimator().fit(data, "label", batches=data.obs["label"].to_numpy())
     assert model.score(data, "label") > estimator().fit(data, "label").score(data, "label") - 0.1
+
+
+def test_a_query_needs_only_a_share_of_the_narrowest_studys_genes():
+    model = estimator(min_coverage=0.8).fit([study(0), study(1, genes=slice(60))], "label")
+    assert accuracy(model, study(2, genes=slice(60)), batches=True) > 0.8
+    with pytest.raises(DataError, match="by importance is needed"):
+        model.predict(study(2, genes=slice(10)))

@@ -60,12 +60,17 @@ def surface():
     )
     by_batch = daskelm.cross_validate(model, X, y, batches=np.arange(18) // 9).batches
     yield from (f"result.batches: column {column}" for column in by_batch)
+    tree = daskelm.ELMEnsembleClassifier(1, n_hidden=5, hierarchy={"type0": "a"}, random_state=0)
+    levels = daskelm.cross_validate(tree, X, y, n_folds=2, n_repeats=1, baseline=False).levels
+    yield from (f"result.levels: column {column}" for column in levels)
     dataset = daskelm.open_dataset(RELEASED / "1" / "cells.zarr")
     yield from members_of("dataset", dataset)
     yield from ["dataset[mask]"] * hasattr(dataset, "__getitem__")
     yield from (f"model.annotate_lazy: column {name}" for name in model.annotate_lazy(X).data_vars)
     yield from (f"model.annotate: column {column}" for column in model.annotate(X))
     yield from (f"model.explain: column {column}" for column in model.explain())
+    yield from (f"model.explain: column {column}" for column in model.explain(samples=X))
+    yield from ["model.panel_"] * hasattr(model.set_params(panel=5).fit(X, y), "panel_")
     yield from (f"paper {name}" for name in PAPERS)
     yield from (f"format {name}" for name in READERS)
     for name, command in cli.commands.items():
@@ -89,12 +94,26 @@ def test_a_store_of_format_1_opens_whole():
 
 
 @pytest.mark.filterwarnings("ignore:.*of the model's")
-@pytest.mark.parametrize(("name", "store"), [("cells", "cells"), ("cohort", "cohort"), ("paper", "cohort")])
-def test_a_model_of_format_1_gives_the_same_answers(name, store):
-    model = daskelm.load_model(RELEASED / "1" / f"{name}.delm")
+@pytest.mark.parametrize(
+    ("name", "store"),
+    [
+        *[(f"{version}/{kind}", kind) for version in (1, 2) for kind in ("cells", "cohort")],
+        ("1/paper", "cohort"),
+        ("2/panel", "cohort"),
+    ],
+)
+def test_a_released_model_gives_the_same_answers(name, store):
+    model = daskelm.load_model(RELEASED / f"{name}.delm")
     data = daskelm.open_dataset(RELEASED / "1" / f"{store}.zarr").to_anndata()
-    found = {"calls": pd.concat([model.annotate(data), model.annotate(data[:, 20:])]), "genes": model.explain(3)}
+    fewer = data[:, getattr(model, "panel_", slice(20, None))]
+    found = {"calls": pd.concat([model.annotate(data), model.annotate(fewer)]), "genes": model.explain(3)}
     for kind, table in found.items():
-        expected = pd.read_csv(RELEASED / "1" / f"{name}-{kind}.csv", keep_default_na=False)
+        expected = pd.read_csv(RELEASED / f"{name}-{kind}.csv", keep_default_na=False)
         for column in expected:
             assert list(table[column]) == pytest.approx(list(expected[column]), abs=1e-5)
+
+
+def test_an_updatable_model_of_format_2_grows():
+    model, data = daskelm.load_model(RELEASED / "2" / "cells.delm"), RELEASED / "1" / "cells.zarr"
+    before = model.score(data, "label")
+    assert model.update(data, "label").score(data, "label") > before - 0.1

@@ -13,22 +13,25 @@ from sklearn.utils import estimator_html_repr, metadata_routing
 from sklearn.utils.validation import check_is_fitted
 
 from daskelm._api.data.labelling import per_sample
+from daskelm._api.data.naming import right_answers
 from daskelm._api.describing.explaining import explanation, sample_explanations
 from daskelm._api.describing.reporting import model_facts, model_findings, write_report
 from daskelm._api.querying.calls import Thresholds
+from daskelm._api.querying.into_anndata import annotate_in_place, check_key
 from daskelm._api.querying.preparing import prepare_query
 from daskelm._api.querying.query import Query
 from daskelm._api.training.fitting import prepare_fit
+from daskelm._api.training.parameters import check_description
 from daskelm._api.training.updating import updated
 from daskelm._api.validation.external import validate_model
 from daskelm._api.validation.result import Evaluation
 from daskelm._core.arrays import Array
-from daskelm._data.labels.targets import class_numbers
 from daskelm._errors import DataError, listing, require_choice, warn
 from daskelm._files import Location
 from daskelm._html import card
 from daskelm._model.ensemble import Ensemble, Model
 from daskelm._model.file import read_model, save_model
+from daskelm._model.hierarchy import tree_of
 from daskelm._plan.settings import PAPERS
 from daskelm._runtime.choosing import current_runner, require_device
 
@@ -77,6 +80,14 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         samples. Probabilities do not move with it, so a label may be the less probable one.
     updatable : bool
         Keep the sums that `update` needs.
+    rename : dict or None
+        Old label to new, for the labels of training and of scoring. A label renamed to None is left out.
+    hierarchy : dict, str or None
+        Child to parent, to any depth; or the sample column that holds each label's parent. The classes are the
+        leaves, and `annotate` calls a parent where none of them is probable enough. Samples that are labelled only
+        with a parent are left out of training.
+    description : str or None
+        Kept in the model's file, for ``daskelm inspect``. It can be changed after fitting.
     min_coverage : float
         A query is refused if its genes hold less than this share of the model's importance. It can be changed after
         fitting.
@@ -128,6 +139,9 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         panel: Sequence[str] | int | None = None,
         sensitivity: Mapping[Any, float] | None = None,
         updatable: bool = False,
+        rename: Mapping[Any, Any] | None = None,
+        hierarchy: Mapping[Any, Any] | str | None = None,
+        description: str | None = None,
         min_coverage: float = 0.1,
         device: str = "cpu",
         random_state: Any = None,
@@ -147,6 +161,9 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         self.panel = panel
         self.sensitivity = sensitivity
         self.updatable = updatable
+        self.rename = rename
+        self.hierarchy = hierarchy
+        self.description = description
         self.min_coverage = min_coverage
         self.device = device
         self.random_state = random_state
@@ -159,7 +176,14 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         return cls(**PAPERS[name] | parameters)
 
     def fit(
-        self, X: Any, y: Any, groups: Any = None, *, batches: Any = None, checkpoint: Location | None = None
+        self,
+        X: Any,
+        y: Any,
+        groups: Any = None,
+        *,
+        batches: Any = None,
+        layer: Any = None,
+        checkpoint: Location | None = None,
     ) -> Self:
         """Train the pool and prune it.
 
@@ -175,24 +199,26 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         batches
             Likewise, each sample's batch within ``X``. Each batch gets its own scale and offsets, and whole batches
             are held out unless there are ``groups``.
+        layer
+            Which matrix of an AnnData or a file to use: a layer's name, or "raw". Studies can have one each.
         checkpoint
             A folder or URL that keeps finished stages and members. The same call picks up from them.
         """
         require_device(self.device)
-        fitting = prepare_fit(self.get_params(), X, y, groups, batches)
+        fitting = prepare_fit(self.get_params(), X, y, groups, batches, layer)
         return self._adopt(fitting.run(fitting.checkpoint(checkpoint)))
 
-    def fit_delayed(self, X: Any, y: Any, groups: Any = None, *, batches: Any = None) -> Delayed:
+    def fit_delayed(self, X: Any, y: Any, groups: Any = None, *, batches: Any = None, layer: Any = None) -> Delayed:
         """The graph that `fit` computes, as a ``dask.delayed`` object. Its value is a fitted copy of this estimator.
 
         The arguments are checked now, which reads the labels and a few hundred samples.
         """
-        fitting = prepare_fit(self.get_params(), X, y, groups, batches)
+        fitting = prepare_fit(self.get_params(), X, y, groups, batches, layer)
         graph, ensemble = fitting.graph(current_runner().capacity())
         finish = graph.send("names", fitting.finisher())
         return graph.delayed(graph.call("estimator", _fitted, clone(self), finish, ensemble))
 
-    def update(self, X: Any, y: Any, *, scale: str = "auto", new_study: bool = False) -> Self:
+    def update(self, X: Any, y: Any, *, scale: str = "auto", layer: str | None = None, new_study: bool = False) -> Self:
         """Learn more samples, and any new classes among them, without the training data. It needs ``updatable=True``.
 
         The genes' weights, the embedding and the members are fitted anew, from each class's merged mean and spread.
@@ -200,36 +226,37 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
 
         Parameters
         ----------
-        X, y
+        X, y, layer
             As for `fit`. Genes are matched by name.
         scale
             That of ``X``.
         new_study
             Take off the samples' common offset, which is measured in the classes that the model knows.
         """
-        reading = {"scale": scale, "min_coverage": self.min_coverage}
+        reading = {"scale": scale, "layer": layer, "min_coverage": self.min_coverage}
         return self._adopt(updated(model_of(self), X, y, new_study=new_study, verbose=self.verbose, **reading))
 
-    def predict(self, X: Any, *, scale: str = "auto") -> Array:
+    def predict(self, X: Any, *, scale: str = "auto", layer: str | None = None) -> Array:
         """The winner of the vote for each sample. Genes are matched by name where both sides have names.
 
-        ``scale`` is that of ``X``, which need not be the training data's.
+        ``scale`` is that of ``X``, which need not be the training data's. ``layer`` is as in `fit`.
         """
-        labels = self._query(X, scale).labels(verbose=self.verbose)
+        labels = self._query(X, scale, layer=layer).labels(verbose=self.verbose)
         return self.classes_[labels]
 
-    def predict_proba(self, X: Any, *, scale: str = "auto") -> Array:
+    def predict_proba(self, X: Any, *, scale: str = "auto", layer: str | None = None) -> Array:
         """Calibrated probabilities (samples, classes). The largest is `predict`'s label, but for ``sensitivity``."""
-        query = self._query(X, scale, with_probabilities=True)
+        query = self._query(X, scale, layer=layer, with_probabilities=True)
         return np.concatenate([answers.probabilities for answers in query.answers(verbose=self.verbose)])
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, layer: str | None = None) -> float:
         """The share of the labelled samples that `predict` gets right.
 
         ``y`` and ``sample_weight`` are each a value for every sample, or the name of a sample column of ``X``.
+        With a hierarchy, any class below a sample's label is right.
         """
-        query = self._query(X, columns=tuple(name for name in (y, sample_weight) if isinstance(name, str)))
-        truth = class_numbers(per_sample(query.contents, y, "y"), self.classes_)
+        query = self._query(X, layer=layer, columns=tuple(name for name in (y, sample_weight) if isinstance(name, str)))
+        truth, is_right = right_answers(per_sample(query.contents, y, "y"), self._model)
         is_labelled, weights = truth >= 0, np.ones(len(truth))
         if sample_weight is not None:
             weights = np.asarray(per_sample(query.contents, sample_weight, "sample_weight"), np.float64)
@@ -237,10 +264,10 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
             raise DataError("No sample has both a label and a weight above 0, so there is nothing to score.")
         if not is_labelled.all():
             warn(f"{np.count_nonzero(~is_labelled):,} of {len(truth):,} samples have no label and are not scored.")
-        if np.all(truth[is_labelled] == len(self.classes_)):
+        if not is_right.any():
             warn(f"No label in y is one of the model's classes ({listing(self.classes_)}), so the score is 0.")
         labels = query.labels(verbose=self.verbose)
-        return float(np.average(labels == truth, weights=np.where(is_labelled, weights, 0)))
+        return float(np.average(is_right[truth, labels], weights=np.where(is_labelled, weights, 0)))
 
     def validate(
         self,
@@ -249,6 +276,7 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         groups: Any = None,
         *,
         scale: str = "auto",
+        layer: str | None = None,
         batches: Any = None,
         prevalence: Mapping[Any, float] | None = None,
         n_permutations: int = 0,
@@ -260,14 +288,15 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         y, groups
             As for `fit`. Samples without a label, or of a class that the model lacks, are left out with a warning.
             Intervals and permutations keep groups whole.
-        scale, batches, prevalence
+        scale, layer, batches, prevalence
             As for `annotate`. Each of several batches also gets its own scores.
         n_permutations
             Score the labels against so many permutations of the truth, for a ``p_value``.
         """
         columns = tuple(name for name in (y, groups) if isinstance(name, str))
-        query = self._query(X, scale, with_probabilities=True, columns=columns, batches=batches, prevalence=prevalence)
-        arguments = {"y": y, "groups": groups, "scale": scale, "batches": batches, "prevalence": prevalence}
+        reading: dict[str, Any] = {"scale": scale, "layer": layer, "batches": batches, "prevalence": prevalence}
+        query = self._query(X, with_probabilities=True, columns=columns, **reading)
+        arguments = {"y": y, "groups": groups} | reading
         return validate_model(self._model, query, arguments | {"n_permutations": n_permutations}, verbose=self.verbose)
 
     def annotate(
@@ -275,11 +304,14 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         X: Any,
         *,
         scale: str = "auto",
+        layer: str | None = None,
         batches: Any = None,
         prevalence: Mapping[Any, float] | None = None,
         min_confidence: float = Thresholds.min_confidence,
         novelty_quantile: float = Thresholds.novelty_quantile,
         unassigned: str = Thresholds.unassigned,
+        clusters: Any = None,
+        key_added: str | None = None,
     ) -> pd.DataFrame:
         """A table by sample that says which labels to trust.
 
@@ -287,6 +319,8 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         ----------
         scale
             That of ``X``, which need not be the training data's.
+        layer
+            As in `fit`.
         batches
             True aligns ``X`` to the training data as one batch, and a column's name or a value for each sample aligns
             several. A sample's label then depends on its batch. By default each sample is judged alone.
@@ -294,12 +328,19 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
             Each class's share of a bulk cohort's batches, which is otherwise assumed to be that of training. It
             informs only the alignment. The mix of cells is inferred.
         min_confidence
-            A sample whose label is less probable than this is left unassigned.
+            A sample whose label is less probable than this is left unassigned, or given the deepest parent in the
+            hierarchy whose classes together are that probable.
         novelty_quantile
             So is one that resembles its class less than all but this share of held-out training samples did. About
             this share of ordinary samples is lost with the novel ones; 0 turns the test off.
         unassigned
             The word for no call.
+        clusters
+            A column's name, or each sample's cluster. It adds ``cluster_call``: the call of more than half of the
+            cluster's samples, or else ``unassigned``.
+        key_added
+            Also write into the AnnData ``X``. For "type", ``obs`` gets ``type_label``, ``type_call``,
+            ``type_confidence`` and ``type_cluster_call``, and ``obsm`` gets ``type_probability`` and ``X_type``.
 
         Returns
         -------
@@ -309,10 +350,13 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
             "unlike training", "low confidence", or empty.
         """
         thresholds = Thresholds(min_confidence, novelty_quantile, unassigned)
-        thresholds.check(model_of(self).classes)
-        table = pd.concat(
-            self._query(X, scale, batches=batches, prevalence=prevalence).tables(thresholds, verbose=self.verbose)
-        )
+        thresholds.check(tree_of(model_of(self)).names)
+        options = {"layer": layer, "batches": batches, "prevalence": prevalence, "clusters": clusters}
+        if key_added is not None:
+            check_key(X, key_added)
+            query = self._query(X, scale, with_embedding=True, **options)
+            return annotate_in_place(X, key_added, query, thresholds, verbose=self.verbose)
+        table = pd.concat(list(self._query(X, scale, **options).tables(thresholds, verbose=self.verbose)))
         return table.set_axis(X.index) if isinstance(X, pd.DataFrame) else table
 
     def annotate_lazy(
@@ -320,25 +364,32 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         X: Any,
         *,
         scale: str = "auto",
+        layer: str | None = None,
         batches: Any = None,
         prevalence: Mapping[Any, float] | None = None,
         min_confidence: float = Thresholds.min_confidence,
         novelty_quantile: float = Thresholds.novelty_quantile,
         unassigned: str = Thresholds.unassigned,
+        clusters: Any = None,
+        embedding: bool = False,
     ) -> xarray.Dataset:
         """`annotate`'s columns by ``sample``, and ``probability`` by ``sample`` and ``classes``, as Dask arrays.
 
-        The values are read when the result is computed, and its ``to_zarr`` writes from the workers.
+        The values are read when the result is computed, and its ``to_zarr`` writes from the workers. ``embedding``
+        adds the coordinates that the members see, by ``sample`` and ``dimension``.
         """
         from daskelm._api.querying.lazy import lazy_calls
 
         thresholds = Thresholds(min_confidence, novelty_quantile, unassigned)
-        thresholds.check(model_of(self).classes)
+        thresholds.check(tree_of(model_of(self)).names)
+        options = {"layer": layer, "batches": batches, "prevalence": prevalence, "clusters": clusters}
         return lazy_calls(
-            self._query(X, scale, with_probabilities=True, batches=batches, prevalence=prevalence), thresholds
+            self._query(X, scale, with_probabilities=True, with_embedding=embedding, **options), thresholds
         )
 
-    def explain(self, top: int = 20, *, samples: Any = None, scale: str = "auto") -> pd.DataFrame:
+    def explain(
+        self, top: int = 20, *, samples: Any = None, scale: str = "auto", layer: str | None = None
+    ) -> pd.DataFrame:
         """The ``top`` genes of each class, or those behind the label of each of some ``samples`` on a ``scale``.
 
         Returns
@@ -351,8 +402,8 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
             training mean raises the label's score.
         """
         if samples is not None:
-            tables = sample_explanations(model_of(self), self._query(samples, scale), top, verbose=self.verbose)
-            return pd.concat(tables, ignore_index=True)
+            query = self._query(samples, scale, layer=layer)
+            return pd.concat(sample_explanations(self._model, query, top, verbose=self.verbose), ignore_index=True)
         return explanation(model_of(self), top)
 
     def report(self, path: Location) -> None:
@@ -364,10 +415,10 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
 
     def save(self, path: Location) -> None:
         """Write the model to a file or URL, for `load_model`. An earlier file is replaced only by a whole one."""
-        # This one is used at prediction, so a change since the fit counts.
-        save_model(
-            replace(model_of(self), parameters=self._model.parameters | {"min_coverage": self.min_coverage}), path
-        )
+        check_description(self.description)
+        # These take no part in the fit, so a change since then counts.
+        changed = {"min_coverage": self.min_coverage, "description": self.description}
+        save_model(replace(model_of(self), parameters=self._model.parameters | changed), path)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -393,10 +444,10 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
             self.feature_names_in_ = np.array(model.gene_ids, object)
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
-        vars(self).pop("panel_", None)
-        if (panel := model.parameters["panel"]) is not None:
-            genes = np.array(model.gene_ids, object) if model.gene_ids else np.arange(model.n_genes)
-            self.panel_ = genes if isinstance(panel, list) else genes[model.ensemble.panel]
+        if model.parameters["panel"] is not None:
+            self.panel_ = model.panel
+        elif hasattr(self, "panel_"):
+            del self.panel_
         return self
 
     def _query(self, X: Any, scale: str = "auto", **options: Any) -> Query:
@@ -418,6 +469,7 @@ def load_model(path: Location) -> ELMEnsembleClassifier:
     # A later release may have saved parameters that this one does not know, without changing the format.
     known = ELMEnsembleClassifier().get_params()
     parameters = {name: value for name, value in model.parameters.items() if name in known}
-    if isinstance(parameters["class_weight"], list):
-        parameters["class_weight"] = dict(parameters["class_weight"])
+    for name in ("class_weight", "rename", "hierarchy"):
+        if isinstance(parameters.get(name), list):
+            parameters[name] = dict(parameters[name])
     return ELMEnsembleClassifier(**parameters)._adopt(model)

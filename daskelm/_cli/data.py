@@ -27,6 +27,7 @@ overwrite_option = click.option("--overwrite", is_flag=True, help="Replace the s
 def inspect(path: str, model_path: str | None, as_json: bool, **options: Any) -> None:
     """Say what a data file or a model holds, and what was inferred."""
     from daskelm._api.data.dataset import contents_in
+    from daskelm._api.describing.history import describe_history, summarise_history
     from daskelm._api.describing.summary import as_text, summarise_data, summarise_model, summarise_suitability
     from daskelm._model.file import is_model_file, read_model
 
@@ -35,7 +36,8 @@ def inspect(path: str, model_path: str | None, as_json: bool, **options: Any) ->
     # The summary lists what was inferred, so it need not be logged as well.
     logging.getLogger("daskelm").setLevel(logging.WARNING)
     if is_model_file(path):
-        summary = summarise_model(read_model(path))
+        saved = read_model(path)
+        summary = summarise_model(saved) | (summarise_history if as_json else describe_history)(saved)
     else:
         model = read_model(model_path) if model_path else None
         data = open_data(path, options, model)
@@ -54,7 +56,7 @@ def convert(data: tuple[str, ...], store: str, **options: Any) -> None:
     """Write DATA as a chunked, checksummed zarr STORE. Several files are joined on the genes that they share."""
     from daskelm._api.data.dataset import contents_in
 
-    target = _checked_target(store, [*data, *files_read(options)], options)
+    target = checked_target(store, [*data, *files_read(options)], options)
     _write(contents_in(open_data(data, options)), target, options)
 
 
@@ -72,13 +74,13 @@ def simulate(store: str, samples: int, genes: int, classes: int, density: float,
     from daskelm._data.simulation import simulated_contents
     from daskelm._files import require_room
 
-    target = _checked_target(store, [], options)
+    target = checked_target(store, [], options)
     # No count packs to less than a byte. A density out of range has a message of its own.
     require_room(target, samples * genes * round(density * 10**6) // 10**6 if 0 < density < 1 else 0)
     _write(simulated_contents(samples, genes, classes, density, seed), target, options)
 
 
-def _checked_target(store: str, inputs: list[str | None], options: Options) -> str:
+def checked_target(store: str, inputs: list[str | None], options: Options) -> str:
     from daskelm._data.stores.publishing import check_replaceable
     from daskelm._files import check_output, resolve
 

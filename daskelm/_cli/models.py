@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
+from contextlib import nullcontext
 from typing import Any
 
 import click
 
 from daskelm._cli.clusters import capacity, check_device, cluster, cluster_options, is_remote, job_script_section
+from daskelm._cli.data import checked_target, overwrite_option
 from daskelm._cli.options import SHARE, Command, alignment_options, device_option, estimator, given, training_options
 from daskelm._cli.output import check_report, noting, output_option, table_output
 from daskelm._cli.reading import files_read, open_data, open_studies, query_scale_option, reading_options
@@ -104,30 +106,35 @@ def update(model_path: str, data: str, output: str, label: str, new_study: bool,
 @click.option("--unassigned", metavar="WORD", help="The word for no call (unassigned).")
 @click.option("--min-coverage", type=SHARE, metavar="SHARE", help="Of the genes' importance that DATA must have (0.1).")
 @click.option("--probabilities", is_flag=True, help="Add a column for each class.")
+@click.option("--clusters", metavar="COLUMN", help="Add the call of each cluster's majority.")
+@overwrite_option
 @click.option("--report", "report_path", metavar="FILE.html", help="Also write a report with a map of the samples.")
 @device_option
 @cluster_options
 def predict(model_path: str, data: str, probabilities: bool, report_path: str | None, **options: Any) -> None:
-    """Label every sample of DATA, in order."""
+    """Label every sample of DATA, in order. An output that ends in .zarr also gets probabilities and the embedding."""
     from daskelm._api.describing.query_report import with_map, write_query_report
     from daskelm._api.describing.summary import as_text, summarise_calls
     from daskelm._api.querying.calls import Thresholds
     from daskelm._api.querying.preparing import prepare_query
     from daskelm._files import resolve
     from daskelm._model.file import read_model
+    from daskelm._model.hierarchy import tree_of
 
     check_device(options)
-    counts: Counter[tuple[object, str]] = Counter()
+    counts: Counter[tuple[Any, ...]] = Counter()
     notices: list[str] = []
     inputs, to_file, drawn = [model_path, data, *files_read(options)], options["output"] != "-", None
     if report_path is not None:
         check_report(report_path, inputs)
         if resolve(report_path) == resolve(options["output"]):
             raise click.UsageError("--report and --output name the same file. Give each its own.")
-    with table_output(options, inputs) as write:
+    is_store = options["output"].rstrip("/").lower().endswith(".zarr")
+    store = checked_target(options["output"], inputs, options) if is_store else None
+    with nullcontext(None) if store else table_output(options, inputs) as write:
         model = read_model(model_path)
         thresholds = Thresholds(**given(options, ["min_confidence", "novelty_quantile", "unassigned"]))
-        thresholds.check(model.classes)
+        thresholds.check(tree_of(model).names)
         least = (model.parameters | given(options, ["min_coverage"]))["min_coverage"]
         with noting(notices):
             query = prepare_query(
@@ -139,14 +146,26 @@ def predict(model_path: str, data: str, probabilities: bool, report_path: str | 
                 with_probabilities=probabilities,
                 batches=options["batch"] == "" or options["batch"],
                 prevalence=options["prevalence"],
+                clusters=options["clusters"],
+                with_embedding=is_store,
             )
         with cluster(options), noting(notices):
             if report_path is not None:
                 query, drawn = with_map(query, thresholds)
-            for table in query.tables(thresholds, verbose=True):
-                write(table)
-                counts.update(table.value_counts(["label", "reason"]).to_dict())
+            if store:
+                from daskelm._api.querying.calls_store import write_calls
+
+                counts = write_calls(query, thresholds, store, overwrite=options["overwrite"])
+            elif write:
+                for table in query.tables(thresholds, verbose=True):
+                    write(table)
+                    counts.update(table.value_counts(["label", "call", "reason"]).to_dict())
+    by_label: Counter[tuple[object, str]] = Counter()
+    by_call = by_label.copy()
+    for (label, call, reason), count in counts.items():
+        by_label[label, reason] += count
+        by_call[call, reason] += count
     if report_path is not None and drawn is not None:
-        write_query_report(report_path, model, query, thresholds, counts, drawn, [*query.notes, *notices])
-    summary = summarise_calls(query, counts)
+        write_query_report(report_path, model, query, thresholds, by_label, drawn, [*query.notes, *notices])
+    summary = summarise_calls(query, by_call)
     click.echo(as_text(summary | ({"written_to": redact(options["output"])} if to_file else {})), err=not to_file)

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from daskelm._cli.labels import label_parameters, one_or_each
+
 if TYPE_CHECKING:
     from daskelm._api.estimator import ELMEnsembleClassifier
 
@@ -68,7 +70,17 @@ device_option = click.option(
     "--device", type=click.Choice(["cpu", "cuda"]), default="cpu", help="Where the dense products run (cpu)."
 )
 training_options = together(
-    click.option("--label", required=True, metavar="COLUMN", help="The sample column that holds the classes."),
+    click.option(
+        "--label",
+        required=True,
+        multiple=True,
+        callback=one_or_each,
+        metavar="COLUMN",
+        help="The sample column that holds the classes: once, or once for each DATA.",
+    ),
+    click.option("--rename", multiple=True, metavar="OLD=NEW|FILE", help="Give a label another name. Repeatable."),
+    click.option("--hierarchy", metavar="FILE|COLUMN", help="A file of child and parent, or the column of parents."),
+    click.option("--description", metavar="TEXT", help="Kept in the model, for inspect to show."),
     click.option("--group", metavar="COLUMN", help="Samples that share this (a patient, say) are held out together."),
     click.option("--batch", metavar="COLUMN", help="The sample column that names each sample's study or batch."),
     click.option("--genes", metavar="FILE", help="Train only on the genes that this file lists, one a line."),
@@ -130,7 +142,7 @@ def estimator(options: Options) -> ELMEnsembleClassifier:
     from daskelm._files import resolve
 
     model = ELMEnsembleClassifier.from_paper(options["paper"]) if options["paper"] else ELMEnsembleClassifier()
-    parameters = given(options, model.get_params())
+    parameters = given(options, model.get_params()) | label_parameters(options)
     if parameters.get("class_weight") == "none":
         parameters["class_weight"] = None
     if options["genes"]:

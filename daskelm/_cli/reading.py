@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from daskelm._cli.labels import label_files, parent_column
 from daskelm._cli.options import Options, given, together
 from daskelm._cli.output import STANDARD_OUTPUT
 
@@ -48,7 +49,11 @@ query_scale_option = click.option(
 
 def files_read(options: Options) -> list[str | None]:
     """The files that options name, which no output may overwrite."""
-    return [*options.get("labels", ()), *map(options.get, ("gene_map", "genes", "scheduler_file", "site"))]
+    return [
+        *options.get("labels", ()),
+        *label_files(options),
+        *map(options.get, ("gene_map", "genes", "scheduler_file", "site")),
+    ]
 
 
 def open_data(path: str | Sequence[str], options: Options, model: Model | None = None) -> Dataset:
@@ -58,7 +63,9 @@ def open_data(path: str | Sequence[str], options: Options, model: Model | None =
 
     hints = Hints(
         gene_ids=model.gene_names if model else frozenset(),
-        columns=tuple(filter(None, given(options, ["label", "group", "batch"]).values())),
+        columns=tuple(
+            filter(None, [*given(options, ["label", "group", "batch", "clusters"]).values(), parent_column(options)])
+        ),
     )
     overrides = given(options, (field.name for field in fields(ReadOptions)))
     overrides |= {"genes": options["genes_in"], "annotations": options["annotation"] or None, "hints": hints}
@@ -74,8 +81,16 @@ def open_data(path: str | Sequence[str], options: Options, model: Model | None =
 
 def open_studies(paths: Sequence[str], options: Options) -> Dataset | list[Dataset]:
     """As many labels files as studies go with them in order. Otherwise each file is for all the studies."""
+    columns = options["label"] if isinstance(options["label"], list) else [options["label"]] * len(paths)
+    if len(columns) != len(paths):
+        raise click.UsageError(
+            f"--label is given {len(columns)} times for {len(paths)} DATA. Give it once, or once for each."
+        )
     if len(paths) == 1:
         return open_data(paths[0], options)
     files = options["labels"]
     labels = [(file,) for file in files] if len(files) == len(paths) else [files] * len(paths)
-    return [open_data(path, options | {"labels": own}) for path, own in zip(paths, labels, strict=True)]
+    return [
+        open_data(path, options | {"labels": own, "label": column})
+        for path, own, column in zip(paths, labels, columns, strict=True)
+    ]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_softmax, softmax
 
 from daskelm._core.arrays import Array, Record
@@ -25,6 +25,9 @@ class Calibration(Record):
     vote_weight: float
     reliability: Array  # of the samples that it was fitted on
     similarities: Array  # the quantiles for `centroid_typicality` in a model of format 1, and otherwise empty
+    # With a hierarchy: each class's family, whose probability its classes share as their own to the ``sibling_power``.
+    families: Array = field(default_factory=lambda: np.empty(0, np.int64))
+    sibling_power: float = 1.0
     cut: float | None = None  # of two classes, the second is given where its `margins` are above this
 
     def labels(self, tally: Tally) -> Array:
@@ -33,9 +36,13 @@ class Calibration(Record):
     def probabilities(self, tally: Tally, trust: Array | float = 1.0) -> Array:
         """(samples, classes). The largest is always the vote's winner's."""
         scores, shares = _evidence(tally)
-        return _led_by(
-            softmax(trust * (self.score_weight * scores + self.vote_weight * shares), axis=1), tally.winners()
-        )
+        logits = trust * (self.score_weight * scores + self.vote_weight * shares)
+        probabilities = softmax(logits, axis=1)
+        for family in np.flatnonzero(np.bincount(self.families) > 1):
+            own = self.families == family
+            within = softmax(self.sibling_power * logits[:, own], axis=1)
+            probabilities[:, own] = probabilities[:, own].sum(axis=1, keepdims=True) * within
+        return _led_by(probabilities, tally.winners())
 
 
 def fit_calibration(tally: Tally, truth: Array) -> Calibration:
@@ -54,6 +61,26 @@ def fit_calibration(tally: Tally, truth: Array) -> Calibration:
 
     weights = minimize(loss, [1.0, 0.0], jac=True, method="L-BFGS-B", bounds=[(0, 100)] * 2).x
     calibration = Calibration(float(weights[0]), float(weights[1]), np.empty(0), np.empty(0))
+    confidence = calibration.probabilities(tally).max(axis=1)
+    return replace(calibration, reliability=reliability(confidence, tally.winners() == truth))
+
+
+def fit_siblings(calibration: Calibration, tally: Tally, truth: Array, families: Array) -> Calibration:
+    """Siblings are harder to tell apart than other classes, so one temperature for all is too sure among them."""
+    scores, shares = _evidence(tally)
+    is_kin = families[truth, None] == families
+    rows = np.flatnonzero(is_kin.sum(axis=1) > 1)
+    if not len(rows):
+        return calibration
+    logits, is_kin = (calibration.score_weight * scores + calibration.vote_weight * shares)[rows], is_kin[rows]
+
+    def loss(power: float) -> float:
+        logs = log_softmax(np.where(is_kin, power * logits, -np.inf), axis=1)
+        return -float(logs[np.arange(len(rows)), truth[rows]].mean())
+
+    # Never above 1, or a few samples that were all labelled rightly would imply certainty.
+    power = float(minimize_scalar(loss, bounds=(0.05, 1), method="bounded").x)
+    calibration = replace(calibration, families=families, sibling_power=power)
     confidence = calibration.probabilities(tally).max(axis=1)
     return replace(calibration, reliability=reliability(confidence, tally.winners() == truth))
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from daskelm._core.arrays import Array, Record
-from daskelm._core.calibration import Calibration, cut_for, fit_calibration
+from daskelm._core.calibration import Calibration, cut_for, fit_calibration, fit_siblings
 from daskelm._core.diversity import Dissimilarity, dissimilarity_of_one, merge_dissimilarities, pool_diversity
 from daskelm._core.elm import Member
 from daskelm._core.members import Coordinates, TrainedMember
@@ -97,11 +97,15 @@ def summarise(matrices: Dissimilarity, pruning: Pruning, votes: PoolAndKept, rol
     )
 
 
-def calibrate(votes: PoolAndKept, roles: Roles, sensitivity: tuple[int, float] | None) -> Calibration:
+def calibrate(
+    votes: PoolAndKept, roles: Roles, families: Array | None, sensitivity: tuple[int, float] | None
+) -> Calibration:
     """``sensitivity`` is a class, and the share of it to find."""
     tally = Tally(votes.kept.votes[roles.with_scores], votes.kept.scores)
     truth = roles.labels[roles.selection[roles.with_scores]]
-    return replace(fit_calibration(tally, truth), cut=sensitivity and cut_for(tally, truth, *sensitivity))
+    calibration = fit_calibration(tally, truth)
+    calibration = calibration if families is None else fit_siblings(calibration, tally, truth, families)
+    return replace(calibration, cut=sensitivity and cut_for(tally, truth, *sensitivity))
 
 
 def held_out_novelty(coordinates: list[Coordinates], n_classes: int) -> Novelty:

@@ -52,7 +52,10 @@ def add_training(graph: Graph, matrix: Matrix, plan: Plan) -> Training:
     pruning = graph.call("prune", prune, matrices, settings.pruning, settings.n_keep, len(final), settings.seed)
     votes = graph.vote(selection.count_votes, selection.merge_votes, members, pruning)
     scored = graph.call("selection-score", selection.summarise, matrices, pruning, votes, roles)
-    calibration, novelty = graph.call("calibrate", selection.calibrate, votes, roles, settings.sensitivity), None
+    calibration, novelty = (
+        graph.call("calibrate", selection.calibrate, votes, roles, plan.families, settings.sensitivity),
+        None,
+    )
     if plan.judges_novelty:
         novelty = graph.call("novelty", selection.held_out_novelty, coordinates, plan.pool.n_classes)
     kept, scale = graph.call("kept-members", getattr, votes, "members"), graph.send("scale", plan.scale)

@@ -89,7 +89,7 @@ def _predictor(ensemble: Ensemble, plan: Plan, batch: int | None, with_probabili
     else:
         given, has = plan.batches.scales[batch].given, plan.batches.has[batch]
         adapter = adapter_for(ensemble, given, np.where(has, np.arange(len(has)), -1))
-    return Predictor(ensemble, [adapter], with_probabilities, plan.pool.device)
+    return Predictor(ensemble, [adapter], with_probabilities, device=plan.pool.device)
 
 
 def _add_baseline(reader: Reader, plan: Plan, ensemble: Ref) -> Ref:

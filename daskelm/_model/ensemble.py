@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -53,6 +53,13 @@ class Model:
     recipe: str
     parameters: dict[str, Any]  # the estimator's
     provenance: dict[str, Any]
+    hierarchy: list[list[str]] = field(default_factory=list)  # pairs of child and parent
+
+    @property
+    def panel(self) -> Array:
+        """The names, or else the numbers, of the genes that a query of a panel needs."""
+        genes = np.array(self.gene_ids, object) if self.gene_ids else np.arange(self.n_genes)
+        return genes[self.ensemble.panel] if isinstance(self.parameters["panel"], int) else genes
 
     @property
     def gene_names(self) -> frozenset[str]:

@@ -86,6 +86,8 @@ def _model_of(document: dict[str, Any]) -> Model:
         raise ValueError(f"it declares classes of the type {document['classes']['dtype']}")
     classes = np.array(document["classes"]["values"], document["classes"]["dtype"])
     model = MODEL.read(migrated(document) | {"classes": classes})
+    if not all(type(pair) is list and list(map(type, pair)) == [str, str] for pair in model.hierarchy):
+        raise ValueError("its hierarchy is not pairs of names")
     if model.n_genes != len(model.ensemble.scale.fill):
         raise ValueError(f"it declares {model.n_genes:,} genes, and has {len(model.ensemble.scale.fill):,}")
     return model

@@ -31,6 +31,7 @@ class Answers(Record):
     is_empty: Array
     n_missing: Array
     probabilities: Array  # (samples, classes), or no columns where they were not asked for
+    coordinates: Array  # (samples, dimensions) in the first embedding, likewise
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Predictor(Record):
     ensemble: Ensemble
     adapters: list[Adapter]  # by batch
     with_probabilities: bool = False
+    with_coordinates: bool = False
     device: str = "cpu"
 
     @classmethod
@@ -101,6 +103,9 @@ class Predictor(Record):
             is_empty=embedded.is_empty,
             n_missing=embedded.n_missing,
             probabilities=probabilities if self.with_probabilities else np.empty((len(labels), 0)),
+            coordinates=embedded.coordinates[0].astype(np.float32)
+            if self.with_coordinates
+            else np.empty((len(labels), 0)),
         )
 
     def align(self, pieces: list[Block], batch: int, mix: Array | None) -> Alignment | None:

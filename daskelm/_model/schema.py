@@ -30,13 +30,13 @@ FORMAT_VERSION = 2
 def _to_version_2(document: dict[str, Any]) -> dict[str, Any]:
     """Such a model knows nothing of its training genes' spreads, so it maps no query and keeps its own novelty test."""
     ensemble = document["ensemble"] | {"reference": None, "novelty": None, "of_cells": False, "moments": None}
-    ensemble["calibration"] |= {"cut": None}
+    ensemble["calibration"] |= {"cut": None, "families": np.empty(0, np.int64), "sibling_power": 1.0}
     ensemble["scale"] |= {"levels": np.empty(0)}
     ensemble["embeddings"] = [
         embedding | {"silent": np.empty(0, int), "n_leading": None, "prototypes": None}
         for embedding in ensemble["embeddings"]
     ]
-    return document | {"ensemble": ensemble}
+    return document | {"ensemble": ensemble, "hierarchy": []}
 
 
 # By version, the function that turns a document into one of the next version.
@@ -103,7 +103,14 @@ SELECTION = Part(
     pruning=PRUNING,
 )
 CALIBRATION = Part(
-    Calibration, score_weight=NUMBER, vote_weight=NUMBER, reliability=MATRIX, similarities=VECTOR, cut=Maybe(NUMBER)
+    Calibration,
+    score_weight=NUMBER,
+    vote_weight=NUMBER,
+    reliability=MATRIX,
+    similarities=VECTOR,
+    families=VECTOR,
+    sibling_power=NUMBER,
+    cut=Maybe(NUMBER),
 )
 ENSEMBLE = Part(
     Ensemble,
@@ -133,6 +140,7 @@ MODEL = Part(
     recipe=str,
     parameters=dict,
     provenance=dict,
+    hierarchy=list,
 )
 
 

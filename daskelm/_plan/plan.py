@@ -54,6 +54,7 @@ class Plan(Record):
     class_sizes: Array
     labelled_blocks: list[tuple[int, int]]
     most_directions: int  # principal ones
+    families: Array | None = None  # (classes,) equal for siblings in a hierarchy
 
     def scaled(self, block: Block, rows: Array) -> Block:
         """``rows`` are the block's."""

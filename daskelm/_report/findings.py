@@ -46,6 +46,7 @@ class Validation:
     n_permutations: int
     methods: str
     external: External | None
+    levels: pd.DataFrame | None = None
 
 
 @dataclass(frozen=True)

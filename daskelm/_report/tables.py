@@ -6,7 +6,17 @@ import pandas as pd
 
 from daskelm._html import as_html
 
-WHOLE = ("samples", "members", "n_hidden", "n_kept", "called", "unlike_training", "low_confidence", "empty_sample")
+WHOLE = (
+    "samples",
+    "classes",
+    "members",
+    "n_hidden",
+    "n_kept",
+    "called",
+    "unlike_training",
+    "low_confidence",
+    "empty_sample",
+)
 HEADINGS = {
     "g_mean": "G-mean",
     "macro_f1": "macro-F1",

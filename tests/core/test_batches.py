@@ -20,7 +20,7 @@ def samples():
 
 
 def pooled(values, labels, batches, parts, fit, cells):
-    sums = class_sums(values, labels, parts * 3 + batches, [np.asarray] * 3, 64, np.ones(3), None)
+    sums = class_sums(values, labels, parts * 3 + batches, [np.asarray] * 3, 64, 3)
     sizes = np.zeros((parts.max() + 1, 3, 3), int)
     np.add.at(sizes, (parts, batches, labels), 1)
     return pool_batches(sums, fit, sizes, HAS, cells=cells)

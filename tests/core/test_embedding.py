@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import subspace_angles
 from scipy.spatial.distance import cdist
 
-from daskelm._core.embedding import common_frame, fit_embedding, range_embedding
-from daskelm._core.moments import gene_ranges
+from daskelm._core.embedding import common_frame, fit_embedding
+from daskelm._core.moments import gene_ranges, range_embedding
 from daskelm._core.relevance import score_genes
 
 

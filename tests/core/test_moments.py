@@ -22,9 +22,7 @@ def halved(block):
 
 def summed(storage, values, labels, parts, scale=halved, n_classes=4):
     blocks = [slice(0, 4), slice(4, 5), slice(5, 40), slice(40, 60)]
-    first, *rest = [
-        class_sums(storage(values[b]), labels[b], parts[b], [scale], 3, np.ones(n_classes), None) for b in blocks
-    ]
+    first, *rest = [class_sums(storage(values[b]), labels[b], parts[b], [scale], 3, n_classes) for b in blocks]
     return merge_class_sums([first, merge_class_sums(rest)])
 
 
@@ -79,13 +77,3 @@ def test_block_operations_equal_numpys(storage):
     assert_array_equal(arrays.column_sums(block), values.sum(axis=0))
     assert_array_equal(arrays.row_sums(block), values.sum(axis=1))
     assert_array_equal(arrays.dense(arrays.stack(list(arrays.slabs(block, np.arange(0, 60, 2), 7)))), values[::2])
-
-
-def test_sums_of_a_draw_stand_for_the_whole_class():
-    values, labels = np.random.default_rng(0).gamma(4, size=(6000, 5)), np.arange(6000) % 2
-    arguments, rng = (values, labels, np.zeros(6000, int), [lambda block: block], 100), np.random.default_rng(0)
-    whole, drawn = (class_sums(*arguments, np.array([1, size]), rng) for size in (1, 3 * 2**14))
-    np.testing.assert_array_equal(drawn.values.totals[0], whole.values.totals[0])
-    assert not np.any(drawn.values.totals[1] == whole.values.totals[1])
-    np.testing.assert_allclose(drawn.values.totals[1], whole.values.totals[1], rtol=0.05)
-    np.testing.assert_allclose(drawn.squares.totals, whole.squares.totals, rtol=0.05)

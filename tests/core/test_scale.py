@@ -21,9 +21,10 @@ def fitted(block, given="counts", cells=False):
     return fit_scale(block, Profile.of(block), given, cells=cells)
 
 
-def test_cells_become_log_counts_per_ten_thousand(storage):
-    values = counts(0.2)
-    expected = np.log1p(1e4 * values / values.sum(axis=1, keepdims=True))
+@pytest.mark.parametrize(("copies", "total"), [(1, 200), (60, 10_000)])
+def test_cells_become_log_counts_per_ten_thousand_or_per_gene_of_a_panel(storage, copies, total):
+    values = np.tile(counts(0.2), copies)
+    expected = np.log1p(total * values / values.sum(axis=1, keepdims=True))
     assert_allclose(dense(fitted(storage(values), cells=True)(storage(values))), expected, rtol=1e-5)
 
 

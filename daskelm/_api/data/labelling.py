@@ -12,6 +12,7 @@ import pandas as pd
 from sklearn.exceptions import DataConversionWarning
 
 from daskelm._api.data.dataset import Dataset
+from daskelm._api.data.naming import on_leaves, renamed
 from daskelm._api.data.objects import contents_of, is_list, is_list_of_studies
 from daskelm._core.arrays import Array
 from daskelm._data.annotations import distinct_names, has_ids, text_of
@@ -34,10 +35,19 @@ class Batching:
     codes: Array  # (samples,)
     has: Array | None = None  # (batches, genes), where each batch came with its own list of genes
     studies: tuple[str, ...] = ()  # the files' names, or what data in memory is called
+    parts: tuple[Contents, ...] = ()  # the studies, each on its own genes
 
 
 def labelled_contents(
-    X: Any, y: Any, groups: Any, batches: Any, *, drop_rare: bool
+    X: Any,
+    y: Any,
+    groups: Any,
+    batches: Any,
+    *,
+    drop_rare: bool,
+    layer: Any = None,
+    rename: Any = None,
+    hierarchy: Any = None,
 ) -> tuple[Contents, Targets, Batching | None]:
     """``y``, ``groups`` and ``batches`` are each a column's name or a value for every sample; or one for each study."""
     if y is None:
@@ -45,23 +55,30 @@ def labelled_contents(
     if isinstance(batches, bool) and (not batches or is_list_of_studies(X)):
         batches = None
     if is_list_of_studies(X) and len(X) == 1:
-        X, y, groups, batches = (x[0] if is_list(x) and len(x) == 1 else x for x in (X, y, groups, batches))
+        X, y, groups, batches, layer = (
+            x[0] if is_list(x) and len(x) == 1 else x for x in (X, y, groups, batches, layer)
+        )
     given = {name: value for name, value in {"y": y, "groups": groups, "batches": batches}.items() if value is not None}
+    given |= {"hierarchy": hierarchy} if isinstance(hierarchy, str) else {}
     batching: Batching | None
     if is_list_of_studies(X):
-        contents, values, batching = _studies(X, given)
+        contents, values, batching = _studies(X, given, layer)
     else:
-        contents = contents_of(X, Hints(columns=tuple(name for name in given.values() if isinstance(name, str))))
-        if isinstance(contents.table, LazyTable) and isinstance(y, str) and len(given) == 1:
+        contents = contents_of(X, Hints(columns=tuple(name for name in given.values() if isinstance(name, str))), layer)
+        is_plain = len(given) == 1 and not rename and not hierarchy
+        if isinstance(contents.table, LazyTable) and isinstance(y, str) and is_plain:
             return contents, _lazy_targets(contents, contents.table, y, drop_rare=drop_rare), None
         values = {name: per_sample(contents, value, name) for name, value in given.items()}
         batching = None if batches is None else batching_of(values["batches"])
     roles = {"label": y, "group": groups, "batch": batches}
     columns = {role: name for role, name in roles.items() if isinstance(name, str)}
     name = f"The column {y!r} of {contents.source}" if isinstance(y, str) else "y"
-    targets = replace(
-        encode_targets(values["y"], values.get("groups"), drop_rare=drop_rare, name=name), columns=columns
+    parents = renamed(values["hierarchy"], rename) if "hierarchy" in values else None
+    labels, pairs, n_coarse = on_leaves(
+        renamed(values["y"], rename, warns=True), hierarchy, parents, drop_rare=drop_rare
     )
+    targets = encode_targets(labels, values.get("groups"), drop_rare=drop_rare, name=name, n_withheld=n_coarse)
+    targets = replace(targets, columns=columns, hierarchy=pairs)
     if targets.groups is not None:
         warn_of_batches(targets, targets.groups, "group")
     if batching and len(batching.names) == 1:
@@ -93,13 +110,16 @@ def batching_of(values: Any) -> Batching:
     return Batching(distinct_names(map(text_of, names)), codes.astype(np.min_scalar_type(-len(names))))
 
 
-def _studies(X: Sequence[Any], given: dict[str, Any]) -> tuple[Contents, dict[str, Any], Batching]:
+def _studies(X: Sequence[Any], given: dict[str, Any], layer: Any) -> tuple[Contents, dict[str, Any], Batching]:
     by_study = {name: _by_study(value, len(X), name) for name, value in given.items()}
+    layers = layer if is_list(layer) else [layer] * len(X)
+    if len(layers) != len(X):
+        raise DataError(f"layer has {len(layers)} items for {len(X)} studies. Give one for each, or one name for all.")
     parts = []
     for at, study in enumerate(X):
         columns = tuple(name for value in by_study.values() if value and isinstance(name := value[at], str))
         with _naming_study(at):
-            part = contents_of(study, Hints(columns=columns))
+            part = contents_of(study, Hints(columns=columns), layers[at])
         parts.append(merge_repeats(part, probe_of(part).scale) if has_repeats(part.genes) else part)
     names = study_names(parts)
     contents, has = side_by_side(parts, names)
@@ -110,11 +130,11 @@ def _studies(X: Sequence[Any], given: dict[str, Any]) -> tuple[Contents, dict[st
     codes = np.repeat(np.arange(len(parts)), [len(part.samples) for part in parts])
     studies = tuple(p.source if p.format == "in memory" else name for p, name in zip(parts, names, strict=True))
     if "batches" not in values:
-        return contents, values, replace(batching_of(codes), names=names, has=has, studies=studies)
+        return contents, values, replace(batching_of(codes), names=names, has=has, studies=studies, parts=tuple(parts))
     within = batching_of(values["batches"])
     pairs, codes = np.unique(np.column_stack([codes, within.codes]), axis=0, return_inverse=True)
     names = [f"{names[study]}:{within.names[batch]}" for study, batch in pairs]
-    return contents, values, Batching(names, codes.ravel(), has[pairs[:, 0]], studies)
+    return contents, values, Batching(names, codes.ravel(), has[pairs[:, 0]], studies, tuple(parts))
 
 
 @contextmanager

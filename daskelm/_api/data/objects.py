@@ -14,6 +14,7 @@ import scipy.sparse as sp
 from sklearn.utils import check_array
 
 from daskelm._api.data.dataset import Dataset
+from daskelm._api.data.layers import layer_of
 from daskelm._api.data.opening import open_dataset, open_with
 from daskelm._data.annotations import table_of
 from daskelm._data.contents import Contents
@@ -24,15 +25,18 @@ from daskelm._data.read_options import Hints, ReadOptions
 from daskelm._errors import DataError, listing, suggestion
 
 
-def contents_of(X: Any, hints: Hints) -> Contents:
+def contents_of(X: Any, hints: Hints, layer: str | None = None) -> Contents:
     if isinstance(X, str | os.PathLike):
-        X = open_with(X, None, None, ReadOptions(hints=hints))
+        X = open_with(X, None, None, ReadOptions(hints=hints, layer=layer))
+    elif layer is not None and not _is(X, "anndata", "AnnData"):
+        remedy = "Give it to open_dataset" if isinstance(X, Dataset) else "Leave it out"
+        raise DataError(f"--layer is for an AnnData or a path, and X is of the type {type(X).__name__}. {remedy}.")
     if isinstance(X, Dataset):
         contents = X._contents(hints)
     elif isinstance(X, pd.DataFrame):
         contents = _of_frame(X, hints)
     elif _is(X, "anndata", "AnnData"):
-        contents = _of_anndata(X)
+        contents = _of_anndata(X, layer)
     elif _is(X, "xarray", "DataArray") or _is(X, "xarray", "Dataset"):
         from daskelm._api.data.xarrays import contents_of_xarray
 
@@ -158,16 +162,19 @@ def _as_numbers(frame: pd.DataFrame) -> Any:
         ) from None
 
 
-def _of_anndata(data: Any) -> Contents:
+def _of_anndata(data: Any, layer: str | None) -> Contents:
     from daskelm._data.readers.anndata_file import annotations_of
 
-    if data.isbacked and not data.is_view:
+    holder, key = layer_of(data, layer)
+    if key is not None:
+        matrix = matrix_of(data.layers[key])
+    elif data.isbacked and not data.is_view:
         # Workers can then read the file themselves.
-        matrix = open_dataset(data.filename, feature_type="all")._contents().matrix
-    elif data.X is None:
-        raise DataError("The AnnData has no X. Set X to the values to use.")
+        matrix = open_dataset(data.filename, layer=layer, feature_type="all")._contents().matrix
+    elif holder.X is None:
+        raise DataError("The AnnData has no X. Set X to the values to use, or name a layer (--layer).")
     else:
-        matrix = matrix_of(data.X)
-    obs, var = (table if isinstance(table, pd.DataFrame) else table.to_memory() for table in (data.obs, data.var))
+        matrix = matrix_of(holder.X)
+    obs, var = (table if isinstance(table, pd.DataFrame) else table.to_memory() for table in (data.obs, holder.var))
     genes = named_genes(annotations_of(var), None, [])
     return of_one_type(Contents(matrix, annotations_of(obs), genes, "the AnnData"), None)

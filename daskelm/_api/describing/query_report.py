@@ -89,5 +89,5 @@ def _map(query: Query, traces: list[Trace], thresholds: Thresholds, *, is_aligne
         stages = {"Before: each sample alone" if is_aligned else "Each sample alone": alone}
     stages |= {"After: aligned by batch": aligned} if is_aligned else {}
     axes, n_class_axes = class_plane(centroids, aligned)
-    calls = np.where(thresholds.reasons(answers) == 0, answers.labels, -1)
+    calls = np.where(thresholds.reasons(answers, query.tree) == 0, answers.labels, -1)
     return QueryMap(centroids @ axes, {title: x @ axes for title, x in stages.items()}, calls, n_class_axes)

@@ -86,6 +86,7 @@ def summarise_model(model: Model) -> dict[str, Any]:
         **({"batches": model.provenance["batches"]} if "batches" in model.provenance else {}),
         "samples": int(model.class_sizes.sum()),
         "genes": model.n_genes,
+        **({"panel": model.panel.tolist()} if isinstance(model.parameters["panel"], int) else {}),
         "classes": _class_sizes(model),
         "recipe": model.recipe,
         "scale": model.ensemble.scale.describe(),
@@ -119,7 +120,7 @@ def summarise_training(contents: Contents, model: Model) -> dict[str, str]:
 
 
 def summarise_calls(query: Query, counts: Counter[tuple[object, str]]) -> dict[str, str]:
-    """``counts`` are of the samples, by label and reason."""
+    """``counts`` are of the samples, by call and reason."""
     calls: Counter[str] = Counter()
     reasons: Counter[str] = Counter()
     for (label, reason), count in counts.items():
@@ -137,7 +138,7 @@ def as_text(summary: Mapping[str, Any]) -> str:
     for key, value in summary.items():
         if isinstance(value, Mapping):
             value = [f"{name}: {item}" for name, item in value.items()]
-        elif isinstance(value, list) and key not in ("inferred", "remarks"):
+        elif isinstance(value, list) and key not in ("inferred", "remarks", "studies", "warnings", "updates"):
             value = ", ".join(map(str, value))
         elif isinstance(value, bool):
             value = "yes" if value else "no"

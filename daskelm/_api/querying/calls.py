@@ -8,6 +8,7 @@ from numbers import Real
 import numpy as np
 
 from daskelm._core.arrays import Array
+from daskelm._core.label_tree import LabelTree
 from daskelm._data.annotations import text_of
 from daskelm._errors import DataError, wrong_argument
 from daskelm._model.predictor import Answers
@@ -34,12 +35,18 @@ class Thresholds:
                 "Choose another with --unassigned."
             )
 
-    def reasons(self, answers: Answers) -> Array:
+    def nodes(self, answers: Answers, tree: LabelTree | None) -> Array:
+        """The label where it is probable enough, else the deepest parent that is, else -1."""
+        # The default must not withhold the very labels that an operating point is there to give.
+        is_sure = np.where(answers.is_cut, 0.5, answers.confidence) >= self.min_confidence
+        if tree is None or not answers.probabilities.size:
+            return np.where(is_sure, answers.labels, -1)
+        return np.where(is_sure, answers.labels, tree.parent_calls(answers.probabilities, self.min_confidence))
+
+    def reasons(self, answers: Answers, tree: LabelTree | None = None) -> Array:
         """Each sample's place in REASONS."""
         is_novel = answers.typicality < self.novelty_quantile
-        # The default must not withhold the very labels that an operating point is there to give.
-        is_unsure = np.where(answers.is_cut, 0.5, answers.confidence) < self.min_confidence
-        return np.select([answers.is_empty, is_novel, is_unsure], [1, 2, 3], 0)
+        return np.select([answers.is_empty, is_novel, self.nodes(answers, tree) < 0], [1, 2, 3], 0)
 
 
 def require_share(name: str, value: object) -> None:
@@ -47,13 +54,13 @@ def require_share(name: str, value: object) -> None:
         raise wrong_argument(name, value, "a number from 0 to 1")
 
 
-def call_columns(answers: Answers, classes: Array, thresholds: Thresholds) -> dict[str, Array]:
-    reasons = thresholds.reasons(answers)
+def call_columns(answers: Answers, classes: Array, thresholds: Thresholds, tree: LabelTree) -> dict[str, Array]:
+    reasons = thresholds.reasons(answers, tree)
     # Calls are text whatever the classes are, since a column that mixes types cannot be saved in an h5ad.
-    words = np.array([*map(text_of, classes), thresholds.unassigned], object)
+    words = np.array([*tree.names, thresholds.unassigned], object)
     return {
         "label": classes[answers.labels],
-        "call": words[np.where(reasons == 0, answers.labels, -1)],
+        "call": words[np.where(reasons == 0, thresholds.nodes(answers, tree), -1)],
         "confidence": answers.confidence,
         "agreement": answers.agreement,
         "reason": REASONS[reasons],

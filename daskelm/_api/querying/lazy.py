@@ -8,36 +8,51 @@ import numpy as np
 import xarray as xr
 
 from daskelm._api.querying.calls import Thresholds, call_columns
+from daskelm._api.querying.clusters import Clusters, cluster_calls, counts_in
 from daskelm._api.querying.query import Query
 from daskelm._core.arrays import Array
+from daskelm._core.label_tree import LabelTree
 from daskelm._data.annotations import has_ids, text_of
 from daskelm._data.lazy_table import LazyTable, LazyVector
+from daskelm._graphs.graph import Graph, Ref
 from daskelm._model.predictor import Answers
 
 # Unlike objects, zarr can write this type without looking at the values first.
 TEXT = np.dtypes.StringDType()
 
 
-def lazy_calls(query: Query, thresholds: Thresholds) -> xr.Dataset:
+def lazy_calls(query: Query, thresholds: Thresholds, extras: tuple[str, ...] = ()) -> xr.Dataset:
+    """``extras`` are fields of the answers, which are added as whole numbers."""
     reader, blocks, samples = query.reader(), query.layout.blocks, query.contents.table
     graph = reader.graph
     classes = (
         query.classes if query.classes.dtype.kind in "biufmM" else np.array(list(map(text_of, query.classes)), TEXT)
     )
-    answers, sent = query.add_answers(reader, blocks, query.add_alignments(reader)), graph.send("classes", classes)
-    calls = [graph.call("calls", _columns, of_block, sent, thresholds) for of_block in answers]
+    aligned = {batch: graph.send("alignment", alignment) for batch, alignment in (query.aligned or {}).items()}
+    answers = query.add_answers(reader, blocks, aligned or query.add_alignments(reader))
+    sent, tree = graph.send("classes", classes), graph.send("tree", query.tree)
+    calls = [graph.call("calls", _columns, of_block, sent, thresholds, tree, extras) for of_block in answers]
     types = {"label": classes.dtype, "call": TEXT, "confidence": np.float64, "agreement": np.float64, "reason": TEXT}
     like = {name: np.empty(0, kind) for name, kind in types.items()} | {"probability": np.empty((0, len(classes)))}
+    like |= {name: np.empty(0, np.int64) for name in extras}
+    if query.predictor.with_coordinates:
+        like["embedding"] = np.empty((0, query.predictor.ensemble.embeddings[0].n_dimensions), np.float32)
     columns = {name: [graph.call("column", getitem, of_block, name) for of_block in calls] for name in like}
     if isinstance(samples, LazyTable) and samples.ids is not None:
         ids, like["sample"] = graph.send("id-location", samples.ids), np.empty(0, TEXT)
         columns["sample"] = [graph.call("sample-ids", _ids, ids, *block) for block in blocks]
+    if query.clusters:
+        like["cluster_call"] = np.empty(0, TEXT)
+        columns["cluster_call"] = _add_cluster_calls(graph, calls, blocks, query.clusters, tree, thresholds.unassigned)
     arrays = graph.arrays(columns, [stop - start for start, stop in blocks], like)
     # An index would load the ids.
     lazy_ids = xr.Coordinates({"sample": ("sample", arrays.pop("sample"))} if "sample" in arrays else {}, indexes={})
     is_indexed = not isinstance(samples, LazyTable) and has_ids(samples)
     return xr.Dataset(
-        {name: (("sample", "classes")[: array.ndim], array) for name, array in arrays.items()},
+        {
+            name: (("sample", "dimension" if name == "embedding" else "classes")[: array.ndim], array)
+            for name, array in arrays.items()
+        },
         {"classes": classes} | ({"sample": query.contents.samples.index.to_numpy(object)} if is_indexed else {}),
     ).assign_coords(lazy_ids)
 
@@ -46,6 +61,29 @@ def _ids(ids: LazyVector, start: int, stop: int) -> Array:
     return ids[start:stop].astype(TEXT)
 
 
-def _columns(answers: Answers, classes: Array, thresholds: Thresholds) -> dict[str, Array]:
-    columns = call_columns(answers, classes, thresholds) | {"probability": answers.probabilities}
+def _add_cluster_calls(
+    graph: Graph, calls: list[Ref], blocks: list[tuple[int, int]], clusters: Clusters, tree: Ref, unassigned: str
+) -> list[Ref]:
+    """A block's cluster calls need only its clusters, so its answers are not held until the counts are in."""
+    codes = [graph.send("clusters", clusters.codes[start:stop]) for start, stop in blocks]
+    counts = [
+        graph.call("count-calls", _counts, *pair, clusters.n_clusters, tree) for pair in zip(calls, codes, strict=True)
+    ]
+    majorities = graph.call("majorities", cluster_calls, graph.tree("merge-counts", sum, counts), tree, unassigned)
+    return [graph.call("cluster-calls", _of_clusters, majorities, own) for own in codes]
+
+
+def _counts(columns: dict[str, Array], codes: Array, n_clusters: int, tree: LabelTree) -> Array:
+    return counts_in(columns["call"], codes, n_clusters, tree)
+
+
+def _of_clusters(majorities: Array, codes: Array) -> Array:
+    return majorities[codes].astype(TEXT)
+
+
+def _columns(
+    answers: Answers, classes: Array, thresholds: Thresholds, tree: LabelTree, extras: tuple[str, ...]
+) -> dict[str, Array]:
+    columns = call_columns(answers, classes, thresholds, tree) | {"probability": answers.probabilities}
+    columns |= {"embedding": answers.coordinates} | {name: getattr(answers, name).astype(np.int64) for name in extras}
     return {name: values.astype(TEXT) if values.dtype == object else values for name, values in columns.items()}

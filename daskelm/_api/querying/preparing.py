@@ -16,6 +16,7 @@ from daskelm._api.data.labelling import Batching, batching_of, per_sample
 from daskelm._api.data.objects import contents_of
 from daskelm._api.data.screening import require_no_stray_negatives, require_one_scale, warn_of_padded_query
 from daskelm._api.querying.calls import require_share
+from daskelm._api.querying.clusters import clusters_of
 from daskelm._api.querying.query import Coverage, Query
 from daskelm._api.querying.suitability import query_scale, warn_of_zeros
 from daskelm._core.arrays import Array, column_sums, stored, with_values
@@ -35,6 +36,7 @@ from daskelm._graphs.task import one_blas_thread
 from daskelm._model.adapter import CENTRED, UNKNOWN, Adapter, adapter_for, can_map
 from daskelm._model.ensemble import Model
 from daskelm._model.explanation import gene_importance
+from daskelm._model.hierarchy import tree_of
 from daskelm._model.predictor import Predictor
 
 logger = logging.getLogger(__name__)
@@ -54,11 +56,18 @@ def prepare_query(
     columns: tuple[str, ...] = (),
     batches: Any = None,
     prevalence: Mapping[Any, float] | None = None,
+    layer: str | None = None,
+    clusters: Any = None,
+    with_embedding: bool = False,
 ) -> Query:
-    """``columns`` are sample columns that ``X`` must have."""
+    """``columns`` are sample columns that ``X`` must have. The embedding comes with the probabilities."""
     require_share("min_coverage", min_coverage)
+    # No training sample need have had all the genes of several studies, so the narrowest study is the measure.
+    min_coverage *= model.provenance.get("least_coverage", 1.0)
     require_choice("device", device, DEVICES)
-    contents = _contents(model, X, (*columns, *[batches] * isinstance(batches, str)))
+    contents = _contents(model, X, (*columns, *(name for name in (batches, clusters) if isinstance(name, str))), layer)
+    tree = tree_of(model)
+    clustered = None if clusters is None else clusters_of(contents, clusters, tree)
     batching, matching = _batching(model, contents, batches), _matching(model, contents)
     mix, coverage = _mix(model, prevalence, batching), _coverage(model, matching.genes)
     _require_coverage(coverage, min_coverage, model, contents)
@@ -94,8 +103,12 @@ def prepare_query(
         if is_judged
         else None,
     )
-    predictor = Predictor(model.ensemble, adapters, with_probabilities, device)
-    return Query(contents, model.classes, layout, predictor, coverage, notes, batching, mix)
+    predictor = Predictor(
+        model.ensemble, adapters, with_probabilities or with_embedding or bool(model.hierarchy), with_embedding, device
+    )
+    return Query(
+        contents, model.classes, layout, predictor, coverage, notes, batching, mix, tree, clustered, with_probabilities
+    )
 
 
 def _are_signed(probe: Probe, adapter: Adapter) -> bool:
@@ -183,13 +196,15 @@ def _mix(model: Model, prevalence: Mapping[Any, float] | None, batching: Batchin
     return np.bincount(classes, list(shares.values()), len(model.classes)) / sum(shares.values())
 
 
-def _contents(model: Model, X: Any, columns: tuple[str, ...]) -> Contents:
+def _contents(model: Model, X: Any, columns: tuple[str, ...], layer: str | None) -> Contents:
     """The columns that gave training its labels and groups are no genes here either."""
     genes = model.gene_names
     own = [name for role in ("label", "group", "batch") if (name := model.provenance.get(role)) and name not in genes]
+    others = [*(study.get("label") for study in model.provenance.get("data", ())), model.parameters.get("hierarchy")]
+    own += [name for name in others if isinstance(name, str) and name not in genes]
     if isinstance(X, pd.DataFrame):
-        columns = (*columns, *(name for name in own if name in X.columns))
-    contents = contents_of(X, Hints(gene_ids=genes, columns=columns))
+        columns = tuple(dict.fromkeys([*columns, *(name for name in own if name in X.columns)]))
+    contents = contents_of(X, Hints(gene_ids=genes, columns=columns), layer)
     return contents.with_columns(name for name in own if np.count_nonzero(contents.genes.index == name) == 1)
 
 
@@ -215,7 +230,7 @@ def _require_coverage(coverage: Coverage, least: float, model: Model, contents: 
     if not coverage.n_present or coverage.importance < least:
         override = ", or accept less with --min-coverage" if coverage.n_present else ""
         raise DataError(
-            f"{has}, and at least {least:.0%} by importance is needed. Its genes begin "
+            f"{has}, and at least {100 * least:.3g}% by importance is needed. Its genes begin "
             f"{listing(contents.genes.index, 3)}, and the model's {listing(model.gene_ids or (), 3)}. Name them alike "
             f"(--gene-map), or train on the genes that the query has (--genes){override}."
         )

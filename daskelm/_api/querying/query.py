@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,8 +11,10 @@ import pandas as pd
 
 from daskelm._api.data.labelling import Batching
 from daskelm._api.querying.calls import Thresholds, call_columns
+from daskelm._api.querying.clusters import Clusters, with_cluster_calls
 from daskelm._core.arrays import Array
 from daskelm._core.cohort_alignment import CohortAlignment
+from daskelm._core.label_tree import LabelTree
 from daskelm._core.layout import Layout
 from daskelm._data.annotations import text_of
 from daskelm._data.blocks import naming_bad_values
@@ -58,6 +60,9 @@ class Query:
     notes: list[str]
     batching: Batching | None
     mix: Array | None  # the classes' shares in each of a cohort's batches, where the user gave them
+    tree: LabelTree
+    clusters: Clusters | None
+    lists_probabilities: bool  # in its tables; a hierarchy needs them from the predictor in any case
     aligned: dict[int, Alignment | None] | None = None  # by batch, if they are known already
 
     def add_alignments(self, reader: Reader) -> dict[int, Ref]:
@@ -111,6 +116,9 @@ class Query:
                 for answers in runner.compute(reader.graph, self.add_answers(reader, wave, sent)):
                     n_missing, n_mapped = n_missing + answers.n_missing.sum(), n_mapped + answers.is_mapped.sum()
                     yield answers
+        self.warn_of_changes(n_missing, n_mapped)
+
+    def warn_of_changes(self, n_missing: int, n_mapped: int) -> None:
         if n_missing:
             warn(f"{n_missing:,} missing values were filled with their gene's training mean.")
         if n_mapped:
@@ -125,8 +133,15 @@ class Query:
 
     def tables(self, thresholds: Thresholds, *, verbose: bool) -> Iterator[pd.DataFrame]:
         """Each block's calls."""
+        return self.tables_of(self.answers(verbose=verbose), thresholds)
+
+    def tables_of(self, answers: Iterable[Answers], thresholds: Thresholds) -> Iterator[pd.DataFrame]:
+        tables = self._tables(answers, thresholds)
+        return with_cluster_calls(tables, self.clusters, self.tree, thresholds.unassigned) if self.clusters else tables
+
+    def _tables(self, blocks: Iterable[Answers], thresholds: Thresholds) -> Iterator[pd.DataFrame]:
         names = [f"p({text_of(label)})" for label in self.classes]
-        for answers, (start, stop) in zip(self.answers(verbose=verbose), self.layout.blocks, strict=True):
-            columns = call_columns(answers, self.classes, thresholds)
-            ids = ids_of(self.contents.table, start, stop).rename("sample")
-            yield pd.DataFrame(columns | dict(zip(names, answers.probabilities.T, strict=False)), ids)
+        for answers, (start, stop) in zip(blocks, self.layout.blocks, strict=True):
+            columns = call_columns(answers, self.classes, thresholds, self.tree)
+            columns |= dict(zip(names, answers.probabilities.T, strict=True)) if self.lists_probabilities else {}
+            yield pd.DataFrame(columns, ids_of(self.contents.table, start, stop).rename("sample"))

@@ -14,10 +14,13 @@ from typing import Any
 import numpy as np
 
 from daskelm._api.data.labelling import Batching, labelled_contents
+from daskelm._api.data.naming import families_of
 from daskelm._api.data.screening import screen_training, warn_of_empty_classes, warn_of_padded_training
 from daskelm._api.training.batching import prepare_batches
 from daskelm._api.training.genes import on_training_genes
 from daskelm._api.training.parameters import checked_settings, class_multipliers, plain_parameters, with_sensitivity
+from daskelm._api.training.provenance import shareable, study_records, today
+from daskelm._core.arrays import Array
 from daskelm._core.layout import Layout
 from daskelm._core.mixing import usual_samples
 from daskelm._data.annotations import has_ids
@@ -25,12 +28,13 @@ from daskelm._data.blocks import naming_bad_values, probe_of
 from daskelm._data.contents import Contents
 from daskelm._data.genes.matching import name_columns
 from daskelm._data.labels.targets import Targets
-from daskelm._errors import DataError, redact, warn
+from daskelm._errors import DataError, recording_warnings, redact, warn
 from daskelm._files import Location
 from daskelm._graphs.graph import Graph, Ref
 from daskelm._graphs.task import one_blas_thread
 from daskelm._graphs.training import add_training
 from daskelm._model.ensemble import Ensemble, Model
+from daskelm._model.explanation import gene_importance
 from daskelm._plan.memory import Capacity, plan_memory
 from daskelm._plan.plan import Plan, plan_training
 from daskelm._runtime.checkpoint import Checkpoint
@@ -49,13 +53,15 @@ class Fitting:
     plan: Plan
     parameters: Mapping[str, Any]  # the estimator's
     batching: Batching | None
+    history: Mapping[str, Any]  # the part of the provenance that tells of the data and the day
 
     def replanned(self, targets: Targets, n_hidden: int | str) -> Plan:
         """Another fit of the same matrix, with which it can share blocks."""
         plan, probe = self.plan, probe_of(self.contents, np.flatnonzero(targets.labels >= 0))
         facts = (plan.scale.given, targets.labels, targets.groups, len(targets.classes), plan.pool.multipliers)
         with one_blas_thread():
-            return plan_training(replace(plan.settings, n_hidden=n_hidden), plan.layout, probe, *facts, plan.batches)
+            other = plan_training(replace(plan.settings, n_hidden=n_hidden), plan.layout, probe, *facts, plan.batches)
+        return replace(other, families=plan.families)
 
     def graph(self, capacity: Capacity) -> tuple[Graph, Ref]:
         """The training graph, and its ensemble."""
@@ -81,6 +87,7 @@ class Fitting:
         genes, plan = self.contents.genes, self.plan
         return partial(
             _model_of,
+            has=plan.batches.has if plan.batches else None,
             classes=self.targets.classes,
             class_sizes=self.targets.sizes,
             n_genes=len(genes),
@@ -89,20 +96,34 @@ class Fitting:
             profile=plan.profile,
             recipe=plan.recipe.name,
             parameters=plain_parameters(self.parameters, plan.settings.seed),
+            hierarchy=self.targets.hierarchy,
             provenance={
                 "source": os.path.basename(redact(self.contents.source)),
                 **self.targets.columns,
                 **({"batches": self.batching.names} if self.batching else {}),
                 **({"studies": list(self.batching.studies)} if self.batching and self.batching.studies else {}),
+                **self.history,
                 "seed": plan.settings.seed,
                 "versions": {"daskelm": __version__} | {name: version(name) for name in ("numpy", "scipy", "dask")},
             },
         )
 
 
-def prepare_fit(parameters: Mapping[str, Any], X: Any, y: Any, groups: Any, batches: Any = None) -> Fitting:
+def prepare_fit(
+    parameters: Mapping[str, Any], X: Any, y: Any, groups: Any, batches: Any = None, layer: Any = None
+) -> Fitting:
+    date = today()
+    with recording_warnings() as messages:
+        fitting = _prepared(parameters, X, y, groups, batches, layer)
+    sources = [fitting.contents, *(fitting.batching.parts if fitting.batching else ())]
+    warnings = shareable(messages, sources, fitting.targets.classes)
+    return replace(fitting, history={**fitting.history, "date": date, "warnings": warnings})
+
+
+def _prepared(parameters: Mapping[str, Any], X: Any, y: Any, groups: Any, batches: Any, layer: Any) -> Fitting:
     settings = checked_settings(parameters)
-    contents, targets, batching = labelled_contents(X, y, groups, batches, drop_rare=parameters["drop_rare"])
+    labelling = {name: parameters[name] for name in ("drop_rare", "rename", "hierarchy")}
+    contents, targets, batching = labelled_contents(X, y, groups, batches, layer=layer, **labelling)
     settings = with_sensitivity(settings, parameters["sensitivity"], targets)
     if batching and settings.panel:
         raise DataError(
@@ -116,6 +137,7 @@ def prepare_fit(parameters: Mapping[str, Any], X: Any, y: Any, groups: Any, batc
     with one_blas_thread():
         # The whole matrix shows its scale far better than a few chosen genes do.
         probe = probe_of(contents, labelled)
+        studies = study_records(contents, probe, targets, batching, label=y, layer=layer)
         given = probe.scale if settings.scale == "auto" else settings.scale
         if (
             chosen := on_training_genes(contents, given, None if settings.panel else parameters["panel"])
@@ -130,14 +152,24 @@ def prepare_fit(parameters: Mapping[str, Any], X: Any, y: Any, groups: Any, batc
             screen_training(contents, probe, settings.scale)
             layout = replace(layout, usual=usual_samples(probe.values, given, is_stated=settings.scale != "auto"))
         facts = (targets.labels, targets.groups, len(targets.classes), multipliers)
-        plan = plan_training(settings, layout, probe, given, *facts, fitted)
+        plan = replace(plan_training(settings, layout, probe, given, *facts, fitted), families=families_of(targets))
         if not batching:
             warn_of_padded_training(contents, probe, targets.labels, plan.scale)
-    return Fitting(contents, targets, plan, parameters, batching)
+    return Fitting(contents, targets, plan, parameters, batching, {"data": studies})
 
 
-def _model_of(ensemble: Ensemble, **facts: Any) -> Model:
-    model, selection = Model(ensemble, **facts), ensemble.selection
+def _model_of(ensemble: Ensemble, has: Array | None, **facts: Any) -> Model:
+    model = Model(ensemble, **facts)
+    if has is not None and not has.all():
+        least = float((has @ gene_importance(model)).min())
+        model = replace(model, provenance=model.provenance | {"least_coverage": least})
+    with recording_warnings() as messages:
+        _warn_of_result(model)
+    return replace(model, provenance=model.provenance | {"warnings": [*model.provenance["warnings"], *messages]})
+
+
+def _warn_of_result(model: Model) -> None:
+    ensemble, selection = model.ensemble, model.ensemble.selection
     if ensemble.n_missing:
         warn(f"{ensemble.n_missing:,} missing values were filled with their gene's mean.")
     if selection.method == "training" and model.parameters["pruning"] != "none" and not selection.double_fault.any():
@@ -146,4 +178,3 @@ def _model_of(ensemble: Ensemble, **facts: Any) -> Model:
             "Use fewer hidden nodes than samples, or --selection=folds."
         )
     warn_of_empty_classes(model)
-    return model

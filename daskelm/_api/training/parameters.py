@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import check_random_state
 
+from daskelm._api.data.naming import pairs_of
 from daskelm._core.arrays import Array
 from daskelm._data.annotations import text_of
 from daskelm._data.labels.targets import Targets, class_numbers
@@ -25,8 +26,9 @@ def checked_settings(parameters: Mapping[str, Any]) -> Settings:
     seed = int(state if isinstance(state, Integral) else check_random_state(state).randint(2**31 - 1))
     if seed < 0:
         raise wrong_argument("random_state", seed, "at least 0")
+    check_description(parameters["description"])
     names = {field.name for field in fields(Settings)} & set(parameters) - {"panel", "sensitivity"}
-    panel = parameters["panel"] if isinstance(parameters["panel"], Real) else None
+    panel: Any = parameters["panel"] if isinstance(parameters["panel"], Real) else None
     return Settings(**{name: parameters[name] for name in names}, seed=seed, panel=panel)
 
 
@@ -52,6 +54,11 @@ def with_sensitivity(settings: Settings, wanted: Any, targets: Targets) -> Setti
     return replace(settings, sensitivity=(label, float(share)))
 
 
+def check_description(description: Any) -> None:
+    if not isinstance(description, str | None):
+        raise wrong_argument("description", description, "text")
+
+
 def plain_parameters(parameters: Mapping[str, Any], seed: int) -> dict[str, Any]:
     """As JSON can hold them, with the seed that was used."""
     plain = {**parameters, "random_state": seed}
@@ -62,6 +69,9 @@ def plain_parameters(parameters: Mapping[str, Any], seed: int) -> dict[str, Any]
         plain["sensitivity"] = {text_of(label): float(share) for label, share in plain["sensitivity"].items()}
     if isinstance(plain["panel"], Iterable):
         plain["panel"] = list(map(str, plain["panel"]))
+    elif plain["panel"] is not None:
+        plain["panel"] = int(plain["panel"])
+    plain |= {name: pairs_of(name, plain[name]) for name in ("rename", "hierarchy") if isinstance(plain[name], Mapping)}
     return plain
 
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 from dataclasses import replace
-from datetime import date
 from typing import Any
 
 import numpy as np
 
 from daskelm._api.data.labelling import per_sample
+from daskelm._api.data.naming import families_of, renamed
 from daskelm._api.querying.preparing import prepare_query
 from daskelm._api.training.parameters import checked_settings, class_multipliers
+from daskelm._api.training.provenance import today
 from daskelm._core.arrays import Array, random_stream
 from daskelm._core.detection import Probe
 from daskelm._core.growth import Moments, merged, simulated
@@ -21,7 +22,7 @@ from daskelm._core.relevance import score_genes, score_markers
 from daskelm._core.splits import quotas
 from daskelm._data.annotations import text_of
 from daskelm._data.blocks import naming_bad_values
-from daskelm._data.labels.targets import with_new_classes
+from daskelm._data.labels.targets import Targets, with_new_classes
 from daskelm._data.matrix import MemoryMatrix
 from daskelm._errors import DataError, listing, redact, warn
 from daskelm._graphs.graph import Graph
@@ -29,12 +30,15 @@ from daskelm._graphs.growth import add_new_moments
 from daskelm._graphs.task import one_blas_thread
 from daskelm._graphs.training import add_training
 from daskelm._model.ensemble import Ensemble, Model
+from daskelm._model.hierarchy import tree_of
 from daskelm._plan.memory import plan_memory
 from daskelm._plan.plan import plan_training
 from daskelm._plan.settings import RECIPES
 from daskelm._runtime.choosing import runner_showing
 from daskelm._runtime.runner import Runner
 
+# More samples than there really were keep the simulation's own luck small.
+SIMULATED_FOR_EACH = 3
 # The simulation is held in memory.
 MOST_SIMULATED, MOST_SIMULATED_VALUES = 10_000, 2**25
 
@@ -45,7 +49,9 @@ def updated(model: Model, X: Any, y: Any, *, new_study: bool, verbose: bool, **r
     if old is None:
         raise DataError("This model keeps no sums to add to. Train it again with --updatable.")
     query = prepare_query(model, X, columns=(y,) if isinstance(y, str) else (), **reading)
-    classes, places, labels = with_new_classes(per_sample(query.contents, y, "y"), model.classes)
+    classes, places, labels = with_new_classes(
+        _as_in_training(per_sample(query.contents, y, "y"), model), model.classes
+    )
     added = [text_of(label) for label in np.delete(classes, places)]
     if new_study and not np.isin(labels, places).any():
         raise DataError(
@@ -67,14 +73,22 @@ def updated(model: Model, X: Any, y: Any, *, new_study: bool, verbose: bool, **r
         with one_blas_thread():
             moments = merged(old.among(places, len(classes)), new, measured, is_new_study=new_study)
         ensemble = _relearned(model, moments, classes, runner)
+    if (families := families_of(Targets(classes, labels, None, hierarchy=model.hierarchy))) is not None:
+        ensemble = replace(ensemble, calibration=replace(ensemble.calibration, families=families))
     update = {
-        "date": date.today().isoformat(),
+        "date": today(),
         "source": os.path.basename(redact(query.contents.source)),
         "samples": int(new.sizes.sum()),
         "new_classes": added,
     }
     provenance = model.provenance | {"updates": [*model.provenance.get("updates", []), update]}
     return replace(model, ensemble=ensemble, classes=classes, class_sizes=moments.sizes, provenance=provenance)
+
+
+def _as_in_training(labels: Any, model: Model) -> Any:
+    """A parent's name is no class, so such a sample counts as unlabelled."""
+    parents = tree_of(model).names[len(model.classes) :]
+    return renamed(renamed(labels, dict(model.parameters.get("rename") or ())), dict.fromkeys(parents))
 
 
 def _relearned(model: Model, moments: Moments, classes: Array, runner: Runner) -> Ensemble:
@@ -85,7 +99,9 @@ def _relearned(model: Model, moments: Moments, classes: Array, runner: Runner) -
     multipliers = class_multipliers(dict(weights) if isinstance(weights, list) else weights, classes)
     with one_blas_thread():
         genes = _best_genes(model, moments)
-        sizes = quotas(moments.sizes, min(MOST_SIMULATED, MOST_SIMULATED_VALUES // len(genes)), 0.5)
+        sizes = quotas(
+            SIMULATED_FOR_EACH * moments.sizes, min(MOST_SIMULATED, MOST_SIMULATED_VALUES // len(genes)), 0.5
+        )
         values, labels = simulated(moments, genes, np.maximum(sizes, 2), random_stream(settings.seed, "simulation"))
         probe = Probe(values[:256], np.arange(len(values))[:256])
         layout = Layout.of(values.shape, probe.values)

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from daskelm._api.data.labelling import per_sample
+from daskelm._api.data.naming import renamed
 from daskelm._api.describing.summary import describe_counts
 from daskelm._api.querying.query import Query
 from daskelm._api.validation.result import Evaluation
@@ -64,7 +65,8 @@ def validate_model(model: Model, query: Query, arguments: dict[str, Any], *, ver
 
 def _targets(model: Model, query: Query, y: Any, groups: Any) -> tuple[Targets, list[str]]:
     """With what is said of the samples that cannot be scored."""
-    given, classes = per_sample(query.contents, y, "y"), model.classes
+    given = renamed(per_sample(query.contents, y, "y"), dict(model.parameters.get("rename") or ()))
+    classes = model.classes
     truth, left_out = class_numbers(given, classes), []
     is_unknown = truth == len(classes)
     unknown = listing(map(text_of, pd.unique(np.asarray(given, object)[is_unknown])))

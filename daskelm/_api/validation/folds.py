@@ -44,6 +44,7 @@ def cross_validate(
     groups: Any = None,
     *,
     batches: Any = None,
+    layer: Any = None,
     n_folds: int = 5,
     n_repeats: int | None = None,
     baseline: bool = True,
@@ -60,7 +61,7 @@ def cross_validate(
     ----------
     estimator
         It gives the settings, and is not changed.
-    X, y, groups
+    X, y, groups, layer
         As for `ELMEnsembleClassifier.fit`. The samples of one group are never in both training and test.
     batches
         As for `fit`. With batches, or a list of studies, each is left out in turn and aligned as `annotate` would;
@@ -86,7 +87,7 @@ def cross_validate(
     require_whole("n_repeats", 1 if n_repeats is None else n_repeats, 1)
     require_whole("n_permutations", n_permutations, 0)
     require_device(estimator.device)
-    whole = prepare_fit(estimator.get_params(), X, y, groups, batches)
+    whole = prepare_fit(estimator.get_params(), X, y, groups, batches, layer)
     whole = replace(whole, targets=whole.targets.loaded())
     contents, targets, plan = whole.contents, whole.targets, whole.plan
     n_samples = int(targets.sizes.sum())

@@ -16,6 +16,7 @@ from daskelm._api.describing.summary import MOST_CLASSES_SHOWN, as_text, shown_p
 from daskelm._api.querying.calls import REASONS, Thresholds
 from daskelm._api.validation import tables
 from daskelm._api.validation.evidence import Evidence
+from daskelm._api.validation.levels import level_table
 from daskelm._api.validation.methods import methods_paragraph
 from daskelm._core.arrays import Array
 from daskelm._core.calibration import calibration_error, reliability
@@ -27,6 +28,7 @@ from daskelm._errors import printable
 from daskelm._files import Location
 from daskelm._html import card
 from daskelm._model.ensemble import Model
+from daskelm._model.hierarchy import tree_of
 from daskelm._model.predictor import Answers
 from daskelm._report.findings import Findings, Validation, has_given_panel
 from daskelm._report.tables import html_table, shown, with_intervals
@@ -60,6 +62,8 @@ class Evaluation:
         baseline's (``baseline_accuracy`` and so on), and the share ``unassigned`` at `annotate`'s defaults.
     classes : DataFrame
         By label: ``samples``, ``recall``, ``recall_sd``, ``precision`` and ``baseline_recall``.
+    levels : DataFrame or None
+        With a hierarchy, by level from the roots down: the number of ``classes``, and the scores.
     confusion : DataFrame
         Counts by true class (rows) and label, summed over the repeats.
     predictions : DataFrame
@@ -103,7 +107,7 @@ class Evaluation:
         )
         rows, baseline = rows[order], _in_order([t.baseline for t in tested], order)
         self._numbers, self._ids, self._truth = numbers[order], _ids[rows].rename("sample"), _targets.labels[rows]
-        self._reasons = Thresholds().reasons(answers)
+        self._reasons = Thresholds().reasons(answers, tree_of(_model))
         self._reliability = reliability(answers.confidence, answers.labels == self._truth)
         self._evidence = Evidence(
             classes,
@@ -125,6 +129,7 @@ class Evaluation:
             pd.Index(classes, name="truth"),
             pd.Index(classes, name="label"),
         )
+        self.levels = level_table(_model, self.confusion.to_numpy())
         self.calibration_error = calibration_error(self._reliability)
         self.p_value = permutation_p_value(self.scores["balanced_accuracy"].iloc[0], _permuted) if _permuted else None
         self.methods = methods_paragraph(_model, _design, [int(trial.outcome.n_members[0]) for trial in _trials])
@@ -209,7 +214,7 @@ class Evaluation:
         return None if self.batches is None else self.batches.drop(columns=others, errors="ignore")
 
     def _extra_tables(self) -> list[pd.DataFrame]:
-        return [table for table in (self.comparison, self.sweep_best) if table is not None]
+        return [table for table in (self.levels, self.comparison, self.sweep_best) if table is not None]
 
     def _findings(self) -> Findings:
         design = self._design
@@ -242,6 +247,7 @@ class Evaluation:
             n_permutations=design.n_permutations,
             methods=self.methods,
             external=design.external,
+            levels=self.levels,
         )
         return Findings(
             self._model, self.confusion.to_numpy() / design.n_repeats, self.classes, self._reliability, validation
@@ -300,6 +306,7 @@ def summarise_validation(result: Evaluation) -> dict[str, Any]:
         "scores": plain(result.scores, "index"),
         "batches": plain(result.batches, "index"),
         "classes": plain(result.classes, "index"),
+        "levels": plain(result.levels, "index"),
         "confusion": plain(result.confusion, "index"),
         "calibration_error": result.calibration_error,
         "folds": plain(result.folds, "records"),

@@ -28,6 +28,7 @@ class Targets:
     labels: Any  # (samples,) a position in classes, or -1 for a sample that training leaves out
     groups: Array | None  # (samples,) codes
     columns: dict[str, str] = field(default_factory=dict)  # the names of the "label" and "group" columns, where known
+    hierarchy: list[list[str]] = field(default_factory=list)  # pairs of child and parent
 
     @property
     def sizes(self) -> Array:
@@ -43,11 +44,12 @@ class Targets:
         return self
 
 
-def encode_targets(labels: Any, groups: Any, *, drop_rare: bool, name: str) -> Targets:
-    """``name`` is how messages refer to the labels."""
+def encode_targets(labels: Any, groups: Any, *, drop_rare: bool, name: str, n_withheld: int = 0) -> Targets:
+    """``name`` is how messages refer to the labels. The caller has warned of ``n_withheld`` of the missing ones."""
     codes, levels = pd.factorize(labels)
     counts = np.bincount(codes + 1, minlength=len(levels) + 1)[1:]
-    of_levels, classes = encode_levels(np.asarray(levels), counts, len(codes), drop_rare=drop_rare, name=name)
+    n_samples = len(codes) - n_withheld
+    of_levels, classes = encode_levels(np.asarray(levels), counts, n_samples, drop_rare=drop_rare, name=name)
     codes = np.append(of_levels, -1).astype(of_levels.dtype)[codes]
     return Targets(classes, codes, None if groups is None else encode_groups(groups, codes))
 
@@ -85,9 +87,9 @@ def class_numbers(labels: Any, classes: Array) -> Array:
     """
     codes, levels = _encode(labels, "y")
     exact = {label: at for at, label in enumerate(classes.tolist())}
-    spellings = [_tidied(label) for label in classes.tolist()]
+    spellings = [tidied(label) for label in classes.tolist()]
     spelled = {text: at for at, text in enumerate(spellings) if spellings.count(text) == 1}
-    return np.array([*(exact.get(x, spelled.get(_tidied(x), len(classes))) for x in levels.tolist()), -1])[codes]
+    return np.array([*(exact.get(x, spelled.get(tidied(x), len(classes))) for x in levels.tolist()), -1])[codes]
 
 
 def with_new_classes(labels: Any, classes: Array) -> tuple[Array, Array, Array]:
@@ -110,7 +112,7 @@ def _encode(values: Any, name: str) -> tuple[Array, Array]:
     """Codes (-1 where missing) and the sorted distinct values, as they were given."""
     codes, levels = pd.factorize(values)
     levels = np.asarray(levels)
-    known = np.flatnonzero([not _is_missing(level) for level in levels.tolist()])
+    known = np.flatnonzero([not is_missing(level) for level in levels.tolist()])
     classes = levels[known]
     if classes.dtype == object and all(isinstance(label, int | float | np.number | np.bool_) for label in classes):
         classes = np.array(classes.tolist())
@@ -125,11 +127,11 @@ def _encode(values: Any, name: str) -> tuple[Array, Array]:
     return position[codes], classes[order]
 
 
-def _is_missing(label: object) -> bool:
-    return _tidied(label) in MISSING_WORDS if isinstance(label, str | bytes) else label in R_MISSING
+def is_missing(label: object) -> bool:
+    return tidied(label) in MISSING_WORDS if isinstance(label, str | bytes) else label in R_MISSING
 
 
-def _tidied(label: object) -> str:
+def tidied(label: object) -> str:
     return " ".join(re.sub("[\u200b\ufeff]", "", text_of(label)).split())
 
 
@@ -166,7 +168,7 @@ def encode_groups(groups: Any, labels: Array) -> Array:
     codes, names = _encode(groups, "The group column")
     if names.dtype.kind in "OSUT":
         # A stray space must not put one patient on both sides of a split.
-        names, merged = np.unique(np.array([_tidied(name) for name in names], object), return_inverse=True)
+        names, merged = np.unique(np.array([tidied(name) for name in names], object), return_inverse=True)
         codes = np.append(merged, -1)[codes]
     ungrouped = np.flatnonzero((codes < 0) & (labels >= 0))
     if len(ungrouped):
@@ -201,7 +203,7 @@ def warn_of_batches(targets: Targets, batches: Any, kind: str) -> None:
 
 def _warn_of_twins(classes: Array, name: str) -> None:
     texts = pd.Index([text_of(label) for label in classes], dtype=object)
-    unspaced = texts.map(lambda text: _tidied(text).replace(" ", ""))
+    unspaced = texts.map(lambda text: tidied(text).replace(" ", ""))
     is_recased = unspaced.to_series().groupby(unspaced.map(str.casefold)).transform("nunique").to_numpy() > 1
     for difference, are_twins in (("white space", unspaced.duplicated(keep=False)), ("case", is_recased)):
         if are_twins.any():

@@ -50,7 +50,7 @@ def read_parquet(location: str, options: ReadOptions) -> Contents:
 
 def _with_range_index(contents: Contents, schema: Any, layout: TableLayout) -> Contents:
     """pandas keeps consecutive ids, such as patients 101 to 160, in the metadata alone."""
-    axis = "genes" if layout.genes_in == "rows" else "samples"
+    axis = "genes" if layout.genes_in == "rows" else "table"
     table = getattr(contents, axis)
     for index in (schema.pandas_metadata or {}).get("index_columns", []):
         if isinstance(index, dict) and (index["name"] or index["start"]) and not has_ids(table):

@@ -12,6 +12,8 @@ from daskelm._files import reading
 FORMAT_VERSION = 1
 # The attribute under which the group and its arrays describe themselves.
 MARKER = "daskelm"
+# What the description of a store that `predict` wrote says that it holds.
+CALLS = "calls"
 DENSE = "expression"
 SPARSE = ("data", "indices", "indptr")
 DIMENSIONS = ("sample", "gene")
@@ -24,6 +26,8 @@ def description_of(group: Any, location: str) -> dict[str, Any]:
     description = group.attrs.get(MARKER) or _from_arrays(group, location)
     if not isinstance(description, dict) or not isinstance(description.get("format_version"), int):
         raise DataError(f"{location} is not a complete daskelm store. Write it again with `daskelm convert`.")
+    if description.get("holds") == CALLS:
+        raise DataError(f"{location} holds calls, and no expression values. Open it with xarray.open_zarr.")
     if description["format_version"] > FORMAT_VERSION:
         raise DataError(
             f"{location} has store format version {description['format_version']}, and this daskelm reads up to "

@@ -1,0 +1,16 @@
+"""The matrices of an AnnData object, under the names that they have in its file."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from daskelm._errors import require_choice
+
+
+def layer_of(data: Any, layer: str | None) -> tuple[Any, str | None]:
+    """What has the layer's ``X`` and ``var``; or the AnnData, and the layer's key in ``layers``."""
+    own = {"X": data} | ({} if data.raw is None else {"raw": data.raw})
+    keys = {f"layers/{key}" if key in own else key: key for key in data.layers if key is not None}
+    if layer is not None:
+        require_choice("layer", layer, [*own, *keys])
+    return (data, keys[layer]) if layer in keys else (own[layer or "X"], None)

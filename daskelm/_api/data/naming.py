@@ -1,0 +1,150 @@
+"""Bring studies' words for their classes together, and place them in a hierarchy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from daskelm._core.arrays import Array
+from daskelm._data.annotations import text_of
+from daskelm._data.labels.targets import Targets, class_numbers, is_missing, tidied
+from daskelm._errors import DataError, listing, suggestion, warn, wrong_argument
+from daskelm._model.ensemble import Model
+from daskelm._model.hierarchy import lineage
+
+
+def pairs_of(name: str, mapping: Any) -> list[list[Any]]:
+    """The parameter ``rename`` or ``hierarchy`` as JSON can hold it: text, and a label or None."""
+    pairs = list(mapping.items()) if isinstance(mapping, Mapping) else None
+    if pairs is None or not all(pd.api.types.is_scalar(label) for pair in pairs for label in pair):
+        wanted = "old label to new" if name == "rename" else "child to parent, or the name of a column of parents"
+        raise wrong_argument(name, mapping, f"a dict of {wanted}")
+    return [[text_of(key), _plain(value)] for key, value in pairs]
+
+
+def renamed(labels: Any, rename: Mapping[Any, Any] | None, *, warns: bool = False) -> Any:
+    """Each label is renamed once. Labels are matched by their spelling, since a command line has only text."""
+    if rename is None or not (new := {_spelling(old): label for old, label in pairs_of("rename", rename)}):
+        return labels
+    codes, levels = _factorized(labels)
+    spellings = list(map(_spelling, levels))
+    if warns and (unused := [old for old in new if old not in spellings]):
+        warn(f"No training label is {listing(unused)}, which --rename lists.{suggestion(unused[0], spellings)}")
+    if new.keys().isdisjoint(spellings):
+        return labels
+    levels = [new.get(spelling, level) for spelling, level in zip(spellings, levels, strict=True)]
+    if any(isinstance(level, str) for level in levels):
+        levels = [x if x is None or isinstance(x, str) else _spelling(x) for x in levels]
+    return _labels(codes, levels)
+
+
+def on_leaves(labels: Any, hierarchy: Any, column: Any, *, drop_rare: bool) -> tuple[Any, list[list[str]], int]:
+    """The labels without those of parents, the pairs of child and parent, and how many labels were taken away.
+
+    ``column`` holds each sample's parent, where ``hierarchy`` is a column's name.
+    """
+    if hierarchy is None:
+        return labels, [], 0
+    codes, levels = _factorized(labels)
+    sizes = np.bincount(codes[codes >= 0], minlength=len(levels))
+    texts = {_spelling(level): text_of(level) for level in levels if level is not None}
+    pairs = pairs_of("hierarchy", hierarchy) if column is None else _pairs_in(codes, levels, column)
+    parents = _parents(pairs, texts)
+    trained = [text_of(x) for x, size in zip(levels, sizes, strict=True) if x is not None and size > drop_rare]
+    inner = {above for name in trained for above in lineage(name, parents)[1:]}
+    _require_known([texts.get(_spelling(child), child) for child, _ in pairs], parents, set(texts.values()), inner)
+    coarse = [at for at, level in enumerate(levels) if level is not None and text_of(level) in inner]
+    if n_coarse := int(sizes[coarse].sum()):
+        warn(
+            f"{n_coarse:,} of {len(codes):,} samples are labelled only with a parent "
+            f"({listing(text_of(levels[at]) for at in coarse)}), and are left out: the model learns from the leaves."
+        )
+        labels = _labels(codes, [None if at in coarse else level for at, level in enumerate(levels)])
+    return labels, [[child, parent] for child, parent in sorted(parents.items())], n_coarse
+
+
+def families_of(targets: Targets) -> Array | None:
+    """A number for each class, which those of one parent share."""
+    parents = dict(targets.hierarchy)
+    above = [parents.get(name, name) for name in map(text_of, targets.classes)]
+    return pd.factorize(np.array(above, object))[0] if parents else None
+
+
+def right_answers(labels: Any, model: Model) -> tuple[Array, Array]:
+    """Each sample's code (-1 without a label), and for each code the classes (codes + 1, classes) that are right.
+
+    Any class below a parent is right for it, and so is the class above a label that is finer than the model.
+    """
+    codes, levels = _factorized(renamed(labels, dict(model.parameters.get("rename") or ())))
+    classes, parents = model.classes, {tidied(child): tidied(parent) for child, parent in model.hierarchy}
+    numbers = class_numbers(np.array([*levels, None], object), classes)
+    is_right = numbers[:, None] == np.arange(len(classes))
+    lineages = [lineage(tidied(label), parents) for label in classes] if parents else []
+    for at in np.flatnonzero(numbers == len(classes)) if parents else ():
+        own = lineage(_spelling(levels[at]), parents)
+        is_right[at] = [own[0] in theirs or theirs[0] in own for theirs in lineages]
+    return np.where(numbers[codes] < 0, -1, codes), is_right
+
+
+def _factorized(labels: Any) -> tuple[Array, list[Any]]:
+    """A word for a missing label becomes None."""
+    codes, levels = pd.factorize(labels)
+    return codes, [None if is_missing(level) else level for level in np.asarray(levels).tolist()]
+
+
+def _labels(codes: Array, levels: list[Any]) -> pd.Categorical:
+    merged, distinct = pd.factorize(np.array([*levels, None], object))
+    return pd.Categorical.from_codes(merged[codes], pd.Index(distinct, dtype=object))
+
+
+def _spelling(label: Any) -> str:
+    """A column of whole numbers is read as floats where it has gaps."""
+    return tidied(int(label) if isinstance(label, float) and label.is_integer() else label)
+
+
+def _plain(label: Any) -> Any:
+    label = label.item() if isinstance(label, np.generic) else label
+    if pd.isna(label) or is_missing(label):
+        return None
+    return label if isinstance(label, int | float) else text_of(label)
+
+
+def _pairs_in(codes: Array, levels: list[Any], column: Any) -> list[list[Any]]:
+    above, names = _factorized(column)
+    seen = pd.unique((codes.astype(np.int64) * len(names) + above)[(codes >= 0) & (above >= 0)])
+    pairs = (divmod(int(pair), len(names)) for pair in seen)
+    return [[levels[child], names[parent]] for child, parent in pairs if levels[child] is not None]
+
+
+def _parents(pairs: Iterable[list[Any]], texts: Mapping[str, str]) -> dict[str, str]:
+    """Names are spelled as the labels are, which ``texts`` gives."""
+    parents: dict[str, str] = {}
+    for pair in pairs:
+        child, parent = (texts.get(_spelling(name), _spelling(name)) for name in pair)
+        if pair[1] is not None and child != parent and parents.setdefault(child, parent) != parent:
+            raise DataError(
+                f"In --hierarchy {child!r} has two parents, {parents[child]!r} and {parent!r}. Give it one."
+            )
+    for child in parents:
+        if parents.get((names := lineage(child, parents))[-1]) == child:
+            raise DataError(
+                f"--hierarchy goes round in a cycle: {' -> '.join(map(repr, [*names, child]))}. Give each name a "
+                "broader one as its parent."
+            )
+    return parents
+
+
+def _require_known(children: list[str], parents: Mapping[str, str], labels: set[str], inner: set[str]) -> None:
+    """A tree may hold more types than the data, but a spare name beside an unplaced label is likely its misspelling."""
+    unplaced = sorted(labels - {*children, *parents.values()})
+    used = {above for label in labels for above in lineage(label, parents)}
+    unknown = [x for x in children if x not in used and (labels - inner).isdisjoint(lineage(x, parents))]
+    if unknown and unplaced:
+        raise DataError(
+            f"--hierarchy names {listing(unknown)}, which no sample has, and not the labels {listing(unplaced)}."
+            f"{suggestion(unknown[0], unplaced)} Spell its names as the labels are once renamed, or list every label: "
+            "a root is its own parent."
+        )

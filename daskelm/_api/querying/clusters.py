@@ -1,0 +1,65 @@
+"""Give each cluster of a query the call of its majority."""
+
+from __future__ import annotations
+
+import pickle
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from daskelm._api.data.labelling import per_sample
+from daskelm._core.arrays import Array
+from daskelm._core.label_tree import LabelTree, count_calls
+from daskelm._data.contents import Contents
+from daskelm._data.labels.targets import is_missing
+from daskelm._errors import DataError
+from daskelm._host import require_memory
+
+
+@dataclass(frozen=True)
+class Clusters:
+    codes: Array  # (samples,) -1 for a sample in none
+    n_clusters: int
+
+
+def clusters_of(contents: Contents, clusters: Any, tree: LabelTree) -> Clusters:
+    codes, levels = pd.factorize(per_sample(contents, clusters, "clusters"))
+    names = np.asarray(levels).tolist()
+    if any(isinstance(name, float) and not name.is_integer() for name in names):
+        raise DataError("--clusters holds measurements. Give each sample its cluster's name or number.")
+    require_memory(24 * len(names) * len(tree.names), f"Counting {len(names):,} clusters' calls", "Check --clusters.")
+    known = np.array([*(-1 if is_missing(name) else at for at, name in enumerate(names)), -1], np.int32)
+    return Clusters(known[codes], len(names))
+
+
+def counts_in(calls: Any, codes: Array, n_clusters: int, tree: LabelTree) -> Array:
+    """Of one block's calls, by cluster and node."""
+    nodes = pd.Index(tree.names).get_indexer(np.asarray(calls, object))
+    return count_calls(codes, nodes, n_clusters, len(tree.names))
+
+
+def cluster_calls(counts: Array, tree: LabelTree, unassigned: str) -> Array:
+    """By cluster, and last for the samples in none."""
+    return np.array([*tree.names, unassigned], object)[np.append(tree.majorities(counts), -1)]
+
+
+def with_cluster_calls(
+    tables: Iterable[pd.DataFrame], clusters: Clusters, tree: LabelTree, unassigned: str
+) -> Iterator[pd.DataFrame]:
+    """No majority is known before the last block, so large tables wait on disk."""
+    counts, codes, start = np.zeros((clusters.n_clusters, len(tree.names) + 1), np.int64), [], 0
+    with tempfile.SpooledTemporaryFile(2**26) as waiting:
+        for table in tables:
+            codes.append(clusters.codes[start : (start := start + len(table))])
+            counts += counts_in(table["call"], codes[-1], clusters.n_clusters, tree)
+            pickle.dump(table, waiting)
+        waiting.seek(0)
+        calls = cluster_calls(counts, tree, unassigned)
+        for own in codes:
+            table = pickle.load(waiting)
+            table.insert(table.columns.get_loc("reason") + 1, "cluster_call", calls[own])
+            yield table

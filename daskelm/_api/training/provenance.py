@@ -1,0 +1,85 @@
+"""What a model records of its training data and of the day, without a folder's name or a sample's id."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from daskelm._api.data.labelling import Batching
+from daskelm._api.data.objects import is_list
+from daskelm._core.detection import Probe
+from daskelm._data.annotations import text_of
+from daskelm._data.blocks import probe_of
+from daskelm._data.contents import Contents
+from daskelm._data.labels.targets import Targets
+from daskelm._data.lazy_table import LazyTable
+from daskelm._data.studies import study_names
+from daskelm._errors import DataError, redact
+
+QUOTED = re.compile(r"""(?<!\w)(?:'([^']*)'|"([^"]*)")(?!\w)""")
+
+
+def today() -> str:
+    """In UTC. SOURCE_DATE_EPOCH, of reproducible builds, takes the clock's place."""
+    if not (seconds := os.environ.get("SOURCE_DATE_EPOCH")):
+        return datetime.now(UTC).date().isoformat()
+    try:
+        return datetime.fromtimestamp(int(seconds), UTC).date().isoformat()
+    except (ValueError, OverflowError, OSError):
+        raise DataError(f"SOURCE_DATE_EPOCH is {seconds!r}; it must be a whole number of seconds since 1970.") from None
+
+
+def checksum(contents: Contents, probe: Probe) -> str:
+    """Of the shape and the probe's values, so that neither its cost nor its value depends on the storage."""
+    values = sp.csr_array(probe.values)
+    digest = hashlib.sha256(np.array(contents.matrix.shape, "<i8").tobytes())
+    # A NaN's bits differ from one reader to another.
+    data = np.where(np.isnan(values.data), np.inf, values.data)
+    for part, kind in ((values.indptr, "<i8"), (values.indices, "<i4"), (data, "<f4")):
+        digest.update(part.astype(kind).tobytes())
+    return digest.hexdigest()[:16]
+
+
+def study_records(
+    contents: Contents, probe: Probe, targets: Targets, batching: Batching | None, **arguments: Any
+) -> list[dict[str, Any]]:
+    """``probe`` is of the labelled samples. The ``arguments`` are kept where they name a study's column or layer."""
+    parts = list(batching.parts) if batching and batching.parts else [contents]
+    names = study_names(parts) if parts[1:] else [os.path.basename(redact(contents.source))]
+    records, start = [], 0
+    for at, (part, name) in enumerate(zip(parts, names, strict=True)):
+        n_samples, n_genes = part.matrix.shape
+        rows, start = slice(start, start + n_samples), start + n_samples
+        sizes = (replace(targets, labels=targets.labels[rows]) if parts[1:] else targets).sizes.tolist()
+        own = {key: x[at] if is_list(x) and len(x) == len(parts) else x for key, x in arguments.items()}
+        records.append(
+            {"name": name, "samples": n_samples, "genes": n_genes}
+            | {key: value for key, value in own.items() if isinstance(value, str)}
+            | {"classes": [[text_of(label), size] for label, size in zip(targets.classes, sizes, strict=True) if size]}
+            | {"checksum": checksum(part, probe if part is contents and sum(sizes) == n_samples else probe_of(part))}
+        )
+    return records
+
+
+def shareable(messages: Iterable[str], sources: Sequence[Contents], classes: Iterable[Any]) -> list[str]:
+    """The warnings without the folders of the ``sources`` and the ids of their samples."""
+    messages = list(dict.fromkeys(messages))
+    quoted = {match[1] or match[2] for message in messages for match in QUOTED.finditer(message)}
+    quoted -= set(map(text_of, classes))
+    ids = {name for part in sources for name in _ids_among(quoted, part)} if quoted else ()
+    for source in (redact(part.source) for part in sources):
+        messages = [message.replace(source, os.path.basename(source)) for message in messages]
+    return [QUOTED.sub(lambda x: "[id]" if (x[1] or x[2]) in ids else x[0], message) for message in messages]
+
+
+def _ids_among(texts: set[str], contents: Contents) -> Iterable[str]:
+    """Ids that are left on disk are not searched, so any of the texts may be one."""
+    return texts if isinstance(contents.table, LazyTable) else contents.samples.index.intersection(list(texts))

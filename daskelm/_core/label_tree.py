@@ -1,0 +1,62 @@
+"""Calls and scores on a tree of labels. Its nodes are the classes, and then the names above them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskelm._core.arrays import Array, Record
+from daskelm._core.metrics import scores_of
+
+
+@dataclass(frozen=True)
+class LabelTree(Record):
+    names: Array  # (nodes,) text
+    holds: Array  # (nodes, nodes) whether the row's node is the column's, or lies above it
+    n_classes: int
+
+    @property
+    def depths(self) -> Array:
+        """A root's is 1."""
+        return self.holds.sum(axis=0)
+
+    def parent_calls(self, probabilities: Array, least: float) -> Array:
+        """For each sample the deepest parent whose classes' probabilities add up to ``least``, or -1."""
+        parents = np.flatnonzero(self.holds.sum(axis=1) > 1)
+        if not len(parents):
+            return np.full(len(probabilities), -1)
+        sums = probabilities @ self.holds[parents, : self.n_classes].T
+        return _deepest(parents, self.depths[parents], sums, sums >= least)
+
+    def majorities(self, counts: Array) -> Array:
+        """For each cluster the deepest node that holds more than half of its samples, or -1.
+
+        ``counts`` is (clusters, nodes + 1), with the samples that have no call last.
+        """
+        shares = counts[:, :-1].astype(np.float64) @ self.holds.T / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+        return _deepest(np.arange(len(self.names)), self.depths, shares, shares > 0.5)
+
+    def level_scores(self, confusion: Array) -> list[dict[str, float]]:
+        """From the roots down, the scores once each class is replaced by its ancestor at that depth, if it has one."""
+        depths, above, levels = self.depths, self.holds[:, : self.n_classes], []
+        for level in range(1, depths[: self.n_classes].max() + 1):
+            nodes = np.where(above & (depths <= level)[:, None], depths[:, None], 0).argmax(axis=0)
+            merge = (np.unique(nodes)[:, None] == nodes).astype(np.float64)
+            merged = merge @ confusion @ merge.T
+            scores = scores_of(np.diag(merged), merged.sum(axis=0), merged.sum(axis=1))
+            levels.append({"classes": len(merged)} | {name: float(score) for name, score in scores.items()})
+        return levels
+
+
+def count_calls(clusters: Array, calls: Array, n_clusters: int, n_nodes: int) -> Array:
+    """The ``counts`` of `LabelTree.majorities`. -1 stands for no cluster, and for no call."""
+    counts = np.zeros((n_clusters, n_nodes + 1), np.int64)
+    np.add.at(counts, (clusters[clusters >= 0], calls[clusters >= 0]), 1)
+    return counts
+
+
+def _deepest(nodes: Array, depths: Array, shares: Array, qualifies: Array) -> Array:
+    """Among nodes of one depth, the larger share wins."""
+    best = np.where(qualifies, depths + shares / 2, 0).argmax(axis=1)
+    return np.where(qualifies.any(axis=1), nodes[best], -1)

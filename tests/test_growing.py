@@ -1,0 +1,128 @@
+"""Updates, against training on everything."""
+
+import zipfile
+
+import numpy as np
+import pytest
+from helpers import assert_same_model, cells, cohort, run
+from numpy.testing import assert_allclose, assert_array_equal
+
+import daskelm
+from daskelm import DataError, ELMEnsembleClassifier
+from daskelm._core.growth import Moments, simulated
+
+
+def small(**parameters):
+    return ELMEnsembleClassifier(3, n_keep=3, n_hidden=40, random_state=0, **{"updatable": True} | parameters)
+
+
+def logged(*arguments, **options):
+    counts, labels = cohort(*arguments, **options)
+    return np.log2(counts + 0.5), labels
+
+
+def test_merged_moments_are_those_of_all_the_samples():
+    X, y = logged(90)
+    model = small(scale="none").fit(X[:30], y[:30]).update(X[30:50], y[30:50]).update(X[50:].iloc[:, ::-1], y[50:])
+    moments, means = model._model.ensemble.moments, X.groupby(y).mean()
+    assert_array_equal(moments.sizes, [30, 30, 30])
+    assert_allclose(moments.means, means, atol=1e-4)
+    assert_allclose(moments.within, (X - means.loc[y].to_numpy()).std(ddof=0), atol=1e-3)
+
+
+def test_simulated_samples_have_the_moments():
+    rng = np.random.default_rng(0)
+    factors, means = rng.normal(size=(6, 2)).astype("f4"), rng.normal(size=(2, 6)).astype("f4")
+    covariance = factors @ factors.T + np.eye(6)
+    moments = Moments(np.array([5, 5]), means, np.sqrt(np.diag(covariance)), factors)
+    values, labels = simulated(moments, np.arange(6), np.array([20_000, 10_000]), rng)
+    assert_allclose([values[labels == at].mean(axis=0) for at in (0, 1)], means, atol=1e-4)
+    assert_allclose(np.cov((values - means[labels]).T), covariance, atol=0.15)
+
+
+def test_a_saved_model_learns_a_class_of_cells(tmp_path):
+    data = cells(1200, 400)
+    train, test = data[:800], data[800:].copy()
+    is_old = train.obs["label"] != "c1"
+    small().fit(train[is_old].copy(), "label").save(tmp_path / "old.delm")
+    with pytest.warns(UserWarning, match="New classes: 'c1'"):
+        grown = daskelm.load_model(tmp_path / "old.delm").update(train[~is_old].copy(), "label")
+    assert list(grown.classes_) == ["c0", "c1", "c2", "c3", "c4"]
+    assert grown.score(test, "label") > small().fit(train.copy(), "label").score(test, "label") - 0.04
+    assert (grown.predict(test)[test.obs["label"] == "c1"] == "c1").mean() > 0.7
+    grown.save(tmp_path / "new.delm")
+    assert_same_model(daskelm.load_model(tmp_path / "new.delm"), grown)
+
+
+@pytest.mark.filterwarnings("ignore:X has 290")
+def test_a_new_study_loses_its_offset_and_its_gaps_change_no_mean():
+    (X, y), (new, labels) = logged(), logged(seed=1)
+    offset = np.random.default_rng(0).normal(0, 0.3, 300)
+    plain, shifted = (
+        small(scale="none").fit(X, y).update(values.iloc[:, 10:], labels, new_study=True)._model.ensemble.moments
+        for values in (new, new + offset)
+    )
+    assert_allclose(shifted.means, plain.means, atol=1e-4)
+    assert_allclose(plain.means[:, :10], X.groupby(y).mean().iloc[:, :10], atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:.*another scale or platform")
+def test_a_model_of_several_studies_grows():
+    (first, y), (second, _), (new, labels), (test, truth) = (logged(30, seed=seed) for seed in range(4))
+    model = small().fit([first, second + 1], [y.to_numpy()] * 2).update(new, labels)
+    assert list(model._model.class_sizes) == [30] * 3
+    assert model.score(test, truth) > 0.9
+
+
+def test_no_array_of_the_file_has_a_row_for_each_sample(tmp_path):
+    small().fit(data := cells(777, 200), "label").save(tmp_path / "model.delm")
+    with zipfile.ZipFile(tmp_path / "model.delm") as archive:
+        shapes = [np.load(archive.open(name)).shape for name in archive.namelist() if name.endswith(".npy")]
+    assert (200, 50) in shapes
+    assert not [shape for shape in shapes if data.n_obs in shape]
+
+
+@pytest.mark.filterwarnings("ignore:No training label")
+def test_new_labels_are_renamed_and_parents_left_out():
+    X, y = cohort()
+    model = small(rename={"zero": "type0"}, hierarchy={"type0": "both", "type1": "both"}).fit(X, y)
+    with pytest.warns(UserWarning, match="2 of 6 samples have no label"):
+        model.update(X[:6], ["zero", "both", "type2"] * 2)
+    assert list(model._model.class_sizes) == [22, 20, 22]
+    with pytest.warns(UserWarning, match="New classes"):
+        assert model.update(X[:3], ["other"] * 3).predict_proba(X).shape == (60, 4)
+
+
+@pytest.mark.parametrize(
+    ("labels", "options", "message"),
+    [
+        (["type0", "type0", "odd"], {}, "only 1 sample: 'odd'"),
+        ([None] * 3, {}, "No new sample has a label"),
+        ([7, 7, 7], {}, "mixes text and numbers"),
+        (["odd"] * 3, {"new_study": True}, "share no class"),
+    ],
+)
+def test_a_refused_update_leaves_the_model_as_it_was(labels, options, message):
+    X, y = cohort(30, 80)
+    model = small().fit(X, y)
+    with pytest.raises(DataError, match=message):
+        model.update(X[:3], labels, **options)
+    assert_same_model(model, small().fit(X, y))
+
+
+def test_only_an_updatable_model_is_updated():
+    X, y = cohort(30, 80)
+    with pytest.raises(DataError, match="updatable=True"):
+        small(updatable=False).fit(X, y).update(X, y)
+
+
+def test_the_command_updates_and_the_model_tells_of_it(tmp_path):
+    for name, seed in (("old", 0), ("new", 1)):
+        X, y = cohort(30, 80, seed=seed)
+        X.assign(subtype=y).to_csv(tmp_path / f"{name}.csv")
+    run("train", "old.csv", "--label", "subtype", "--members", 3, "--updatable", "-o", "old.delm", cwd=tmp_path)
+    run("update", "old.delm", "new.csv", "--label", "subtype", "-o", "old.delm", cwd=tmp_path, expect=2)
+    run("update", "old.delm", "new.csv", "--label", "subtype", "-o", "new.delm", cwd=tmp_path)
+    assert "new.csv" in run("inspect", "new.delm", cwd=tmp_path).stdout
+    run("report", "new.delm", "-o", "new.html", cwd=tmp_path)
+    assert "is a simulated figure" in (tmp_path / "new.html").read_text()

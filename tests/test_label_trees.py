@@ -1,0 +1,97 @@
+"""Renamed labels, hierarchies, AnnData's layers and clusters, and a model's history."""
+
+import json
+
+import anndata
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from helpers import assert_same_model, cells, cohort, run
+
+from daskelm import DataError, ELMEnsembleClassifier, cross_validate, load_model, plots
+
+X, Y = cohort(30, 60, effect=0.15)
+TREE = {"type0": "T", "type1": "T"}
+
+
+def small(**parameters):
+    return ELMEnsembleClassifier(3, n_keep=3, n_hidden=20, random_state=0, **parameters)
+
+
+def test_a_call_is_the_deepest_node_that_is_probable_enough(tmp_path):
+    small(hierarchy=TREE, rename={"zero": "type0"}).fit(X, Y.replace({"type0": "zero"})).save(tmp_path / "m")
+    model, (query, truth) = load_model(tmp_path / "m"), cohort(60, 60, effect=0.15, seed=1)
+    calls, p = model.annotate(query, min_confidence=0.7, novelty_quantile=0), model.predict_proba(query)
+    expected = np.select([p.max(axis=1) >= 0.7, p[:, :2].sum(axis=1) >= 0.7], [calls["label"], "T"], "unassigned")
+    assert list(calls["call"]) == list(expected) and "T" in expected
+    assert list(model.annotate_lazy(query, min_confidence=0.7, novelty_quantile=0)["call"].values) == list(expected)
+    assert model.score(query, truth.replace({"type0": "zero"})) == np.mean(calls["label"] == truth)
+    assert model.score(query, truth.replace(TREE)) == np.mean(calls["label"].replace(TREE) == truth.replace(TREE))
+
+
+def test_samples_of_a_parent_are_left_out_and_levels_are_scored():
+    with pytest.warns(UserWarning, match="2 of 30 samples are labelled only with a parent"):
+        result = cross_validate(small(hierarchy=TREE), X, ["T", "T", *Y[2:]], n_folds=2, n_repeats=1, baseline=False)
+    coarse = result.predictions[["truth", "label"]].replace(TREE)
+    expected = [np.mean(coarse["truth"] == coarse["label"]), result.scores["accuracy"].iloc[0]]
+    assert list(result.levels["accuracy"]) == pytest.approx(expected) and "level" in repr(result)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "cause"),
+    [
+        ({"hierarchy": TREE | {"T": "type0"}}, "cycle"),
+        ({"hierarchy": {"type0": "T", "typ1": "T"}}, "Did you mean 'type1'"),
+        ({"rename": ["a"]}, "rename is"),
+        ({"description": 1}, "must be text"),
+    ],
+)
+def test_bad_parameters_are_refused(parameters, cause):
+    with pytest.raises(DataError, match=cause):
+        small(**parameters).fit(X, Y)
+
+
+@pytest.mark.filterwarnings("ignore:1 of 150 samples")
+def test_layers_and_keys(tmp_path):
+    data = cells(150, 100)
+    data.obs["label"] = data.obs["label"].replace({"c0": "a/b"})
+    model = small().fit(data, "label")
+    plain = model.annotate(data)
+    data.layers["counts"], data.raw = data.X.copy(), data.copy()
+    data.X = data.X.toarray() - 1.0
+    data.write_h5ad(path := tmp_path / "q.h5ad")
+    for source in (data, path, anndata.read_h5ad(path, backed="r")):
+        for layer in ("counts", "raw"):
+            pd.testing.assert_frame_equal(model.annotate(source, layer=layer), plain)
+    assert_same_model(small().fit(data, "label", layer="raw"), model)
+    model.annotate(data, layer="counts", clusters=np.zeros(150), key_added="t", min_confidence=1)
+    assert set(data.obs["t_cluster_call"]) == {"unassigned"} and len(data.obsm["X_t"]) == 150
+    data.write_h5ad(tmp_path / "out.h5ad")
+    assert plots.clusters(data.obs["t_label"], data.obs["label"]).axes
+    with pytest.raises(DataError, match="Did you mean 'counts'"):
+        model.predict(data, layer="count")
+    with pytest.raises(DataError, match="view"):
+        model.annotate(data[:5], key_added="t")
+
+
+@pytest.mark.slow
+def test_the_commands(tmp_path):
+    data = cells(300, 100)
+    data.obs["kind"] = data.obs["label"].replace({"c2": "two"})
+    data[:150].copy().write_h5ad(tmp_path / "a.h5ad")
+    data[150:].copy().write_h5ad(tmp_path / "b.h5ad")
+    (tmp_path / "tree.csv").write_text("child,parent\nc0,T\nc1,T\n")
+    train = "train a.h5ad b.h5ad --label label --label kind --rename two=c2 --rename x=y --hierarchy tree.csv"
+    run(*train.split(), *"--members 3 --hidden 20 --description mine -o m".split(), cwd=tmp_path)
+    history = json.loads(run("inspect", "m", "--json", cwd=tmp_path).stdout)
+    assert (history["date"], history["description"]) == ("2023-11-14", "mine")
+    assert history["label_columns"] == ["label", "kind"] and "'x'" in history["warnings"][0]
+    assert len({study["checksum"] for study in history["studies"]}) == 2
+    predict = "predict m b.h5ad --clusters kind -o calls.zarr".split()
+    run(*predict, cwd=tmp_path)
+    written = xr.open_zarr(tmp_path / "calls.zarr", consolidated=False)
+    calls = load_model(tmp_path / "m").annotate(tmp_path / "b.h5ad", clusters="kind")
+    assert set(written.data_vars) == {*calls, "probability", "embedding"}
+    assert all(list(written[name].values) == list(calls[name]) for name in calls)
+    assert "--overwrite" in run(*predict, cwd=tmp_path, expect=2).stderr
