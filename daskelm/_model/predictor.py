@@ -56,11 +56,9 @@ class Predictor(Record):
     device: str = "cpu"
 
     @classmethod
-    def of(
-        cls, ensemble: Ensemble, given: str | None = None, matches: Array | None = None, device: str = "cpu"
-    ) -> Predictor:
-        """For a query of one batch."""
-        return cls(ensemble, [adapter_for(ensemble, given, matches)], device=device)
+    def of(cls, ensemble: Ensemble) -> Predictor:
+        """For a query of one batch, with the training data's genes and scale."""
+        return cls(ensemble, [adapter_for(ensemble)])
 
     def embed(
         self, block: Block, batches: Array | int = 0, alignments: Mapping[int, Alignment] | None = None
