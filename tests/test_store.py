@@ -15,6 +15,7 @@ from daskelm._data import spool
 from daskelm._data.matrix import MemoryMatrix, read_rows
 from daskelm._data.simulation import SimulatedMatrix
 from daskelm._data.stores import writer as store_writer
+from daskelm._data.stores.direct_reading import chunk_files
 
 
 @pytest.fixture(params=["sparse", "dense"])
@@ -73,6 +74,21 @@ def test_a_damaged_chunk_is_named(store, damage):
         chunk.write_bytes(raw[: {"cut": -9, "empty": 0}.get(damage)])
     with pytest.raises(DataError, match=f"chunk {chunk_of(store)} is"):
         ELMEnsembleClassifier(3).fit(store, "label")
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f2", "f4", "f8"])
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+def test_chunk_files_give_what_zarr_gives(form, dtype, tmp_path, monkeypatch):
+    if form is sp.csr_array and dtype == "f2":
+        dtype = "i8"  # SciPy has no float16
+    monkeypatch.setattr(store_writer, "CHUNK_VALUES", 16)
+    rng = np.random.default_rng(0)
+    store = write_store(form(rng.poisson(1, (50, 7)).astype(dtype)), tmp_path / "store")
+    for name in ["expression"] if form is np.asarray else ["data", "indices", "indptr"]:
+        array = zarr.open_array(store / name, mode="r")
+        files = chunk_files(array, str(store / name))
+        for start, stop in [(0, 0), (16, 16), (0, 10**6), *np.sort(rng.integers(array.shape[0], size=(8, 2))).tolist()]:
+            np.testing.assert_array_equal(files[start:stop], array[start:stop], strict=True)
 
 
 @pytest.mark.parametrize("encoding", [{"compressors": "auto"}, {"serializer": zarr.codecs.BytesCodec(endian="big")}])

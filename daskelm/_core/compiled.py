@@ -28,23 +28,41 @@ def _compiled(function: Callable[..., Any]) -> Any:
 
 
 @_compiled
-def _normalise(values: Array, genes: Array, counted: Array, base: float, unit: float, out: Array) -> float:
-    """Write a row's scaled values, and return its total. ``base`` is the natural log of the values' base, or 0."""
-    n, total, table = len(values), 0.0, out[len(out) - TABLED :]
-    for at in range(n):
-        out[at] = counted[genes[at]] * values[at]
-    if base:
+def _workspace(n_genes: int) -> tuple[Array, Array, Array, Array]:
+    """For a row's scaled values, its counts, their places in the table, and the table."""
+    scaled, counts = np.empty(n_genes, np.float32), np.empty(n_genes, np.float32)
+    return scaled, counts, np.empty(n_genes, np.uint32), np.empty(TABLED, np.float32)
+
+
+@_compiled
+def _normalise(values: Array, genes: Array, counted: Array, base: float, unit: float, work: tuple[Array, ...]) -> float:
+    """Write a row's scaled values to ``work[0]``, and return its total.
+
+    ``counted`` is 1 or 0 by gene, or empty where all count. ``base`` is the natural log of the values' base, or 0.
+    Each loop does one thing, so that most become vector instructions.
+    """
+    (scaled, counts, places, table), n, total, n_untabled = work, len(values), np.float32(0), 0
+    if base or len(counted):
         for at in range(n):
-            out[at] = np.expm1(out[at] * base)
+            counts[at] = values[at] * counted[genes[at]] if len(counted) else values[at]
+        for at in range(n if base else 0):
+            counts[at] = np.expm1(counts[at] * base)
+        values = counts[:n]
     for at in range(n):
-        total += out[at]
+        total += values[at]
+    for at in range(n):
+        place = np.int32(min(max(values[at], np.float32(0)), np.float32(TABLED - 1)))
+        places[at] = place
+        n_untabled += np.float32(place) != values[at]
     factor = unit / total if total > 0 else 0.0
     for count in range(TABLED):
         table[count] = np.log1p(count * factor)
     for at in range(n):
-        place = np.uint32(out[at]) if 0 <= out[at] < TABLED else np.uint32(0)
-        out[at] = table[place] if place == out[at] else np.log(np.float32(1 + out[at] * factor))
-    return total
+        scaled[at] = table[places[at]]
+    for at in range(n if n_untabled else 0):
+        if places[at] != values[at]:
+            scaled[at] = np.log(np.float32(1 + values[at] * factor))
+    return float(total)
 
 
 @_compiled
@@ -54,24 +72,33 @@ def sum_rows(
     indptr: Array,
     base: float,
     unit: float,
+    rows: Array,
     groups: Array,
     strata: Array,
     sums: Array,
     squares: Array,
 ) -> None:
-    """Add each scaled row to its group's sums and its stratum's squares. A negative group leaves it out."""
-    counted, scaled = np.ones(sums.shape[1], np.float32), np.empty(sums.shape[1] + TABLED, np.float32)
-    for row in range(len(groups)):
-        if groups[row] >= 0:
-            genes, of_group, of_stratum = (
-                indices[indptr[row] : indptr[row + 1]],
-                sums[groups[row]],
-                squares[strata[row]],
-            )
-            _normalise(data[indptr[row] : indptr[row + 1]], genes, counted, base, unit, scaled)
-            for at in range(len(genes)):
-                of_group[genes[at]] += scaled[at]
-                of_stratum[genes[at]] += np.float64(scaled[at]) ** 2
+    """Add each of these rows, scaled, to its group's sums and its stratum's squares."""
+    counted, work = np.ones(0, np.float32), _workspace(sums.shape[1])
+    for row in rows:
+        genes, of_group, of_stratum = indices[indptr[row] : indptr[row + 1]], sums[groups[row]], squares[strata[row]]
+        _normalise(data[indptr[row] : indptr[row + 1]], genes, counted, base, unit, work)
+        for at in range(len(genes)):
+            gene, value = genes[at], np.float64(work[0][at])
+            of_group[gene] += value
+            of_stratum[gene] += value * value
+
+
+@_compiled
+def _add_product(values: Array, places: Array, n: int, basis: Array, product: Array) -> None:
+    """Add the first ``n`` values times their rows of the basis. There is room for three more."""
+    values[n : n + 3], places[n : n + 3] = 0, 0
+    # Four at a time, the product is loaded and stored a quarter as often.
+    for at in range(0, n, 4):
+        a, b, c, d = places[at], places[at + 1], places[at + 2], places[at + 3]
+        p, q, r, s = values[at], values[at + 1], values[at + 2], values[at + 3]
+        for k in range(len(product)):
+            product[k] += p * basis[a, k] + q * basis[b, k] + r * basis[c, k] + s * basis[d, k]
 
 
 @_compiled
@@ -90,32 +117,24 @@ def project_rows(
 ) -> tuple[Array, Array]:
     """Each scaled row's (x * gain) @ basis; and its total, its share in the silent genes, and what its non-zero values
     add to the squared length of (x - centre) * gain. ``slots`` gives each gene's row of the basis, or -1."""
-    n_rows, n_dimensions = len(indptr) - 1, basis.shape[1]
-    products, facts = np.zeros((n_rows, n_dimensions), np.float32), np.zeros((n_rows, 3))
-    scaled, values, places = (
-        np.empty(len(slots) + TABLED, np.float32),
-        np.empty(len(slots) + 4, np.float32),
-        np.zeros(len(slots) + 4, np.int32),
-    )
+    n_rows, room = len(indptr) - 1, len(slots) + 3
+    products, facts = np.zeros((n_rows, basis.shape[1]), np.float32), np.zeros((n_rows, 3))
+    work, values, places = _workspace(room), np.empty(room, np.float32), np.zeros(room, np.uint32)
+    twice_centre = np.float32(2) * centre * gain
     for row in range(n_rows):
-        genes, product = indices[indptr[row] : indptr[row + 1]], products[row]
-        total = _normalise(data[indptr[row] : indptr[row + 1]], genes, counted, base, unit, scaled)
-        n_kept, everything, loud, length = 0, np.float32(0), np.float32(0), 0.0
+        genes = indices[indptr[row] : indptr[row + 1]]
+        total = _normalise(data[indptr[row] : indptr[row + 1]], genes, counted, base, unit, work)
+        n_kept, everything, loud, length = np.uint64(0), np.float32(0), np.float32(0), np.float32(0)
         for at in range(len(genes)):
-            everything += scaled[at]
-            loud += scaled[at] * silent[genes[at]]
+            value, slot = work[0][at], slots[genes[at]]
+            everything += value
+            loud += value * silent[genes[at]]
             # Always writing, and moving on only for a kept gene, spares a branch that cannot be predicted.
-            values[n_kept], places[n_kept] = scaled[at], slots[genes[at]]
-            n_kept += slots[genes[at]] >= 0
-        for at in range(n_kept):
-            slot = np.uint32(places[at])
-            length += gain[slot] ** 2 * values[at] * (values[at] - 2 * centre[slot])
-            values[at] *= gain[slot]
-        values[n_kept : n_kept + 4], places[n_kept : n_kept + 4] = 0, 0
-        for at in range(0, n_kept, 4):
-            a, b, c, d = basis[places[at]], basis[places[at + 1]], basis[places[at + 2]], basis[places[at + 3]]
-            p, q, r, s = values[at], values[at + 1], values[at + 2], values[at + 3]
-            for k in range(n_dimensions):
-                product[k] += p * a[k] + q * b[k] + r * c[k] + s * d[k]
+            values[n_kept], places[n_kept] = value, slot
+            n_kept += np.uint64(slot >= 0)
+        for at in range(np.int64(n_kept)):
+            values[at] *= gain[places[at]]
+            length += values[at] * (values[at] - twice_centre[places[at]])
+        _add_product(values, places, np.int64(n_kept), basis, products[row])
         facts[row, 0], facts[row, 1], facts[row, 2] = total, loud / (everything + 1e-12), length
     return products, facts

@@ -40,7 +40,8 @@ class HiddenLayer(Record):
             return overwriting(xp.exp, nodes)
         nodes += bias
         if self.activation == "relu":
-            return overwriting(xp.maximum, nodes, 0)
+            # NumPy's vector loop takes a row of zeros, and not a single one.
+            return overwriting(xp.maximum, nodes, xp.zeros_like(bias))
         if self.activation == "tanh":
             return overwriting(xp.tanh, nodes)
         # The logistic function through tanh, which is vectorised and cannot overflow.
@@ -114,7 +115,7 @@ def scores_side_by_side(members: Sequence[Member], inputs: Array) -> Array:
     layer = replace(layer, weights=like(layer.weights, inputs), bias=like(layer.bias, inputs))
     (own, links), (of_nodes, of_links) = _split(inputs, layer.weights.shape[0]), _split(outputs, n_nodes)
     scores = links @ of_links
-    for rows in (slice(*rows) for rows in spans(inputs.shape[0], max(SLAB_VALUES // layer.bias.shape[0], 64))):
+    for rows in (slice(*rows) for rows in spans(inputs.shape[0], max(SLAB_VALUES // 4 // layer.bias.shape[0], 64))):
         nodes = xp.reshape(layer.nodes(own[rows, :]), (-1, len(members), n_nodes))
         scores[:, rows, :] += xp.permute_dims(nodes, (1, 0, 2)) @ of_nodes
     return scores

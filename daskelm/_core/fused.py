@@ -28,9 +28,12 @@ def can_fuse(block: Block, scale: Scale) -> bool:
 
 
 def add_to_sums(block: Block, scale: Scale, groups: Array, strata: Array, sums: Array, squares: Array) -> None:
+    """A negative group leaves a row out."""
     from daskelm._core.compiled import sum_rows
 
-    sum_rows(*_rows(block, scale), groups, strata, sums, squares)
+    # Group by group, so that one group's sums stay in the processor's cache.
+    rows = np.argsort(groups, kind="stable")[np.count_nonzero(groups < 0) :]
+    sum_rows(*_rows(block, scale), rows, groups, strata, sums, squares)
 
 
 def project(block: Block, scale: Scale, embedding: Embedding, matches: Array | None = None) -> Projected:
@@ -44,7 +47,8 @@ def project(block: Block, scale: Scale, embedding: Embedding, matches: Array | N
     slots[embedding.genes], silent[embedding.silent] = np.arange(len(embedding.genes)), 1
     columns = embedding.basis if embedding.profiles is None else np.hstack([embedding.basis, embedding.profiles.T])
     centre, gain, columns = (np.ascontiguousarray(x, np.float32) for x in (embedding.centre, embedding.gain, columns))
-    genes = ((matches >= 0).astype(np.float32), silent[matches], slots[matches])
+    counted = (matches >= 0).astype(np.float32) if matches.min() < 0 else np.ones(0, np.float32)
+    genes = (counted, silent[matches], slots[matches])
     products, facts = project_rows(*_rows(block, scale), *genes, centre, gain, columns)
     origin = centre.astype(np.float64) * gain
     products -= (origin @ columns).astype(np.float32)

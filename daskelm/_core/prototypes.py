@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskelm._core.arrays import Array, Record
+from daskelm._core.arrays import SLAB_VALUES, Array, Record
 
 # Of the within-class covariance towards its mean variance.
 SHRINKAGE = 0.3
@@ -26,7 +26,8 @@ class Prototypes(Record):
 
     def __call__(self, coordinates: Array) -> Array:
         """The links (samples, classes): tempered posteriors under equal priors."""
-        return self._links(np.add.reduceat(self._densities(coordinates), self.starts, axis=1))
+        slabs = np.array_split(coordinates, 4 * len(coordinates) * len(self.bias) // SLAB_VALUES + 1)
+        return self._links(np.vstack([np.add.reduceat(self._densities(slab), self.starts, axis=1) for slab in slabs]))
 
     def gradients(self, coordinates: Array, outputs: Array) -> Array:
         """That of each sample's links times its row of ``outputs`` (samples, classes), as (samples, dimensions)."""
@@ -37,10 +38,11 @@ class Prototypes(Record):
         return np.repeat(pulls, np.diff(self.starts, append=len(self.bias)), axis=1) * densities @ self.weights.T
 
     def _densities(self, coordinates: Array) -> Array:
-        scores = coordinates @ self.weights + self.bias
+        scores = coordinates @ self.weights
+        scores += self.bias
         scores -= scores.max(axis=1, keepdims=True)
         # The bound keeps float32 from subnormal numbers, which are slow.
-        return np.exp(np.maximum(scores, -60, out=scores), out=scores)
+        return np.exp(np.maximum(scores, np.full_like(self.bias, -60), out=scores), out=scores)
 
     @staticmethod
     def _links(by_class: Array) -> Array:

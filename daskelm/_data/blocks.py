@@ -86,7 +86,9 @@ class BlockSpan:
         rows = np.arange(self.start, self.stop) if rows is None else self.among(rows)
         block, usual = self.load(source, rows), self.layout.usual
         require_usable(block, rows, nonnegative=self.layout.nonnegative)
-        if usual and len(odd := usual.strangers(block)):
+        # Whole numbers are never logs.
+        is_plain = source.dtype.kind in "iu" and not isinstance(usual, Logged)
+        if usual and not is_plain and len(odd := usual.strangers(block)):
             looks, rest = ("unlogged", "logged") if isinstance(usual, Logged) else ("logged", "unlogged")
             raise BadValue(
                 f"{{source}} seems to mix scales: sample {{sample}} looks {looks}, but the values were taken for "

@@ -51,7 +51,8 @@ def add_prediction(
         codes = 0 if batches is None else batches[block.start : block.stop]
         own = {batch: alignments[batch] for batch in np.unique(codes).tolist()} if alignments else {}
         embedded = graph.call("embed-query", _embed, source, block, model, codes, tuple(own), list(own.values()))
-        tally = graph.vote(_vote, merge_tallies, range(len(predictor.ensemble.members)), model, embedded)
+        inputs = graph.call("member-inputs", _inputs, model, embedded)
+        tally = graph.vote(_vote, merge_tallies, range(len(predictor.ensemble.members)), model, inputs)
         answers.append(graph.call("answer", Predictor.answer, model, embedded, tally))
     return answers
 
@@ -98,5 +99,9 @@ def _embed(
     return predictor.embed(block.read(source), codes, dict(zip(batches, alignments, strict=True)))
 
 
-def _vote(places: Sequence[int], predictor: Predictor, embedded: Embedded) -> Tally:
-    return predictor.tally(embedded.coordinates, places)
+def _inputs(predictor: Predictor, embedded: Embedded) -> list[Array]:
+    return predictor.inputs(embedded.coordinates)
+
+
+def _vote(places: Sequence[int], predictor: Predictor, inputs: list[Array]) -> Tally:
+    return predictor.vote(inputs, places)

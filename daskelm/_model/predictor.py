@@ -75,16 +75,22 @@ class Predictor(Record):
         ]
         return in_row_order(pieces, join_embedded)
 
-    def tally(self, coordinates: list[Array], places: Sequence[int] | None = None) -> Tally:
-        """The vote of the members, or of those at some places among them."""
-        members = [self.ensemble.members[at] for at in places or range(len(self.ensemble.members))]
-        n_samples, n_classes = len(coordinates[0]), members[0].output.shape[1]
+    def inputs(self, coordinates: list[Array]) -> list[Array]:
+        """The members', by embedding."""
+        return [embedding.inputs(own) for embedding, own in zip(self.ensemble.embeddings, coordinates, strict=True)]
+
+    def tally(self, coordinates: list[Array]) -> Tally:
+        return self.vote(self.inputs(coordinates), range(len(self.ensemble.members)))
+
+    def vote(self, inputs: list[Array], places: Sequence[int]) -> Tally:
+        """That of the members at these places."""
+        members = [self.ensemble.members[at] for at in places]
+        n_samples, n_classes = len(inputs[0]), members[0].output.shape[1]
         tally, device = empty_tally(n_samples, n_samples, n_classes), open_device(self.device)
-        for at, embedding in enumerate(self.ensemble.embeddings):
+        for at, values in enumerate(inputs):
             own = [member for member in members if member.embedding == at]
             for start, stop in spans(n_samples, max(4 * SLAB_VALUES // (len(members) * n_classes), 64)) if own else ():
-                inputs = device.put(embedding.inputs(coordinates[at][start:stop]))
-                for scores in device.get(scores_side_by_side(own, inputs)):
+                for scores in device.get(scores_side_by_side(own, device.put(values[start:stop]))):
                     cast_vote(Tally(tally.votes[start:stop], tally.scores[start:stop]), scores.argmax(axis=1), scores)
         return tally
 

@@ -19,7 +19,9 @@ from daskelm._core.scale import Scale, fit_scale, on_housekeepers
 from daskelm._core.splits import Roles, draw_rows
 from daskelm._plan.census import MOST_CANDIDATES, Column, candidates, census
 from daskelm._plan.roles import (
+    MOST_DIRECTIONS,
     MOST_GATHERED_SAMPLES,
+    SAMPLES_PER_DIRECTION,
     basis_rows,
     gram_size,
     most_gathered,
@@ -35,7 +37,6 @@ MOST_SCORE_VALUES = 2**17
 MOST_VALUES_FOR_ONE_TASK = 2**22
 TEAM_VALUES = 2**23
 GENES_PER_HOUSEKEEPER = 5
-MOST_DIRECTIONS, SAMPLES_PER_DIRECTION = 256, 200
 # Cross-validation's baseline is fitted in one task, which must hold this many values a few times over.
 MOST_BASELINE_VALUES = 2**25
 

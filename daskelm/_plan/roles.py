@@ -24,6 +24,7 @@ MOST_BASIS_VALUES = 2**25
 MOST_BASIS_BLOCKS = 32
 # The Gram matrix may cost this many operations for each sample, about what reading it does.
 GRAM_OPERATIONS = 10**6
+MOST_DIRECTIONS, SAMPLES_PER_DIRECTION = 256, 200
 # Fewer samples would show no more directions than the basis samples do.
 FEWEST_FOR_GRAM = 15_000
 
@@ -88,7 +89,9 @@ def most_gathered(n_dimensions: int) -> int:
 def gram_size(recipe: Recipe, n_samples: int) -> int:
     if recipe.projection is None or not recipe.of_cells:
         return 0
-    size = min(n_samples, n_samples * GRAM_OPERATIONS // min(recipe.projection.n_genes, MOST_GRAM_GENES) ** 2)
+    # The work stops growing where the widest matrix has samples enough for the most directions.
+    operations = min(n_samples * GRAM_OPERATIONS, MOST_DIRECTIONS * SAMPLES_PER_DIRECTION * MOST_GRAM_GENES**2)
+    size = min(n_samples, operations // min(recipe.projection.n_genes, MOST_GRAM_GENES) ** 2)
     return size if size >= FEWEST_FOR_GRAM else 0
 
 

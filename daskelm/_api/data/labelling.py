@@ -209,8 +209,8 @@ def _as_column(values: Any, name: str) -> Any:
 def _require_same_order(samples: pd.DataFrame, ids: pd.Index, name: str) -> None:
     if has_ids(samples) and pd.api.types.infer_dtype(ids) in ("string", "categorical") and len(ids) == len(samples):
         ours, theirs = samples.index, ids.astype(str)
-        misplaced = np.flatnonzero((ours != theirs) & theirs.isin(ours))
-        if len(misplaced):
+        differing = np.flatnonzero(ours != theirs)
+        if len(differing) and len(misplaced := differing[theirs[differing].isin(ours)]):
             at = misplaced[0]
             raise DataError(
                 f"{name} has X's sample ids in another order: row {at + 1} is {ours[at]!r} in X and {theirs[at]!r} in "

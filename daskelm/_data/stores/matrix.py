@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import itertools
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from daskelm._core.arrays import Array, Block
 from daskelm._data.limits import require_plausible_shape, require_readable
 from daskelm._data.matrix import Matrix, read_compressed
 from daskelm._data.stores.description import DENSE, DIMENSIONS, MARKER, SPARSE, chunk_grid, chunk_key, dimensions_of
+from daskelm._data.stores.direct_reading import chunk_files
 from daskelm._data.stores.zarr_access import CheckedArray, open_group
 from daskelm._errors import DataError
 from daskelm._files import filesystem, reading
@@ -30,6 +32,7 @@ class StoreMatrix(Matrix):
         arrays = [CheckedArray(group, name, location) for name in self._names]
         self._require_as_declared(arrays)
         self.dtype, self.n_entries = arrays[0].dtype, arrays[0].shape[0] if self.is_sparse else None
+        self._files = [chunk_files(checked.array, location) for checked in arrays]
 
     def _require_as_declared(self, arrays: list[CheckedArray]) -> None:
         values = arrays[0]
@@ -49,8 +52,14 @@ class StoreMatrix(Matrix):
         return SPARSE if self.is_sparse else (DENSE,)
 
     def read(self, start: int, stop: int) -> Block:
+        if all(self._files):
+            # After any fault zarr reads the rows again, and finds what to say.
+            with suppress(OSError, ValueError):
+                return self._read(self._files, start, stop)
         group = self.open()
-        arrays = [CheckedArray(group, name, self.location) for name in self._names]
+        return self._read([CheckedArray(group, name, self.location) for name in self._names], start, stop)
+
+    def _read(self, arrays: list[Any], start: int, stop: int) -> Block:
         if self.is_sparse:
             data, indices, indptr = arrays
             block = read_compressed(data, indices, indptr, start, stop, self.shape[1], self.location)
