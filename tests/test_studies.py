@@ -57,7 +57,7 @@ def of_three():
 @pytest.mark.parametrize("platform", PLATFORMS)
 def test_a_sample_from_another_platform_is_mapped_alone(of_one, platform):
     query = study(7, platform=platform)
-    with pytest.warns(UserWarning, match="30 of 30 samples are on another scale or platform"):
+    with pytest.warns(UserWarning, match="30 of 30 samples lie far from the training data"):
         calls = of_one.annotate(query)
     assert np.mean(calls["label"] == query["label"]) >= 0.8
     assert np.mean(calls["call"] != "unassigned") >= 0.8

@@ -138,7 +138,7 @@ def test_logged_cells_are_known_even_on_some_of_their_genes():
         assert_same_calls(model, logged.iloc[:, 10:], counts.iloc[:, 10:], 1e-4)
 
 
-MAPPED = "samples are on another scale or platform"
+MAPPED = "samples lie far from the training data"
 LOGGED = np.log2(COUNTS + 1 + np.random.default_rng(0).random(COUNTS.shape))
 Z_SCORES = (LOGGED - LOGGED.mean()) / LOGGED.std()
 UNMATCHED = [

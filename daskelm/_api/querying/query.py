@@ -123,9 +123,9 @@ class Query:
             warn(f"{n_missing:,} missing values were filled with their gene's training mean.")
         if n_mapped:
             warn(
-                f"{n_mapped:,} of {self.layout.shape[0]:,} samples are on another scale or platform than the model's, "
-                "so each was mapped on to the training data's distribution of values. Expect lower accuracy; a whole "
-                "cohort gets better labels when it is aligned (--batch)."
+                f"{n_mapped:,} of {self.layout.shape[0]:,} samples lie far from the training data, as on another scale "
+                "or platform, so each was mapped on to its distribution of values. Expect lower accuracy for them; "
+                "another study's cohort gets better labels when it is aligned (--batch)."
             )
 
     def labels(self, *, verbose: bool) -> Array:
