@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import daskelm
 from daskelm import DataError, ELMEnsembleClassifier
-from daskelm._core.growth import Moments, simulated
+from daskelm._core.growth import FEWEST_IN_STATE, Moments, States, moments_of, simulated
+from daskelm._core.reference import Reference
 
 
 def small(**parameters):
@@ -34,10 +35,40 @@ def test_simulated_samples_have_the_moments():
     rng = np.random.default_rng(0)
     factors, means = rng.normal(size=(6, 2)).astype("f4"), rng.normal(size=(2, 6)).astype("f4")
     covariance = factors @ factors.T + np.eye(6)
-    moments = Moments(np.array([5, 5]), means, np.sqrt(np.diag(covariance)), factors)
+    moments = Moments(
+        np.array([5, 5]),
+        means,
+        np.sqrt(np.diag(covariance)),
+        factors,
+        States(np.empty(0, int), np.empty(0), np.empty((0, 6))),
+    )
     values, labels = simulated(moments, np.arange(6), np.array([20_000, 10_000]), rng)
     assert_allclose([values[labels == at].mean(axis=0) for at in (0, 1)], means, atol=1e-4)
     assert_allclose(np.cov((values - means[labels]).T), covariance, atol=0.15)
+
+
+def moments_of_one_class(values):
+    sizes, rng = np.array([len(values)]), np.random.default_rng(0)
+    reference = Reference.of(values.sum(axis=0)[None], np.square(values).sum(axis=0), sizes)
+    return moments_of(reference, sizes, np.arange(values.shape[1]), [values], np.zeros(len(values), int), rng)
+
+
+def test_a_simulated_class_keeps_its_states():
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(400, 30)) + np.where(np.arange(400) < 100, 3, -1)[:, None]
+    levels = simulated(moments_of_one_class(values), np.arange(30), np.array([4000]), rng)[0].mean(axis=1)
+    # One Gaussian would put a third of them between the two.
+    assert np.mean(np.abs(levels - 1) < 1) < 0.02
+    assert np.mean(levels > 1) == pytest.approx(0.25, abs=0.02)
+
+
+def test_no_state_shows_an_odd_sample():
+    values = np.random.default_rng(0).normal(size=(200, 30))
+    values[:3] += 50 * np.eye(3, 30)
+    states = moments_of_one_class(values).states
+    assert len(states.sizes) > 1
+    assert states.sizes.min() >= FEWEST_IN_STATE
+    assert np.abs(states.offsets).max() < 10
 
 
 def test_a_saved_model_learns_a_class_of_cells(tmp_path):

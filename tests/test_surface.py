@@ -115,5 +115,5 @@ def test_a_released_model_gives_the_same_answers(name, store):
 
 def test_an_updatable_model_of_format_2_grows():
     model, data = daskelm.load_model(RELEASED / "2" / "cells.delm"), RELEASED / "1" / "cells.zarr"
-    before = model.score(data, "label")
-    assert model.update(data, "label").score(data, "label") > before - 0.1
+    assert model.update(data, "label").score(data, "label") > 0.8
+    assert model._model.class_sizes.sum() == 2 * 45

@@ -221,7 +221,7 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
     def update(self, X: Any, y: Any, *, scale: str = "auto", layer: str | None = None, new_study: bool = False) -> Self:
         """Learn more samples, and any new classes among them, without the training data. It needs ``updatable=True``.
 
-        The genes' weights, the embedding and the members are fitted anew, from each class's merged mean and spread.
+        The genes' weights, the embedding and the members are fitted anew, from the merged moments of the classes.
         The list of genes, the scale, the calibration and the novelty cut stay.
 
         Parameters
@@ -234,7 +234,8 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
             Take off the samples' common offset, which is measured in the classes that the model knows.
         """
         reading = {"scale": scale, "layer": layer, "min_coverage": self.min_coverage}
-        return self._adopt(updated(model_of(self), X, y, new_study=new_study, verbose=self.verbose, **reading))
+        model = updated(model_of(self), X, y, new_study=new_study, device=self.device, verbose=self.verbose, **reading)
+        return self._adopt(model)
 
     def predict(self, X: Any, *, scale: str = "auto", layer: str | None = None) -> Array:
         """The winner of the vote for each sample. Genes are matched by name where both sides have names.
@@ -349,8 +350,7 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
             probability; ``agreement``, the share of the kept members that gave it; and ``reason``: "empty sample",
             "unlike training", "low confidence", or empty.
         """
-        thresholds = Thresholds(min_confidence, novelty_quantile, unassigned)
-        thresholds.check(tree_of(model_of(self)).names)
+        thresholds = self._checked(Thresholds(min_confidence, novelty_quantile, unassigned))
         options = {"layer": layer, "batches": batches, "prevalence": prevalence, "clusters": clusters}
         if key_added is not None:
             check_key(X, key_added)
@@ -380,8 +380,7 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         """
         from daskelm._api.querying.lazy import lazy_calls
 
-        thresholds = Thresholds(min_confidence, novelty_quantile, unassigned)
-        thresholds.check(tree_of(model_of(self)).names)
+        thresholds = self._checked(Thresholds(min_confidence, novelty_quantile, unassigned))
         options = {"layer": layer, "batches": batches, "prevalence": prevalence, "clusters": clusters}
         return lazy_calls(
             self._query(X, scale, with_probabilities=True, with_embedding=embedding, **options), thresholds
@@ -449,6 +448,10 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         elif hasattr(self, "panel_"):
             del self.panel_
         return self
+
+    def _checked(self, thresholds: Thresholds) -> Thresholds:
+        thresholds.check(tree_of(model_of(self)).names)
+        return thresholds
 
     def _query(self, X: Any, scale: str = "auto", **options: Any) -> Query:
         return prepare_query(model_of(self), X, scale, min_coverage=self.min_coverage, device=self.device, **options)

@@ -70,6 +70,7 @@ def train(data: tuple[str, ...], output: str, dry_run: bool, **options: Any) -> 
 @click.option("--new-study", is_flag=True, help="Take off the offset that DATA has in the known classes.")
 @reading_options
 @query_scale_option
+@device_option
 @cluster_options
 def update(model_path: str, data: str, output: str, label: str, new_study: bool, **options: Any) -> None:
     """Add DATA's samples and classes to a model that was trained with --updatable."""
@@ -80,11 +81,12 @@ def update(model_path: str, data: str, output: str, label: str, new_study: bool,
 
     check_output(output, [model_path, data, *files_read(options)])
     check_output(output)
+    check_device(options)
     model = read_model(model_path)
     dataset = open_data(data, options | {"label": label}, model)
     reading = {"scale": options["scale"], "min_coverage": model.parameters["min_coverage"]}
     with cluster(options):
-        model = updated(model, dataset, label, new_study=new_study, verbose=True, **reading)
+        model = updated(model, dataset, label, new_study=new_study, device=options["device"], verbose=True, **reading)
     save_model(model, output)
     click.echo(as_text(summarise_model(model) | {"model": redact(output)}))
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import zip_longest
 
 import numpy as np
@@ -38,27 +37,39 @@ def summarise_fit(
     sums: ClassSums, fit: int, sizes: Array, projection: Projection, roles: Roles, batches: Batches | None
 ) -> Fit:
     """``sizes`` are those of the classes without the part ``fit``."""
-    score = partial(
-        score_markers if projection.of_cells else score_genes, floor=projection.floor, most=projection.n_genes
-    )
     if batches is None:
         by_class, squares = sums_without(sums, fit, len(sizes))
         is_panel = projection.housekeepers is not None
-        scores = _panel(by_class, squares, sizes, projection) if is_panel else score(by_class, squares, sizes)
+        scores = (
+            _panel(by_class, squares, sizes, projection) if is_panel else _scored(by_class, squares, sizes, projection)
+        )
         return Fit(scores, Reference.of(by_class, squares, sizes), None)
     used, counts = roles.labels >= 0, np.zeros((roles.parts.max() + 1, len(batches.has), len(sizes)), int)
     np.add.at(counts, (roles.parts[used], batches.codes[used], roles.labels[used]), 1)
     reference, corrections = pool_batches(sums, fit, counts, batches.has, cells=batches.are_cells)
     coverage = counts[np.arange(len(counts)) != fit].sum(axis=(0, 2)) @ batches.has / sizes.sum()
-    # These are the sums that the samples would have had without their batches' offsets and gaps.
-    means = reference.means.astype(np.float64)
-    by_class, squares = sizes[:, None] * means, sizes @ means**2 + sizes.sum() * reference.within**2
-    scores = score(by_class, squares, sizes, coverage=coverage)
+    scores = score_reference(reference, sizes, projection, coverage)
     if not batches.are_cells:
         # What a study lacks is then estimated around a point that favours no class.
         middle = reference.middle[scores.genes]
-        scores = replace(scores, mean=middle, centroids=means[:, scores.genes] - middle)
+        scores = replace(scores, mean=middle, centroids=reference.means[:, scores.genes] - middle)
     return Fit(scores, reference, corrections)
+
+
+def score_reference(
+    reference: Reference, sizes: Array, projection: Projection, coverage: Array | float = 1.0
+) -> GeneScores:
+    """From the sums that samples of exactly these means and spreads would have."""
+    means = reference.means.astype(np.float64)
+    squares = sizes @ means**2 + sizes.sum() * reference.within.astype(np.float64) ** 2
+    return _scored(sizes[:, None] * means, squares, sizes, projection, coverage)
+
+
+def _scored(
+    sums: Array, squares: Array, sizes: Array, projection: Projection, coverage: Array | float = 1.0
+) -> GeneScores:
+    score = score_markers if projection.of_cells else score_genes
+    return score(sums, squares, sizes, floor=projection.floor, most=projection.n_genes, coverage=coverage)
 
 
 def _panel(sums: Array, squares: Array, sizes: Array, projection: Projection) -> GeneScores:

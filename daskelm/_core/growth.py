@@ -1,6 +1,6 @@
 """What a model keeps of its training samples in order to grow, and the simulated samples that stand in for them.
 
-Each class is a Gaussian about its mean. All share one covariance, of a few factors and each gene's own noise.
+Each class is a mixture of Gaussians, its states. All share one covariance, of a few factors and each gene's own noise.
 """
 
 from __future__ import annotations
@@ -10,12 +10,30 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from daskelm._core.arrays import Array, Record
-from daskelm._core.directions import principal_directions
+from daskelm._core.directions import extended, principal_directions
+from daskelm._core.prototypes import k_means, nearest_centres
 from daskelm._core.reference import Reference, floored
 from daskelm._core.splits import rows_by_class
 
 # Far fewer factors than samples, so that they do not span any sample.
 MOST_FACTORS, SAMPLES_PER_FACTOR = 50, 4
+# No state is the mean of so few samples that it would show one of them.
+SAMPLES_PER_STATE, FEWEST_IN_STATE, MOST_STATES = 25, 10, 256
+
+
+@dataclass(frozen=True)
+class States(Record):
+    """Of the classes that had samples enough to split."""
+
+    classes: Array  # (states,)
+    sizes: Array  # (states,) the samples that each stands for
+    offsets: Array  # (states, genes) from the class's mean
+
+    def joined(self, other: States) -> States:
+        """The largest of both."""
+        both = [np.concatenate(pair) for pair in zip(vars(self).values(), vars(other).values(), strict=True)]
+        kept = np.argsort(-both[1], kind="stable")[:MOST_STATES]
+        return States(*(values[kept] for values in both))
 
 
 @dataclass(frozen=True)
@@ -23,7 +41,8 @@ class Moments(Record):
     sizes: Array  # (classes,)
     means: Array  # (classes, genes)
     within: Array  # (genes,) standard deviation within classes
-    factors: Array  # (genes, factors) whose outer product is the genes' covariance within classes, off its diagonal
+    factors: Array  # (genes, factors) whose outer product is the genes' covariance within states, off its diagonal
+    states: States
 
     @property
     def reference(self) -> Reference:
@@ -33,13 +52,13 @@ class Moments(Record):
         """With its classes at these places among more."""
         sizes, means = np.zeros(n_classes, np.int64), np.zeros((n_classes, self.means.shape[1]), np.float32)
         sizes[places], means[places] = self.sizes, self.means
-        return replace(self, sizes=sizes, means=means)
+        return replace(self, sizes=sizes, means=means, states=replace(self.states, classes=places[self.states.classes]))
 
 
 def moments_of(
     reference: Reference, sizes: Array, genes: Array, drawn: list[Array], strata: Array, rng: np.random.Generator
 ) -> Moments:
-    """``drawn`` are pieces of some samples' values on ``genes``. Each stratum is one class in one batch."""
+    """``drawn`` are pieces of some samples' values on ``genes``. A stratum is a batch * classes + a class."""
     residuals = np.concatenate(drawn, dtype=np.float32)
     for rows in filter(len, rows_by_class(strata)):
         residuals[rows] -= residuals[rows].mean(axis=0)
@@ -47,15 +66,43 @@ def moments_of(
     weights = 1 / floored(spread, 1.0)
     residuals *= weights
     n_free = len(residuals) - len(np.unique(strata))
-    count = min(MOST_FACTORS, n_free // SAMPLES_PER_FACTOR, len(genes) // 2)
-    directions = principal_directions(residuals, count, rng) if count else np.zeros((len(genes), 0), np.float32)
+    # A class's odd samples often lie towards another class, so the states are sought along those directions too.
+    axes = extended(_leading(residuals, n_free, rng), (reference.means - reference.mean)[:, genes] * weights)
+    states = _take_states(residuals, residuals @ axes, strata % len(sizes), sizes, rng)
+    n_free -= len(states.classes)
+    directions = _leading(residuals, n_free, rng)
     variances = (residuals @ directions).var(axis=0)
     # Noise alone gives a direction about the mean of the remaining variances.
     noise = (residuals.var(axis=0).sum() - variances.sum()) / max(min(n_free, len(genes)) - len(variances), 1)
-    shares = directions * np.sqrt(np.maximum(variances - noise, 0)) / np.maximum(spread * weights, 1e-12)[:, None]
-    factors = np.zeros((len(reference.within), len(variances)), np.float32)
-    factors[genes] = shares * (reference.within[genes] * (spread > 0))[:, None]
-    return Moments(sizes, reference.means, reference.within, factors)
+
+    def on_all_genes(rows: Array) -> Array:
+        values = np.zeros((len(rows), len(reference.within)), np.float32)
+        values[:, genes] = rows * (reference.within[genes] * (spread > 0) / np.maximum(spread * weights, 1e-12))
+        return values
+
+    factors = on_all_genes((directions * np.sqrt(np.maximum(variances - noise, 0))).T).T
+    states = replace(states, offsets=on_all_genes(states.offsets))
+    return Moments(sizes, reference.means, reference.within, np.ascontiguousarray(factors), states)
+
+
+def _leading(residuals: Array, n_free: int, rng: np.random.Generator) -> Array:
+    count = min(MOST_FACTORS, n_free // SAMPLES_PER_FACTOR, residuals.shape[1] // 2)
+    return principal_directions(residuals, count, rng) if count else np.zeros((residuals.shape[1], 0), np.float32)
+
+
+def _take_states(residuals: Array, points: Array, labels: Array, sizes: Array, rng: np.random.Generator) -> States:
+    """Split each class by its ``points``, and take each state's mean off its samples' ``residuals``."""
+    classes, counts, offsets = [], [], [residuals[:0]]
+    for label, rows in enumerate(rows_by_class(labels)):
+        if len(rows) >= 2 * SAMPLES_PER_STATE:
+            centres, shares = k_means(points[rows], len(rows) // SAMPLES_PER_STATE, rng)
+            nearest = nearest_centres(points[rows], centres[shares * len(rows) >= FEWEST_IN_STATE])
+            for own in (rows[places] for places in rows_by_class(nearest) if len(places) >= FEWEST_IN_STATE):
+                classes.append(label)
+                counts.append(sizes[label] * len(own) / len(rows))
+                offsets.append(residuals[own].mean(axis=0, keepdims=True))
+                residuals[own] -= offsets[-1]
+    return States(np.array(classes, np.int64), np.array(counts, float), np.concatenate(offsets))
 
 
 def merged(old: Moments, new: Moments, measured: Array, *, is_new_study: bool) -> Moments:
@@ -75,16 +122,24 @@ def merged(old: Moments, new: Moments, measured: Array, *, is_new_study: bool) -
     weighted = factors / floored(within, 1.0)[:, None]
     leading = np.linalg.eigh(weighted.T @ weighted)[1][:, -MOST_FACTORS:]
     means = old.means + (new.sizes / sizes)[:, None] * shifts
-    return Moments(sizes, *(values.astype(np.float32) for values in (means, within, factors @ leading)))
+    means, within, factors = (values.astype(np.float32) for values in (means, within, factors @ leading))
+    states = old.states.joined(replace(new.states, offsets=new.states.offsets * measured))
+    return Moments(sizes, means, within, factors, states)
 
 
 def simulated(moments: Moments, genes: Array, sizes: Array, rng: np.random.Generator) -> tuple[Array, Array]:
     """Values (samples, genes) in a random order, and labels. Each class has exactly its mean."""
     labels, factors = rng.permutation(np.repeat(np.arange(len(sizes)), sizes)), moments.factors[genes]
-    variance = moments.within[genes] ** 2
+    states, offsets, variance = moments.states, moments.states.offsets[:, genes], moments.within[genes] ** 2
+    explained = np.square(factors).sum(axis=1) + states.sizes @ np.square(offsets) / moments.sizes.sum()
     values = rng.standard_normal((len(labels), len(genes)), np.float32)
-    values *= np.sqrt(np.maximum(variance - np.square(factors).sum(axis=1), 0.1 * variance))
+    values *= np.sqrt(np.maximum(variance - explained, 0.1 * variance))
     values += rng.standard_normal((len(labels), factors.shape[1]), np.float32) @ factors.T
-    for means, rows in zip(moments.means[:, genes], rows_by_class(labels), strict=True):
-        values[rows] += means - values[rows].mean(axis=0)
+    for label, rows in enumerate(rows_by_class(labels)):
+        # Each state gets its share of the rows. Those left over stand for samples that were not split.
+        own = np.flatnonzero(states.classes == label)
+        ends = np.rint(np.cumsum(states.sizes[own]) * len(rows) / moments.sizes[label]).astype(int)
+        for state, of_state in zip(own, np.split(rows, ends), strict=False):
+            values[of_state] += offsets[state]
+        values[rows] += moments.means[label, genes] - values[rows].mean(axis=0)
     return values, labels

@@ -65,7 +65,7 @@ def fit_prototypes(
         points = residuals[labels == label]
         count = min(len(points) // SAMPLES_PER_PROTOTYPE, MOST_PROTOTYPES) if len(labels) >= FEWEST_TO_SPLIT else 1
         offsets, shares = (
-            _k_means(points @ whiten, count, rng) if count > 1 else (np.zeros((1, len(whiten))), np.ones(1))
+            k_means(points @ whiten, count, rng) if count > 1 else (np.zeros((1, len(whiten))), np.ones(1))
         )
         centres.append(centroid + offsets)
         biases.append(np.log(shares) - np.square(centres[-1]).sum(axis=1) / 2 if sizes[label] else [-1e30])
@@ -73,11 +73,15 @@ def fit_prototypes(
     return Prototypes((whiten @ np.vstack(centres).T).astype(np.float32), np.hstack(biases).astype(np.float32), starts)
 
 
-def _k_means(points: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+def k_means(points: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
     """Centres and their shares. The start is a random partition, since in noise a single point attracts no others."""
     nearest = rng.permutation(len(points)) % count
     for _ in range(10):
         belongs = (nearest == np.unique(nearest)[:, None]).astype(points.dtype)
         centres = belongs @ points / belongs.sum(axis=1, keepdims=True)
-        nearest = np.argmax(points @ centres.T - np.square(centres).sum(axis=1) / 2, axis=1)
+        nearest = nearest_centres(points, centres)
     return centres, belongs.mean(axis=1)
+
+
+def nearest_centres(points: Array, centres: Array) -> Array:
+    return np.argmax(points @ centres.T - np.square(centres).sum(axis=1) / 2, axis=1)

@@ -15,7 +15,7 @@ from daskelm._core.calibration import Calibration
 from daskelm._core.detection import Profile
 from daskelm._core.elm import HiddenLayer, Member
 from daskelm._core.embedding import Embedding
-from daskelm._core.growth import Moments
+from daskelm._core.growth import Moments, States
 from daskelm._core.novelty import Novelty
 from daskelm._core.prototypes import Prototypes
 from daskelm._core.pruning import Pruning
@@ -123,7 +123,16 @@ ENSEMBLE = Part(
     reference=Maybe(Part(Reference, means=MATRIX, within=VECTOR, mix=VECTOR)),
     novelty=Maybe(Part(Novelty, typical=VECTOR, ratios=VECTOR, loudness=VECTOR)),
     of_cells=bool,
-    moments=Maybe(Part(Moments, sizes=VECTOR, means=MATRIX, within=VECTOR, factors=MATRIX)),
+    moments=Maybe(
+        Part(
+            Moments,
+            sizes=VECTOR,
+            means=MATRIX,
+            within=VECTOR,
+            factors=MATRIX,
+            states=Part(States, classes=VECTOR, sizes=VECTOR, offsets=MATRIX),
+        )
+    ),
 )
 PROFILE = Part(
     Profile, zero=NUMBER, negative=NUMBER, small=NUMBER, whole=bool, median=NUMBER, high=NUMBER, largest=NUMBER

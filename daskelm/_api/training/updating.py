@@ -15,10 +15,10 @@ from daskelm._api.training.parameters import checked_settings, class_multipliers
 from daskelm._api.training.provenance import today
 from daskelm._core.arrays import Array, random_stream
 from daskelm._core.detection import Probe
+from daskelm._core.fits import score_reference
 from daskelm._core.growth import Moments, merged, simulated
 from daskelm._core.layout import Layout
 from daskelm._core.novelty import silent_genes
-from daskelm._core.relevance import score_genes, score_markers
 from daskelm._core.splits import quotas
 from daskelm._data.annotations import text_of
 from daskelm._data.blocks import naming_bad_values
@@ -34,7 +34,7 @@ from daskelm._model.hierarchy import tree_of
 from daskelm._plan.memory import plan_memory
 from daskelm._plan.plan import plan_training
 from daskelm._plan.settings import RECIPES
-from daskelm._runtime.choosing import runner_showing
+from daskelm._runtime.choosing import require_device, runner_showing
 from daskelm._runtime.runner import Runner
 
 # More samples than there really were keep the simulation's own luck small.
@@ -43,11 +43,12 @@ SIMULATED_FOR_EACH = 3
 MOST_SIMULATED, MOST_SIMULATED_VALUES = 10_000, 2**25
 
 
-def updated(model: Model, X: Any, y: Any, *, new_study: bool, verbose: bool, **reading: Any) -> Model:
+def updated(model: Model, X: Any, y: Any, *, new_study: bool, device: str, verbose: bool, **reading: Any) -> Model:
     """``reading`` is for `prepare_query`."""
     old = model.ensemble.moments
     if old is None:
         raise DataError("This model keeps no sums to add to. Train it again with --updatable.")
+    require_device(device)
     query = prepare_query(model, X, columns=(y,) if isinstance(y, str) else (), **reading)
     classes, places, labels = with_new_classes(
         _as_in_training(per_sample(query.contents, y, "y"), model), model.classes
@@ -62,8 +63,8 @@ def updated(model: Model, X: Any, y: Any, *, new_study: bool, verbose: bool, **r
         warn(f"New classes: {listing(added, 12)}. If one is another word for a known class, rename it first.")
     if any(e.prototypes and len(e.prototypes.bias) > len(places) for e in model.ensemble.embeddings):
         warn(
-            "This model has learned the states within its classes, and an update keeps only each class's mean and "
-            "spread. It may lose accuracy: validate it, or train again on all the data."
+            "This model has learned many states within its classes, and an update keeps only the coarser ones. It may "
+            "lose accuracy: validate it, or train again on all the data."
         )
     adapter, reader = query.predictor.adapters[0], query.reader()
     with runner_showing("Updating", verbose=verbose) as runner:
@@ -72,7 +73,7 @@ def updated(model: Model, X: Any, y: Any, *, new_study: bool, verbose: bool, **r
         measured = ~np.isin(np.arange(model.n_genes), adapter.absent)
         with one_blas_thread():
             moments = merged(old.among(places, len(classes)), new, measured, is_new_study=new_study)
-        ensemble = _relearned(model, moments, classes, runner)
+        ensemble = _relearned(model, moments, classes, device, runner)
     if (families := families_of(Targets(classes, labels, None, hierarchy=model.hierarchy))) is not None:
         ensemble = replace(ensemble, calibration=replace(ensemble.calibration, families=families))
     update = {
@@ -91,9 +92,9 @@ def _as_in_training(labels: Any, model: Model) -> Any:
     return renamed(renamed(labels, dict(model.parameters.get("rename") or ())), dict.fromkeys(parents))
 
 
-def _relearned(model: Model, moments: Moments, classes: Array, runner: Runner) -> Ensemble:
+def _relearned(model: Model, moments: Moments, classes: Array, device: str, runner: Runner) -> Ensemble:
     settings = replace(
-        checked_settings(model.parameters | {"device": "cpu"}), scale="none", recipe=model.recipe, updatable=False
+        checked_settings(model.parameters | {"device": device}), scale="none", recipe=model.recipe, updatable=False
     )
     weights = model.parameters["class_weight"]
     multipliers = class_multipliers(dict(weights) if isinstance(weights, list) else weights, classes)
@@ -125,9 +126,6 @@ def _relearned(model: Model, moments: Moments, classes: Array, runner: Runner) -
 
 def _best_genes(model: Model, moments: Moments) -> Array:
     """Those that training on all the samples would choose."""
-    projection, sizes, means = RECIPES[model.recipe].projection, moments.sizes, moments.means.astype(np.float64)
+    projection, sizes = RECIPES[model.recipe].projection, moments.sizes
     assert projection is not None
-    projection = projection.suited_to(model.n_genes, len(sizes), 1)
-    sums, squares = sizes[:, None] * means, sizes @ means**2 + sizes.sum() * moments.within.astype(np.float64) ** 2
-    score = score_markers if projection.of_cells else score_genes
-    return score(sums, squares, sizes, floor=projection.floor, most=projection.n_genes).genes
+    return score_reference(moments.reference, sizes, projection.suited_to(model.n_genes, len(sizes), 1)).genes
