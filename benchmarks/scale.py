@@ -108,8 +108,10 @@ def wide():
 
 
 def classes():
-    """200 classes with 501 members"""
-    train("200,000 cells, 501 members", simulated(200_000, 200), "--members", 501)
+    """500 classes of uneven sizes"""
+    store = simulated(200_000, 500)
+    sizes = daskelm.open_dataset(store).samples["label"].value_counts()
+    train(f"classes of {sizes.min():,} to {sizes.max():,} cells", store)
 
 
 if __name__ == "__main__":

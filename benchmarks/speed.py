@@ -1,5 +1,6 @@
 """Training speed on a running cluster, and the cost of small work: python benchmarks/speed.py [NAME ...]"""
 
+import copy
 import sys
 import time
 
@@ -13,8 +14,11 @@ from sklearn.linear_model import SGDClassifier
 from sklearn.metrics import f1_score
 
 import daskelm
+from daskelm._api.training.fitting import prepare_fit
 from daskelm._clusters.local import local_cluster
 from daskelm._core.arrays import spans
+from daskelm._data.blocks import BlockSpan
+from daskelm._graphs.embedding import _sums
 
 
 def timed(work, repeats=2):
@@ -83,11 +87,32 @@ def workers():
 
 
 def pruned():
-    """Labelling 100,000 cells in one process, with the pruned model and with the whole pool"""
+    """100,000 cells in one process: the time to label them, and the macro-F1 of the last tenth, which is held out"""
     data = daskelm.open_dataset(simulated(100_000))
-    for pruning in ("double-fault", "none"):
-        model = daskelm.ELMEnsembleClassifier(pruning=pruning, random_state=0).fit(data, "label")
-        print(f"{len(model.kept_)} members: {timed(lambda model=model: model.predict(data))[0]:.1f} s")
+    labels = data.samples["label"]
+    known = labels.mask(np.arange(len(labels)) >= 90_000)
+    for pruning in ("double-fault", "random", "none"):
+        model = daskelm.ELMEnsembleClassifier(pruning=pruning, random_state=0).fit(data, known)
+        seconds, calls = timed(lambda model=model: model.predict(data))
+        score = _f1(labels[90_000:], calls[90_000:])
+        print(f"{pruning:<13}{len(model.kept_)} members: {seconds:.1f} s, macro-F1 {score:.1f}", flush=True)
+
+
+def decoding():
+    """Processor time to sum 100,000 cells by class, with the chunks decoded by daskelm and by zarr, in turn"""
+    contents = daskelm.open_dataset(simulated(100_000))._contents()
+    plan = prepare_fit(daskelm.ELMEnsembleClassifier().get_params(), simulated(100_000), "label", None).plan
+    through_zarr = copy.copy(contents.matrix)
+    through_zarr._files = [None]
+
+    def seconds(matrix):
+        start = time.process_time()
+        for block in plan.layout.blocks:
+            _sums(matrix, [BlockSpan(plan.layout, *block)], plan)
+        return time.process_time() - start
+
+    ours, theirs = np.min([[seconds(contents.matrix), seconds(through_zarr)] for _ in range(5)], axis=0)
+    print(f"{ours:.2f} s against {theirs:.2f} s: {1 - ours / theirs:.0%} less")
 
 
 def small():
@@ -113,4 +138,4 @@ def _f1(truth, labels):
 
 
 if __name__ == "__main__":
-    run_named([million, workers, pruned, small])
+    run_named([million, workers, pruned, decoding, small])
