@@ -21,7 +21,8 @@ def slurm_counts(variable: str) -> list[int]:
 def slurm_memory(n_cpus: int) -> int | None:
     """Bytes that the job has on a node where it has so many CPUs, or None if Slurm sets no limit."""
     per_node, per_cpu = sum(slurm_counts("SLURM_MEM_PER_NODE")), sum(slurm_counts("SLURM_MEM_PER_CPU"))
-    return (per_node or per_cpu * n_cpus) * 2**20 or None
+    of_gpus = sum(slurm_counts("SLURM_MEM_PER_GPU")) * sum(slurm_counts("SLURM_GPUS_ON_NODE"))
+    return (per_node or of_gpus or per_cpu * n_cpus) * 2**20 or None
 
 
 def host_memory() -> int:

@@ -157,6 +157,4 @@ def test_hdf5_after_a_user_block(tmp_path, size):
     for name, place in (("a.h5ad", "/"), ("a.h5mu", "mod/rna")):
         with h5py.File(tmp_path / name, "w", userblock_size=size) as file:
             anndata.io.write_elem(file, place, data)
-    np.testing.assert_array_equal(values_of(open_dataset(tmp_path / "a.h5ad").to_anndata()), values_of(data))
-    with pytest.raises(DataError, match=r"MuData.*'rna'"):
-        open_dataset(tmp_path / "a.h5mu")
+        np.testing.assert_array_equal(values_of(open_dataset(tmp_path / name).to_anndata()), values_of(data))

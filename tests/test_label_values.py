@@ -1,6 +1,8 @@
 """Labels come back as they were given, and what is no label or no matrix is told apart."""
 
+import io
 import json
+import os
 
 import numpy as np
 import pandas as pd
@@ -8,6 +10,7 @@ import pytest
 from helpers import cells, cohort, run
 
 from daskelm import DataError, ELMEnsembleClassifier, cross_validate, load_model
+from daskelm._data.table_writer import table_writer
 
 X, Y = cohort(36, 60, effect=1.5)
 CODES = np.arange(36) % 3
@@ -132,3 +135,13 @@ def test_control_characters_do_not_reach_the_terminal(tmp_path):
     for text in (repr(validated(labels)), run("inspect", tmp_path / "m.delm").stdout):
         assert r"\x1b[2Ja" in text
         assert not set(text) & set("\x1b\x9b\u202e")
+
+
+def test_a_table_escapes_control_characters_on_a_terminal_alone():
+    table, (screen, terminal) = pd.DataFrame({"label": ["\x1b[2Ja"]}), os.openpty()
+    with open(screen, "rb", 0) as shown, open(terminal, "wb", 0) as file, io.BytesIO() as piped:
+        for sink in (file, piped):
+            with table_writer(sink, "-") as write:
+                write(table)
+        assert [shown.readline().split()[-1] for _ in range(2)] == [b"label", rb"\x1b[2Ja"]
+        assert b"\t\x1b[2Ja" in piped.getvalue()

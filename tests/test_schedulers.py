@@ -185,6 +185,12 @@ def test_the_library_leaves_the_process_as_it_was():
     assert after[3] <= before[3]
 
 
+def test_a_job_s_memory_may_be_given_by_gpu(monkeypatch):
+    monkeypatch.setenv("SLURM_MEM_PER_GPU", "300")
+    monkeypatch.setenv("SLURM_GPUS_ON_NODE", "2")
+    assert current_runner().capacity().memory == 600 * 2**20
+
+
 def test_the_hosts_memory_is_dasks(monkeypatch):
     monkeypatch.setattr("resource.getrlimit", lambda _: (10**9, 10**9))
     assert current_runner().capacity().memory == 10**9

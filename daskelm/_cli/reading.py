@@ -23,7 +23,7 @@ reading_options = together(
     click.option("--genes-in", type=click.Choice(["rows", "columns"]), help="Where a table's genes are."),
     click.option("--gene-map", metavar="FILE", help="A table that gives the genes other names."),
     click.option("--layer", metavar="NAME", help="X, raw or a layer (X)."),
-    click.option("--feature-type", metavar="NAME", help="Of a 10x run: a type, or all (Gene Expression)."),
+    click.option("--feature-type", metavar="NAME", help="A 10x type or all; or a modality (Gene Expression)."),
     click.option("--strand", metavar="NAME", help="Of STAR's counts: unstranded, forward or reverse."),
     click.option("--format", metavar="NAME", help="The reader to use."),
     click.option("--sheet", metavar="NAME", help="The workbook's sheet."),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import gzip
+import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any
@@ -12,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from daskelm._data.annotations import guarded
-from daskelm._errors import warn
+from daskelm._errors import printable, warn
 
 
 @contextmanager
@@ -20,7 +21,7 @@ def table_writer(file: IO[bytes], name: str, *, guard: bool = True) -> Iterator[
     """A function that appends rows. The file's ``name`` chooses commas (.csv) over tabs, and gzip (.gz)."""
     name = name.lower()
     separator = "," if name.removesuffix(".gz").endswith(".csv") else "\t"
-    is_first, n_guarded = True, 0
+    is_first, n_guarded, is_terminal = True, 0, file.isatty()
     with ExitStack() as stack:
         sink: Any = stack.enter_context(gzip.GzipFile("", "wb", 3, file, 0)) if name.endswith(".gz") else file
 
@@ -32,7 +33,7 @@ def table_writer(file: IO[bytes], name: str, *, guard: bool = True) -> Iterator[
             has_return = any(table.iloc[:, at].astype(str).str.contains("\r").any() for at in _text_columns(table))
             quoting: Any = csv.QUOTE_NONNUMERIC if has_return else csv.QUOTE_MINIMAL
             text = table.to_csv(sep=separator, header=is_first, index=False, lineterminator="\n", quoting=quoting)
-            sink.write(text.encode())
+            sink.write((_for_terminal(text) if is_terminal else text).encode())
             is_first = False
 
         yield write
@@ -41,6 +42,11 @@ def table_writer(file: IO[bytes], name: str, *, guard: bool = True) -> Iterator[
             f"{n_guarded:,} cells that a spreadsheet would run as formulas were given a leading apostrophe. daskelm "
             "reads them back without it; --no-formula-guard leaves it off."
         )
+
+
+def _for_terminal(text: str) -> str:
+    """A terminal would act on a label's control characters. A file or a pipe gets them as they are."""
+    return re.sub(r"[^\t\n]+", lambda cell: printable(cell[0]), text)
 
 
 def _text_columns(table: pd.DataFrame) -> list[int]:

@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 import scipy.io
 import scipy.sparse as sp
+import zarr
 from helpers import assert_holds, by_gene, cohort, saved
 
 from daskelm import DataError, open_dataset
@@ -351,3 +352,21 @@ def test_the_format_can_be_named(tmp_path):
     path = saved(tmp_path / "a", "#1.2 of our pipeline\n" + by_gene(COUNTS))
     refused("GCT", path)
     assert_holds(open_dataset(path, format="table"), COUNTS)
+
+
+@pytest.mark.parametrize("opened", [h5py.File, zarr.open_group], ids=["h5mu", "zarr"])
+def test_mudata_gives_one_modality_with_the_shared_labels(opened, tmp_path):
+    ids, path = [f"cell{n}" for n in range(6)], tmp_path / "multi"
+    values = {name: np.arange(12.0).reshape(4, 3) + at for at, name in enumerate(["prot", "RNA"])}
+    root = opened(path, mode="w")
+    anndata.io.write_elem(root, "obs", pd.DataFrame({"label": list("abcdef")}, ids))
+    for name, own in values.items():
+        frames = pd.DataFrame(index=ids[:1:-1]), pd.DataFrame(index=[f"{name}_{letter}" for letter in "xyz"])
+        anndata.io.write_elem(root.require_group("mod"), name, anndata.AnnData(own, *frames))
+    del root
+    for wanted, name in ((None, "RNA"), ("prot", "prot")):
+        data = open_dataset(path, feature_type=wanted).to_anndata()
+        np.testing.assert_array_equal(data.X, values[name])
+        assert (list(data.obs["label"]), data.var_names[0]) == (list("fedc"), f"{name}_x")
+    with pytest.raises(DataError, match="prot"):
+        open_dataset(path, feature_type="atac")

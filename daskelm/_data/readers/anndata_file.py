@@ -1,4 +1,4 @@
-"""h5ad files and AnnData's zarr groups, of every age."""
+"""h5ad files and AnnData's zarr groups, of every age; and one modality of a MuData."""
 
 from __future__ import annotations
 
@@ -20,10 +20,11 @@ from daskelm._data.containers import (
 )
 from daskelm._data.contents import Contents
 from daskelm._data.droplets import noting_empty_droplets
-from daskelm._data.genes.feature_types import of_one_type
+from daskelm._data.genes.feature_types import GENE_WORDS, of_one_type
 from daskelm._data.genes.id_column import named_genes
 from daskelm._data.matrix import Matrix
 from daskelm._data.read_options import ReadOptions
+from daskelm._data.vocabulary import heading
 from daskelm._errors import DataError, listing, require_choice
 
 
@@ -32,10 +33,15 @@ def annotations_of(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def read_h5ad(location: str, options: ReadOptions, is_zarr: bool = False) -> Contents:
-    with open_container(location, is_zarr) as root:
-        layers, notes = _layers(root), []
-        if not layers and "mod" in root:
-            raise DataError(f"{location} is MuData of the modalities {listing(root['mod'])}. Write one as h5ad.")
+    with open_container(location, is_zarr) as file:
+        root, prefix, notes, feature_type = file, "", [], options.feature_type
+        if "mod" in file and "X" not in file:
+            modality = _modality(sorted(file["mod"]), feature_type, location)
+            notes.append(
+                f"Of MuData's modalities {listing(sorted(file['mod']))}, {modality!r} is used (--feature-type)."
+            )
+            root, prefix, feature_type = file["mod"][modality], f"mod/{modality}/", None
+        layers = _layers(root)
         if not layers or (options.layer is None and "X" not in layers and len(layers) > 1):
             raise DataError(f"{location} has no matrix X. Write one, or choose among {listing(layers)} with --layer.")
         layer = options.layer or next(iter(layers))
@@ -44,13 +50,32 @@ def read_h5ad(location: str, options: ReadOptions, is_zarr: bool = False) -> Con
             notes.append(f"Of {listing(layers, 12)}, the values are those of {layer!r} (--layer).")
         path, gene_path = layers[layer]
         samples = _read_frame(root, "obs", location)
+        if prefix and "obs" in file:
+            samples = _with_shared_columns(samples, _read_frame(file, "obs", location))
         genes = named_genes(_read_frame(root, gene_path, location), options.id_column, notes)
-        matrix = _matrix(location, is_zarr, path, root[path], samples, genes)
+        matrix = _matrix(location, is_zarr, prefix + path, root[path], samples, genes)
     contents = Contents(matrix, samples, genes, location, "AnnData-zarr" if is_zarr else "h5ad", tuple(notes))
-    return of_one_type(noting_empty_droplets(contents), options.feature_type)
+    return of_one_type(noting_empty_droplets(contents), feature_type)
 
 
 read_anndata_zarr = partial(read_h5ad, is_zarr=True)
+
+
+def _modality(names: list[str], wanted: str | None, location: str) -> str:
+    if wanted is not None:
+        require_choice("feature_type", wanted, names)
+        return wanted
+    genes = names if len(names) == 1 else [name for name in names if heading(name) in GENE_WORDS]
+    if len(genes) != 1:
+        raise DataError(f"{location} is MuData of the modalities {listing(names)}. Choose one with --feature-type.")
+    return genes[0]
+
+
+def _with_shared_columns(own: pd.DataFrame, shared: pd.DataFrame) -> pd.DataFrame:
+    """A MuData's own table covers the cells of all its modalities, so it is joined by id."""
+    if not shared.index.is_unique:
+        return own
+    return own.assign(**{name: shared[name].reindex(own.index).array for name in shared if name not in own})
 
 
 def _layers(root: Any) -> dict[str, tuple[str, str]]:

@@ -13,7 +13,7 @@ from daskelm._data.read_options import ReadOptions
 from daskelm._data.stores.description import DENSE, SPARSE
 from daskelm._data.tables.lines import unpacked
 from daskelm._data.tables.workbook import is_workbook
-from daskelm._errors import DataError, listing, require_choice
+from daskelm._errors import DataError, require_choice
 from daskelm._files import filesystem, is_folder, is_web, open_binary, reading
 
 # A reader's module is imported only when it is needed, as some bring slow libraries.
@@ -149,12 +149,7 @@ def _format_of_folder(location: str, names: set[str]) -> str:
 
 def _format_of_hdf5(location: str) -> str:
     with open_container(location, is_zarr=False) as root:
-        if "mod" in root and "X" not in root:
-            raise DataError(
-                f"{location} is MuData, which holds the modalities {listing(root['mod'])}. Write one of them as h5ad: "
-                "mudata.read_h5mu(...)[NAME].write_h5ad(...)."
-            )
-        if "obs" in root:
+        if "obs" in root or "mod" in root:
             return "h5ad"
         if "row_attrs" in root:
             return "loom"
