@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from daskelm._api.querying.query import WAVE, Query
+from daskelm._api.querying.query import Query
 from daskelm._core.arrays import Array
 from daskelm._data.blocks import naming_bad_values
 from daskelm._data.lazy_table import ids_of
 from daskelm._errors import DataError
 from daskelm._graphs.explanation import add_explanation
-from daskelm._graphs.graph import few_at_a_time
 from daskelm._model.ensemble import Model
 from daskelm._model.explanation import top_genes
 from daskelm._runtime.choosing import runner_showing
@@ -34,16 +34,12 @@ def explanation(model: Model, top: int) -> pd.DataFrame:
 
 def sample_explanations(model: Model, query: Query, top: int, *, verbose: bool) -> Iterator[pd.DataFrame]:
     """A table for each block."""
-    _checked(top)
+    add = partial(add_explanation, predictor=query.predictor, top=_checked(top))
     with runner_showing("Explaining", verbose=verbose) as runner, naming_bad_values(query.contents):
-        capacity, table = runner.capacity(), query.contents.table
-        for wave in few_at_a_time(query.layout.blocks, WAVE * capacity.n_workers * capacity.n_threads):
-            reader = query.reader()
-            results = runner.compute(reader.graph, add_explanation(reader, wave, query.predictor, top))
-            for (start, stop), (labels, genes, added) in zip(wave, results, strict=True):
-                rows, columns = np.nonzero(added > 0)
-                about = {"sample": ids_of(table, start, stop)[rows], "label": model.classes[labels[rows]]}
-                yield _table(model, about, genes[rows, columns], {"contribution": added[rows, columns]})
+        for block, (labels, genes, added) in zip(query.layout.blocks, query.in_waves(runner, add), strict=True):
+            rows, columns = np.nonzero(added > 0)
+            about = {"sample": ids_of(query.contents.table, *block)[rows], "label": model.classes[labels[rows]]}
+            yield _table(model, about, genes[rows, columns], {"contribution": added[rows, columns]})
 
 
 def _checked(top: int) -> int:

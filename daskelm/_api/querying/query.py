@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -103,19 +104,28 @@ class Query:
             )
         return alignments
 
+    def in_waves(self, runner: Runner, add: Callable[[Reader, list[tuple[int, int]]], list[Ref]]) -> Iterator[Any]:
+        """Each block's result, in row order. The client holds one wave's at a time."""
+        capacity = runner.capacity()
+        waves = few_at_a_time(self.layout.blocks, WAVE * capacity.n_workers * capacity.n_threads)
+        for at, wave in enumerate(waves):
+            reader, runner.wave = self.reader(), (at, len(waves))
+            yield from runner.compute(reader.graph, add(reader, wave))
+
     def answers(self, *, verbose: bool) -> Iterator[Answers]:
-        """Each block's, in row order. The client holds one wave's at a time."""
+        """Each block's."""
+
+        def add(reader: Reader, blocks: list[tuple[int, int]]) -> list[Ref]:
+            sent = {batch: reader.graph.send("alignment", alignment) for batch, alignment in alignments.items()}
+            return self.add_answers(reader, blocks, sent)
+
         require_device(self.predictor.device)
         n_missing = n_mapped = 0
         with runner_showing("Predicting", verbose=verbose) as runner, naming_bad_values(self.contents):
-            capacity, alignments = runner.capacity(), self.alignments(runner)
-            waves = few_at_a_time(self.layout.blocks, WAVE * capacity.n_workers * capacity.n_threads)
-            for at, wave in enumerate(waves):
-                reader, runner.wave = self.reader(), (at, len(waves))
-                sent = {batch: reader.graph.send("alignment", alignment) for batch, alignment in alignments.items()}
-                for answers in runner.compute(reader.graph, self.add_answers(reader, wave, sent)):
-                    n_missing, n_mapped = n_missing + answers.n_missing.sum(), n_mapped + answers.is_mapped.sum()
-                    yield answers
+            alignments = self.alignments(runner)
+            for answers in self.in_waves(runner, add):
+                n_missing, n_mapped = n_missing + answers.n_missing.sum(), n_mapped + answers.is_mapped.sum()
+                yield answers
         self.warn_of_changes(n_missing, n_mapped)
 
     def warn_of_changes(self, n_missing: int, n_mapped: int) -> None:
