@@ -81,7 +81,7 @@ def genes(
 
 
 def roc(result: Evaluation) -> Figure:
-    """The ROC curves of the ten largest classes, each against the rest; of two classes, the second's."""
+    """The ROC curves of the ten largest classes, each against the rest; of two classes, the positive one's."""
     return score_figures.roc(_findings(result))
 
 

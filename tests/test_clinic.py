@@ -116,3 +116,18 @@ def test_the_commands_give_a_panel_a_cut_and_each_samples_genes(tmp_path):
     assert all(gene in shown for gene in model.panel_)
     run("report", "model.delm", "-o", "model.html", cwd=tmp_path)
     assert "--sensitivity type1=0.9 --panel 12" in (tmp_path / "model.html").read_text()
+
+
+def test_the_class_that_sensitivity_names_is_the_positive_one():
+    X, y = cohort(80, 60, effect=0.1, n_classes=2)
+    model = ELMEnsembleClassifier(3, n_keep=3, n_hidden=20, sensitivity={"type0": 0.9}, random_state=0)
+    result = model.fit(X[:40], y[:40]).validate(X[40:], y[40:])
+    found = result.metrics.loc[["sensitivity", "specificity"], "estimate"].tolist()
+    assert found == pytest.approx(result.classes["recall"].tolist()) and found[0] != found[1]
+
+
+def test_a_panel_of_column_numbers_is_all_that_a_query_needs():
+    X, y = cohort(60, 100)
+    values = X.to_numpy()
+    model = ELMEnsembleClassifier(3, n_keep=3, n_hidden=20, panel=20, random_state=0).fit(values, y)
+    np.testing.assert_allclose(model.predict_proba(values[:, model.panel_]), model.predict_proba(values))

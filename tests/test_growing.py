@@ -117,7 +117,7 @@ def test_no_array_of_the_file_has_a_row_for_each_sample(tmp_path):
 def test_new_labels_are_renamed_and_parents_left_out():
     X, y = cohort()
     model = small(rename={"zero": "type0"}, hierarchy={"type0": "both", "type1": "both"}).fit(X, y)
-    with pytest.warns(UserWarning, match="2 of 6 samples have no label"):
+    with pytest.warns(UserWarning, match="2 of 6 samples are labelled only with a parent"):
         model.update(X[:6], ["zero", "both", "type2"] * 2)
     assert list(model._model.class_sizes) == [22, 20, 22]
     with pytest.warns(UserWarning, match="New classes"):
@@ -157,3 +157,45 @@ def test_the_command_updates_and_the_model_tells_of_it(tmp_path):
     assert "new.csv" in run("inspect", "new.delm", cwd=tmp_path).stdout
     run("report", "new.delm", "-o", "new.html", cwd=tmp_path)
     assert "is a simulated figure" in (tmp_path / "new.html").read_text()
+
+
+TREE = {"type0": "T", "type1": "T"}
+
+
+@pytest.mark.filterwarnings("ignore:New classes")
+@pytest.mark.parametrize("hierarchy", [TREE, "parent"])
+def test_a_class_gives_way_to_its_children(hierarchy, tmp_path):
+    X, y = logged(150)
+    data = X.assign(label=y, parent=y.replace(TREE))
+    model = small(hierarchy=hierarchy if hierarchy == "parent" else None)
+    old = data[:60] if hierarchy == "parent" else data[:60].drop(columns="parent")
+    model.fit(old.assign(label=y[:60].replace(TREE)), "label").set_params(hierarchy=hierarchy)
+    with pytest.warns(UserWarning, match="'T' will be known only by the children"):
+        model.update(data[60:120][old.columns], "label").save(tmp_path / "m")
+    model = daskelm.load_model(tmp_path / "m")
+    assert list(model.classes_) == ["type0", "type1", "type2"] and dict(model._model.hierarchy) == TREE
+    assert list(model._model.class_sizes) == [20, 20, 40] and model.score(X[120:], y[120:]) > 0.9
+    with pytest.warns(UserWarning, match="20 of 30 samples are labelled only with a parent") as said:
+        model.update(X[120:], y[120:].replace(TREE))
+    assert len(said) == 1
+
+
+@pytest.mark.filterwarnings("ignore:New classes", "ignore:1 of 30 samples")
+def test_whole_numbers_stay_so_when_new_labels_have_a_gap():
+    X, y = logged(90)
+    numbers = y.str[-1].astype(int).to_numpy()
+    old = np.flatnonzero(numbers[:60] < 2)
+    model = small().fit(X.iloc[old], numbers[old]).update(X[60:], np.append(numbers[60:-1], np.nan))
+    assert model.classes_.tolist() == [0, 1, 2] and model.classes_.dtype.kind == "i"
+
+
+@pytest.mark.filterwarnings("ignore:A model of several cohorts")
+def test_data_that_the_model_has_learned_is_recognised():
+    X, y = logged(120)
+    model = small().fit([X[:30], X[30:60]], [y[:30], y[30:60]]).update(X[60:90], y[60:90])
+    for rows in (slice(30, 60), slice(60, 90)):
+        with pytest.warns(UserWarning, match="seems to be the model's training data"):
+            assert "from which the model has learned" in model.validate(X[rows], y[rows]).methods
+    assert "has learned" not in model.validate(X[90:], y[90:]).methods
+    with pytest.warns(UserWarning, match="count twice"):
+        model.update(X[:30], y[:30])

@@ -1,6 +1,7 @@
 """Renamed labels, hierarchies, AnnData's layers and clusters, and a model's history."""
 
 import json
+import warnings
 
 import anndata
 import numpy as np
@@ -95,3 +96,42 @@ def test_the_commands(tmp_path):
     assert set(written.data_vars) == {*calls, "probability", "embedding"}
     assert all(list(written[name].values) == list(calls[name]) for name in calls)
     assert "--overwrite" in run(*predict, cwd=tmp_path, expect=2).stderr
+
+
+@pytest.mark.filterwarnings("ignore:.*only by level")
+def test_validation_counts_parents_by_level_and_takes_finer_labels_for_their_class():
+    query, truth = cohort(60, 60, effect=0.15, seed=1)
+    model, mixed = small(hierarchy=TREE).fit(X, Y), truth.where(np.arange(60) < 30, truth.replace(TREE))
+    labels, is_leaf = pd.Series(model.predict(query), truth.index), mixed != "T"
+    with pytest.warns(UserWarning, match="20 of 60 samples are labelled only with a parent"):
+        levels = model.validate(query, mixed).levels
+    assert list(levels["samples"]) == [60, 40]
+    expected = [np.mean(labels.replace(TREE) == truth.replace(TREE)), np.mean((labels == truth)[is_leaf])]
+    assert list(levels["accuracy"]) == pytest.approx(expected)
+    with pytest.raises(DataError, match="only parents"):
+        model.validate(query, ["T"] * 60)
+    coarse = small(hierarchy=TREE).fit(X, Y.replace(TREE))
+    assert coarse.validate(query, truth).metrics.equals(coarse.validate(query, truth.replace(TREE)).metrics)
+
+
+def test_a_later_studys_words_are_renamed(tmp_path):
+    query, truth = cohort(60, 60, effect=0.15, seed=1)
+    model, theirs = small().fit(X, Y), truth.replace({"type0": "zero"})
+    model.save(tmp_path / "m")
+    expected = model.score(query, truth)
+    assert model.set_params(rename=pd.Series({"zero": "type0"})).score(query, theirs) == expected
+    assert model.validate(query, theirs).scores["accuracy"].iloc[0] == pytest.approx(expected)
+    query.assign(label=theirs).to_csv(tmp_path / "q.csv")
+    words = ["validate", "m", "q.csv", "--label", "label", "--rename", "zero=type0", "--json", "--report", "r.html"]
+    assert json.loads(run(*words, cwd=tmp_path).stdout)["metrics"]["accuracy"]["estimate"] == pytest.approx(expected)
+    assert "--rename zero=type0" in (tmp_path / "r.html").read_text()
+
+
+def test_training_on_scaled_cells_names_the_layer():
+    data = cells(150, 100)
+    values = np.log1p(data.X.toarray())
+    with pytest.warns(UserWarning, match="genes were centred.*layer="):
+        small().fit((values - values.mean(axis=0)) / (values.std(axis=0) + 1e-6), data.obs["label"])
+    bulk = np.log1p(cohort(60, 100)[0])
+    with warnings.catch_warnings(action="error"):
+        small().fit((bulk - bulk.mean()) / bulk.std(), cohort(60, 100)[1])

@@ -140,3 +140,49 @@ def test_an_xarrays_row_numbers_are_no_gene_ids(model):
     assert list(model.predict(xr.DataArray(values_of(DATA)[:, order], coordinates, ("cell", "gene")))) == list(
         model.predict(DATA)
     )
+
+
+def test_lazy_calls_can_be_masked_and_are_written_without_being_loaded(model, tmp_path):
+    calls, eager = model.annotate_lazy(DATA), model.annotate(DATA)
+    is_sure = eager["confidence"] > (cut := eager["confidence"].median())
+    assert list(calls.where(calls["confidence"] > cut)["label"].isnull().values) == list(~is_sure)
+    assert list(calls["probability"].idxmax("classes").values) == list(eager["label"])
+    with dask.config.set(scheduler=refuse):
+        writing = calls.to_zarr(tmp_path / "calls.zarr", consolidated=False, compute=False)
+    writing.compute()
+    assert list(xr.open_zarr(tmp_path / "calls.zarr", consolidated=False)["call"].values) == list(eager["call"])
+
+
+def test_lazy_calls_warn_when_they_are_computed():
+    X, y = cohort(120, 200, n_classes=2, effect=1.0)
+    model = estimator().fit(X[:60], y[:60])
+    for query, batches, message in (
+        (X[60:][y[60:] == "type0"], True, "speak against the assumed mix"),
+        (X[60:64], True, "labelled alone"),
+        (np.log2(X[60:] + 1) * 3 - 20, None, "Some samples lie far"),
+    ):
+        calls = model.annotate_lazy(query, batches=batches)
+        with pytest.warns(UserWarning, match=message):
+            calls.compute()
+
+
+def test_values_that_name_their_samples_are_not_taken_by_position(tmp_path):
+    X, y = cohort(30, 60)
+    X.index = y.index = pd.Index(np.arange(1001, 1031), name="sample")
+    data, backwards = open_dataset(write_store(X, tmp_path / "x.zarr")), y[::-1]
+    as_xarray = xr.DataArray(backwards.to_numpy(), {"sample": backwards.index.astype(str)})
+    for labels in (backwards, as_xarray):
+        assert list(data[labels == "type0"].samples.index) == list(y.index[y == "type0"].astype(str))
+        with pytest.raises(DataError, match="another order"):
+            estimator().fit(X, labels)
+    with pytest.raises(DataError, match="False for all 30"):
+        data[y == "none"]
+
+
+def test_an_array_with_gaps_among_booleans_can_be_saved(tmp_path):
+    flagged = DATA.copy()
+    flagged.obs["flag"] = pd.array([True, False, None] * 80)
+    flagged.write_h5ad(tmp_path / "x.h5ad")
+    open_dataset(tmp_path / "x.h5ad").to_xarray().to_zarr(tmp_path / "x.zarr", consolidated=False)
+    saved = xr.open_zarr(tmp_path / "x.zarr", consolidated=False)["flag"].values
+    np.testing.assert_array_equal(saved[:3], [1, 0, np.nan])

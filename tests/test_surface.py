@@ -113,6 +113,7 @@ def test_a_released_model_gives_the_same_answers(name, store):
             assert list(table[column]) == pytest.approx(list(expected[column]), abs=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:The new samples seem to be")
 def test_an_updatable_model_of_format_2_grows():
     model, data = daskelm.load_model(RELEASED / "2" / "cells.delm"), RELEASED / "1" / "cells.zarr"
     assert model.update(data, "label").score(data, "label") > 0.8

@@ -13,7 +13,7 @@ from sklearn.utils import estimator_html_repr, metadata_routing
 from sklearn.utils.validation import check_is_fitted
 
 from daskelm._api.data.labelling import per_sample
-from daskelm._api.data.naming import right_answers
+from daskelm._api.data.naming import nodes_of, renamed
 from daskelm._api.describing.explaining import explanation, sample_explanations
 from daskelm._api.describing.reporting import model_facts, model_findings, write_report
 from daskelm._api.querying.calls import Thresholds
@@ -81,7 +81,8 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
     updatable : bool
         Keep the sums that `update` needs.
     rename : dict or None
-        Old label to new, for the labels of training and of scoring. A label renamed to None is left out.
+        Old label to new, for the labels of training, scoring and updates. A label renamed to None is left out. It can
+        be changed after fitting, for another study's words, but a file keeps that of training.
     hierarchy : dict, str or None
         Child to parent, to any depth; or the sample column that holds each label's parent. The classes are the
         leaves, and `annotate` calls a parent where none of them is probable enough. Samples that are labelled only
@@ -222,7 +223,8 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         """Learn more samples, and any new classes among them, without the training data. It needs ``updatable=True``.
 
         The genes' weights, the embedding and the members are fitted anew, from the merged moments of the classes.
-        The list of genes, the scale, the calibration and the novelty cut stay.
+        The list of genes, the scale, the calibration and the novelty cut stay. ``rename`` and ``hierarchy`` apply as
+        they are now set, and a class whose children arrive gives way to them.
 
         Parameters
         ----------
@@ -233,9 +235,8 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         new_study
             Take off the samples' common offset, which is measured in the classes that the model knows.
         """
-        reading = {"scale": scale, "layer": layer, "min_coverage": self.min_coverage}
-        model = updated(model_of(self), X, y, new_study=new_study, device=self.device, verbose=self.verbose, **reading)
-        return self._adopt(model)
+        reading = {"scale": scale, "layer": layer}
+        return self._adopt(updated(model_of(self), X, y, self.get_params(), new_study=new_study, **reading))
 
     def predict(self, X: Any, *, scale: str = "auto", layer: str | None = None) -> Array:
         """The winner of the vote for each sample. Genes are matched by name where both sides have names.
@@ -250,14 +251,19 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         query = self._query(X, scale, layer=layer, with_probabilities=True)
         return np.concatenate([answers.probabilities for answers in query.answers(verbose=self.verbose)])
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, *, layer: str | None = None) -> float:
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, *, scale: str = "auto", layer: str | None = None
+    ) -> float:
         """The share of the labelled samples that `predict` gets right.
 
         ``y`` and ``sample_weight`` are each a value for every sample, or the name of a sample column of ``X``.
         With a hierarchy, any class below a sample's label is right.
         """
-        query = self._query(X, layer=layer, columns=tuple(name for name in (y, sample_weight) if isinstance(name, str)))
-        truth, is_right = right_answers(per_sample(query.contents, y, "y"), self._model)
+        columns = tuple(name for name in (y, sample_weight) if isinstance(name, str))
+        query = self._query(X, scale, layer=layer, columns=columns)
+        truth = nodes_of(renamed(per_sample(query.contents, y, "y"), self.rename), self._model)
+        # No class is right for an unknown label.
+        is_right = np.pad(query.tree.holds, (0, 1))
         is_labelled, weights = truth >= 0, np.ones(len(truth))
         if sample_weight is not None:
             weights = np.asarray(per_sample(query.contents, sample_weight, "sample_weight"), np.float64)
@@ -265,7 +271,7 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
             raise DataError("No sample has both a label and a weight above 0, so there is nothing to score.")
         if not is_labelled.all():
             warn(f"{np.count_nonzero(~is_labelled):,} of {len(truth):,} samples have no label and are not scored.")
-        if not is_right.any():
+        if not is_right[pd.unique(truth)].any():
             warn(f"No label in y is one of the model's classes ({listing(self.classes_)}), so the score is 0.")
         labels = query.labels(verbose=self.verbose)
         return float(np.average(is_right[truth, labels], weights=np.where(is_labelled, weights, 0)))
@@ -288,7 +294,7 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         ----------
         y, groups
             As for `fit`. Samples without a label, or of a class that the model lacks, are left out with a warning.
-            Intervals and permutations keep groups whole.
+            Those labelled with a parent count only in ``levels``. Intervals and permutations keep groups whole.
         scale, layer, batches, prevalence
             As for `annotate`. Each of several batches also gets its own scores.
         n_permutations
@@ -297,8 +303,8 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         columns = tuple(name for name in (y, groups) if isinstance(name, str))
         reading: dict[str, Any] = {"scale": scale, "layer": layer, "batches": batches, "prevalence": prevalence}
         query = self._query(X, with_probabilities=True, columns=columns, **reading)
-        arguments = {"y": y, "groups": groups} | reading
-        return validate_model(self._model, query, arguments | {"n_permutations": n_permutations}, verbose=self.verbose)
+        arguments = {"y": y, "groups": groups} | reading | {"n_permutations": n_permutations}
+        return validate_model(self._model, query, arguments, self.rename, verbose=self.verbose)
 
     def annotate(
         self,

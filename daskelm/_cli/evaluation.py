@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from daskelm._cli.clusters import check_device, cluster, cluster_options
+from daskelm._cli.labels import added_label_parameters
 from daskelm._cli.options import (
     POSITIVE,
     SHARE,
@@ -16,6 +17,7 @@ from daskelm._cli.options import (
     alignment_options,
     estimator,
     given,
+    rename_option,
     together,
     training_options,
 )
@@ -79,6 +81,7 @@ def cv(data: tuple[str, ...], **options: Any) -> None:
 @click.argument("data")
 @click.option("--label", required=True, metavar="COLUMN", help="The sample column that holds the true classes.")
 @click.option("--group", metavar="COLUMN", help="Samples that share this (a patient, say) are resampled together.")
+@rename_option
 @reading_options
 @query_scale_option
 @alignment_options
@@ -91,6 +94,7 @@ def validate(model_path: str, data: str, **options: Any) -> None:
 
     _check_outputs(options, inputs := [model_path, data, *files_read(options)])
     model = load_model(model_path).set_params(**given(options, ["min_coverage"]), verbose=True)
+    model.set_params(**added_label_parameters(model, options))
     dataset, batches = open_data(data, options, model_of(model)), options["batch"] == "" or options["batch"]
     design = {name: options[name] for name in ("scale", "prevalence", "n_permutations")}
     with cluster(options):

@@ -40,9 +40,18 @@ def label_parameters(options: Mapping[str, Any]) -> dict[str, Any]:
         else:
             raise click.UsageError(f"--rename is {text!r}; it must be OLD=NEW, or a file of two columns.")
     hierarchy: Any = parent_column(options)
-    if options["hierarchy"] and not hierarchy:
+    if options.get("hierarchy") and not hierarchy:
         hierarchy = _each_once("--hierarchy", read_pairs(resolve(options["hierarchy"])))
     return {"rename": _each_once("--rename", renames) or None, "hierarchy": hierarchy}
+
+
+def added_label_parameters(model: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+    """For a fitted estimator, whose own renames still hold. An update adds to its hierarchy in any case."""
+    added = label_parameters(options)
+    return {
+        "rename": (model.rename or {}) | (added["rename"] or {}),
+        "hierarchy": added["hierarchy"] or model.hierarchy,
+    }
 
 
 def _is_file_of_renames(text: str) -> bool:

@@ -10,7 +10,18 @@ import click
 
 from daskelm._cli.clusters import capacity, check_device, cluster, cluster_options, is_remote, job_script_section
 from daskelm._cli.data import checked_target, overwrite_option
-from daskelm._cli.options import SHARE, Command, alignment_options, device_option, estimator, given, training_options
+from daskelm._cli.labels import added_label_parameters
+from daskelm._cli.options import (
+    SHARE,
+    Command,
+    alignment_options,
+    device_option,
+    estimator,
+    given,
+    hierarchy_option,
+    rename_option,
+    training_options,
+)
 from daskelm._cli.output import check_report, noting, output_option, table_output
 from daskelm._cli.reading import files_read, open_data, open_studies, query_scale_option, reading_options
 from daskelm._errors import redact
@@ -67,6 +78,8 @@ def train(data: tuple[str, ...], output: str, dry_run: bool, **options: Any) -> 
 @click.argument("data")
 @click.option("-o", "--output", required=True, metavar="MODEL", help="The model file to write.")
 @click.option("--label", required=True, metavar="COLUMN", help="The sample column that holds the classes.")
+@rename_option
+@hierarchy_option
 @click.option("--new-study", is_flag=True, help="Take off the offset that DATA has in the known classes.")
 @reading_options
 @query_scale_option
@@ -75,20 +88,19 @@ def train(data: tuple[str, ...], output: str, dry_run: bool, **options: Any) -> 
 def update(model_path: str, data: str, output: str, label: str, new_study: bool, **options: Any) -> None:
     """Add DATA's samples and classes to a model that was trained with --updatable."""
     from daskelm._api.describing.summary import as_text, summarise_model
-    from daskelm._api.training.updating import updated
+    from daskelm._api.estimator import load_model, model_of
     from daskelm._files import check_output
-    from daskelm._model.file import read_model, save_model
 
     check_output(output, [model_path, data, *files_read(options)])
     check_output(output)
     check_device(options)
-    model = read_model(model_path)
-    dataset = open_data(data, options | {"label": label}, model)
-    reading = {"scale": options["scale"], "min_coverage": model.parameters["min_coverage"]}
+    model = load_model(model_path)
+    model.set_params(**added_label_parameters(model, options), device=options["device"], verbose=True)
+    dataset = open_data(data, options | {"label": label}, model_of(model))
     with cluster(options):
-        model = updated(model, dataset, label, new_study=new_study, device=options["device"], verbose=True, **reading)
-    save_model(model, output)
-    click.echo(as_text(summarise_model(model) | {"model": redact(output)}))
+        model.update(dataset, label, scale=options["scale"], new_study=new_study)
+    model.save(output)
+    click.echo(as_text(summarise_model(model_of(model)) | {"model": redact(output)}))
 
 
 @click.command(cls=Command)

@@ -69,6 +69,12 @@ def _shares(_: Any, __: Any, pairs: tuple[str, ...]) -> dict[str, float] | None:
 device_option = click.option(
     "--device", type=click.Choice(["cpu", "cuda"]), default="cpu", help="Where the dense products run (cpu)."
 )
+rename_option = click.option(
+    "--rename", multiple=True, metavar="OLD=NEW|FILE", help="Give a label another name. Repeatable."
+)
+hierarchy_option = click.option(
+    "--hierarchy", metavar="FILE|COLUMN", help="A file of child and parent, or the column of parents."
+)
 training_options = together(
     click.option(
         "--label",
@@ -78,8 +84,8 @@ training_options = together(
         metavar="COLUMN",
         help="The sample column that holds the classes: once, or once for each DATA.",
     ),
-    click.option("--rename", multiple=True, metavar="OLD=NEW|FILE", help="Give a label another name. Repeatable."),
-    click.option("--hierarchy", metavar="FILE|COLUMN", help="A file of child and parent, or the column of parents."),
+    rename_option,
+    hierarchy_option,
     click.option("--description", metavar="TEXT", help="Kept in the model, for inspect to show."),
     click.option("--group", metavar="COLUMN", help="Samples that share this (a patient, say) are held out together."),
     click.option("--batch", metavar="COLUMN", help="The sample column that names each sample's study or batch."),

@@ -160,3 +160,12 @@ def _distance_from_multiples(block: Block) -> float:
         if len(ratios) >= 2 and repeats[0] >= max(3, repeats.max() / 2):
             distances.append(np.abs(ratios - np.rint(ratios)).mean())
     return float(np.median(distances)) if distances else np.inf
+
+
+def are_scaled_cells(values: Block) -> bool:
+    """Centring turns a gene's many zeros into one negative value, and another for each gene."""
+    if not isinstance(values, np.ndarray) or min(values.shape) < HANDFUL:
+        return False
+    least = values.min(axis=0)
+    is_floor = (least < 0) & (np.mean(values == least, axis=0) > 0.5)
+    return len(np.unique(least[is_floor])) > 0.25 * len(least)

@@ -54,6 +54,12 @@ class Moments(Record):
         sizes[places], means[places] = self.sizes, self.means
         return replace(self, sizes=sizes, means=means, states=replace(self.states, classes=places[self.states.classes]))
 
+    def only(self, kept: Array) -> Moments:
+        """Of these classes, which are in order."""
+        states, is_kept = self.states, np.isin(self.states.classes, kept)
+        states = States(np.searchsorted(kept, states.classes[is_kept]), states.sizes[is_kept], states.offsets[is_kept])
+        return replace(self, sizes=self.sizes[kept], means=self.means[kept], states=states)
+
 
 def moments_of(
     reference: Reference, sizes: Array, genes: Array, drawn: list[Array], strata: Array, rng: np.random.Generator

@@ -38,14 +38,18 @@ class LabelTree(Record):
         return _deepest(np.arange(len(self.names)), self.depths, shares, shares > 0.5)
 
     def level_scores(self, confusion: Array) -> list[dict[str, float]]:
-        """From the roots down, the scores once each class is replaced by its ancestor at that depth, if it has one."""
-        depths, above, levels = self.depths, self.holds[:, : self.n_classes], []
+        """From the roots down, the scores once each node is replaced by its ancestor at that depth, if it has one.
+
+        ``confusion`` has a row for each class, and perhaps then for each parent, which counts down to its own depth.
+        """
+        depths, above, levels = self.depths, self.holds[:, : len(confusion)], []
         for level in range(1, depths[: self.n_classes].max() + 1):
             nodes = np.where(above & (depths <= level)[:, None], depths[:, None], 0).argmax(axis=0)
-            merge = (np.unique(nodes)[:, None] == nodes).astype(np.float64)
-            merged = merge @ confusion @ merge.T
+            merge = (np.unique(nodes[: self.n_classes])[:, None] == nodes).astype(np.float64)
+            merged = merge @ confusion @ merge[:, : self.n_classes].T
             scores = scores_of(np.diag(merged), merged.sum(axis=0), merged.sum(axis=1))
-            levels.append({"classes": len(merged)} | {name: float(score) for name, score in scores.items()})
+            counts = {"classes": len(merged), "samples": round(merged.sum())}
+            levels.append(counts | {name: float(score) for name, score in scores.items()})
         return levels
 
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from daskelm._core.arrays import Array, dense
+from daskelm._data.annotations import has_ids
 from daskelm._data.lazy_table import LazyTable
 from daskelm._data.matrix import GeneSubset, Matrix
 from daskelm._errors import DataError, listing, suggestion
@@ -78,3 +80,17 @@ def _is_recoding(values: Array, column: pd.Series) -> bool:
 
 class UnclearOrientation(DataError):
     """Raised only once the values are needed, because a model's genes or a label's name may still settle it."""
+
+
+def ids_naming(values: Any, contents: Contents) -> pd.Index | None:
+    """The index of a pandas or xarray object, as text, where it may be of the samples' ids.
+
+    Numbers are ids only if they are the samples' own, and neither side merely counts its rows.
+    """
+    index = values.indexes.get(values.dims[0]) if len(getattr(values, "dims", ())) else getattr(values, "index", None)
+    if not isinstance(index, pd.Index) or isinstance(index, pd.RangeIndex) or not has_ids(contents.samples):
+        return None
+    if index.dtype.kind not in "iu":
+        return index.astype(str) if pd.api.types.infer_dtype(index) in ("string", "categorical") else None
+    ours, ids, rows = contents.samples.index, index.astype(str), pd.RangeIndex(len(contents.samples)).astype(str)
+    return None if ids.equals(rows) or ours.equals(rows) or not ours.isin(ids).all() else ids

@@ -36,6 +36,13 @@ def execute(terms: Terms, function: Callable[..., Any], *arguments: Any) -> Any:
             raise
 
 
+def warn_client(message: str) -> None:
+    """From a task, whose own warnings would stay in its worker's log."""
+    import distributed
+
+    distributed.warn(message, UserWarning)
+
+
 def version_mismatch(who: str, theirs: str | None, ours: str) -> ClusterError:
     has = f"has daskelm {theirs}" if theirs else "does not have daskelm"
     return ClusterError(f"{who} {has}, and this client has {ours}. Install the same version everywhere.")

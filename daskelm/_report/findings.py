@@ -19,6 +19,8 @@ class External:
     source: str
     facts: dict[str, str]
     arguments: dict[str, Any]  # those given to `validate`; an ellipsis for values from memory
+    rename: list[list[Any]] | None  # where it is not that of training
+    of_parents: Array  # (parents, classes) the labels given to samples whose truth is only a parent
 
 
 @dataclass(frozen=True)

@@ -113,13 +113,15 @@ def python(findings: Findings) -> str:
 
 def _validate_command(external: External) -> str | None:
     arguments, source = dict(external.arguments), external.source
-    if source in IN_MEMORY or ... in arguments.values():
+    renames = external.rename or []
+    if source in IN_MEMORY or ... in arguments.values() or not all(map(_is_typable, renames)):
         return None
     words = ["daskelm", "validate", "model.delm", f"./{source}" if source.startswith("-") else source]
     shares = arguments.pop("prevalence", {})
     for name, value in arguments.items():
         words += [flag_of(name)] + ([] if value is True else [value])
     words += [word for label, share in shares.items() for word in ("--prevalence", f"{label}={share}")]
+    words += [word for old, new in renames for word in ("--rename", f"{old}={new}")]
     return shlex.join(map(str, words))
 
 
@@ -129,7 +131,8 @@ def _validate_python(external: External) -> str:
         lines.append(f"# Given from memory, and so yours to supply: {', '.join(yours)}")
     lines += [f"data = daskelm.open_dataset({external.source!r})"] if is_file else []
     keywords = ", ".join(f"{name}={name if x is ... else repr(_plain(x))}" for name, x in external.arguments.items())
-    return "\n".join([*lines, f"result = daskelm.load_model('model.delm').validate(data, {keywords})"])
+    renaming = "" if external.rename is None else f".set_params(rename={dict(map(tuple, external.rename))!r})"
+    return "\n".join([*lines, f"result = daskelm.load_model('model.delm'){renaming}.validate(data, {keywords})"])
 
 
 def _given_as_values(findings: Findings) -> list[str]:

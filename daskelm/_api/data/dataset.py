@@ -15,7 +15,7 @@ import scipy.sparse as sp
 
 from daskelm._core.arrays import Block, spans, stack
 from daskelm._data.annotations import has_ids
-from daskelm._data.contents import Contents, Routine, UnclearOrientation
+from daskelm._data.contents import Contents, Routine, UnclearOrientation, ids_naming
 from daskelm._data.lazy_table import some_ids
 from daskelm._data.matrix import Matrix, SampleSubset
 from daskelm._data.read_options import Hints
@@ -87,15 +87,16 @@ class Dataset:
     def __getitem__(self, mask: Any) -> Dataset:
         """The samples that an array or Series of booleans marks. No values are read."""
         contents = self._contents()
-        if isinstance(mask, pd.Series) and has_ids(contents.samples) and mask.index.dtype.kind not in "iu":
-            mask = mask if mask.index.equals(contents.samples.index) else mask.reindex(contents.samples.index)
+        if (ids := ids_naming(mask, contents)) is not None and not ids.equals(contents.samples.index):
+            mask = pd.Series(np.asarray(mask), ids)[~ids.duplicated(keep=False)].reindex(contents.samples.index)
         if (
             np.shape(mask) != self.shape[:1]
             or pd.api.types.infer_dtype(mask, skipna=False) != "boolean"
             or np.any(pd.isna(mask))
         ):
             raise DataError(f"A dataset is indexed with True or False for each of its {self.shape[0]:,} samples.")
-        rows = np.flatnonzero(mask)
+        if not len(rows := np.flatnonzero(mask)):
+            raise DataError(f"The mask is False for all {self.shape[0]:,} samples, and a dataset cannot be empty.")
         samples = contents.samples.iloc[rows]
         samples = samples if has_ids(contents.samples) else samples.reset_index(drop=True)
         part = replace(contents, matrix=SampleSubset(contents.matrix, rows), table=samples, notes=())

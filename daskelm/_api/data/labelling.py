@@ -15,9 +15,9 @@ from daskelm._api.data.dataset import Dataset
 from daskelm._api.data.naming import on_leaves, renamed
 from daskelm._api.data.objects import contents_of, is_list, is_list_of_studies
 from daskelm._core.arrays import Array
-from daskelm._data.annotations import distinct_names, has_ids, text_of
+from daskelm._data.annotations import distinct_names, text_of
 from daskelm._data.blocks import probe_of
-from daskelm._data.contents import ORIGIN, Contents
+from daskelm._data.contents import ORIGIN, Contents, ids_naming
 from daskelm._data.genes.repeats import has_repeats, merge_repeats
 from daskelm._data.labels.lazy import distinct_pairs, lazy_targets
 from daskelm._data.labels.targets import Targets, encode_targets, warn_of_batches
@@ -65,7 +65,7 @@ def labelled_contents(
         contents, values, batching = _studies(X, given, layer)
     else:
         contents = contents_of(X, Hints(columns=tuple(name for name in given.values() if isinstance(name, str))), layer)
-        is_plain = len(given) == 1 and not rename and not hierarchy
+        is_plain = len(given) == 1 and rename is None and hierarchy is None
         if isinstance(contents.table, LazyTable) and isinstance(y, str) and is_plain:
             return contents, _lazy_targets(contents, contents.table, y, drop_rare=drop_rare), None
         values = {name: per_sample(contents, value, name) for name, value in given.items()}
@@ -173,8 +173,8 @@ def _by_study(value: Any, n_studies: int, name: str) -> Sequence[Any] | None:
 def per_sample(contents: Contents, values: Any, name: str) -> Any:
     if isinstance(values, str):
         return contents.column(values)
-    if isinstance(values, pd.Series | pd.DataFrame) and not isinstance(values.index, pd.RangeIndex):
-        _require_same_order(contents.samples, values.index, name)
+    if (ids := ids_naming(values, contents)) is not None:
+        _require_same_order(contents.samples.index, ids, name)
     values = _as_column(values, name)
     if values.ndim == 2 and values.shape[1] == 1:
         message = f"A column-vector {name} was passed when a 1d array was expected. It is read as one."
@@ -206,9 +206,8 @@ def _as_column(values: Any, name: str) -> Any:
     return np.array(values, None if is_uniform else object)
 
 
-def _require_same_order(samples: pd.DataFrame, ids: pd.Index, name: str) -> None:
-    if has_ids(samples) and pd.api.types.infer_dtype(ids) in ("string", "categorical") and len(ids) == len(samples):
-        ours, theirs = samples.index, ids.astype(str)
+def _require_same_order(ours: pd.Index, theirs: pd.Index, name: str) -> None:
+    if len(ours) == len(theirs):
         differing = np.flatnonzero(ours != theirs)
         if len(differing) and len(misplaced := differing[theirs[differing].isin(ours)]):
             at = misplaced[0]

@@ -13,12 +13,12 @@ from daskelm._data.annotations import text_of
 from daskelm._data.labels.targets import Targets, class_numbers, is_missing, tidied
 from daskelm._errors import DataError, listing, suggestion, warn, wrong_argument
 from daskelm._model.ensemble import Model
-from daskelm._model.hierarchy import lineage
+from daskelm._model.hierarchy import lineage, tree_of
 
 
 def pairs_of(name: str, mapping: Any) -> list[list[Any]]:
     """The parameter ``rename`` or ``hierarchy`` as JSON can hold it: text, and a label or None."""
-    pairs = list(mapping.items()) if isinstance(mapping, Mapping) else None
+    pairs = list(mapping.items()) if isinstance(mapping, Mapping | pd.Series) else None
     if pairs is None or not all(pd.api.types.is_scalar(label) for pair in pairs for label in pair):
         wanted = "old label to new" if name == "rename" else "child to parent, or the name of a column of parents"
         raise wrong_argument(name, mapping, f"a dict of {wanted}")
@@ -41,21 +41,26 @@ def renamed(labels: Any, rename: Mapping[Any, Any] | None, *, warns: bool = Fals
     return _labels(codes, levels)
 
 
-def on_leaves(labels: Any, hierarchy: Any, column: Any, *, drop_rare: bool) -> tuple[Any, list[list[str]], int]:
+def on_leaves(
+    labels: Any, hierarchy: Any, column: Any, *, drop_rare: bool, model: Model | None = None
+) -> tuple[Any, list[list[str]], int]:
     """The labels without those of parents, the pairs of child and parent, and how many labels were taken away.
 
-    ``column`` holds each sample's parent, where ``hierarchy`` is a column's name.
+    ``column`` holds each sample's parent, where ``hierarchy`` is a column's name. The labels may add to a ``model``.
     """
     if hierarchy is None:
         return labels, [], 0
+    known, earlier = (list(map(text_of, model.classes)), model.hierarchy) if model else ([], [])
     codes, levels = _factorized(labels)
     sizes = np.bincount(codes[codes >= 0], minlength=len(levels))
-    texts = {_spelling(level): text_of(level) for level in levels if level is not None}
-    pairs = pairs_of("hierarchy", hierarchy) if column is None else _pairs_in(codes, levels, column)
+    texts = {_spelling(level): text_of(level) for level in [*levels, *known] if level is not None}
+    pairs = [*earlier, *(pairs_of("hierarchy", hierarchy) if column is None else _pairs_in(codes, levels, column))]
     parents = _parents(pairs, texts)
     trained = [text_of(x) for x, size in zip(levels, sizes, strict=True) if x is not None and size > drop_rare]
-    inner = {above for name in trained for above in lineage(name, parents)[1:]}
-    _require_known([texts.get(_spelling(child), child) for child, _ in pairs], parents, set(texts.values()), inner)
+    inner = parents_among([*trained, *known], parents)
+    _require_known(
+        [*(texts.get(_spelling(child), child) for child, _ in pairs), *known], parents, set(texts.values()), inner
+    )
     coarse = [at for at, level in enumerate(levels) if level is not None and text_of(level) in inner]
     if n_coarse := int(sizes[coarse].sum()):
         warn(
@@ -66,6 +71,11 @@ def on_leaves(labels: Any, hierarchy: Any, column: Any, *, drop_rare: bool) -> t
     return labels, [[child, parent] for child, parent in sorted(parents.items())], n_coarse
 
 
+def parents_among(names: Iterable[str], parents: Mapping[str, str]) -> set[str]:
+    """All that lie above any of the names."""
+    return {above for name in names for above in lineage(name, parents)[1:]}
+
+
 def families_of(targets: Targets) -> Array | None:
     """A number for each class, which those of one parent share."""
     parents = dict(targets.hierarchy)
@@ -73,20 +83,22 @@ def families_of(targets: Targets) -> Array | None:
     return pd.factorize(np.array(above, object))[0] if parents else None
 
 
-def right_answers(labels: Any, model: Model) -> tuple[Array, Array]:
-    """Each sample's code (-1 without a label), and for each code the classes (codes + 1, classes) that are right.
+def nodes_of(labels: Any, model: Model) -> Array:
+    """Each label's node in the model's tree: -1 where it is missing, and the number of nodes where it is unknown.
 
-    Any class below a parent is right for it, and so is the class above a label that is finer than the model.
+    A label that is finer than the model is the class above it.
     """
-    codes, levels = _factorized(renamed(labels, dict(model.parameters.get("rename") or ())))
-    classes, parents = model.classes, {tidied(child): tidied(parent) for child, parent in model.hierarchy}
-    numbers = class_numbers(np.array([*levels, None], object), classes)
-    is_right = numbers[:, None] == np.arange(len(classes))
-    lineages = [lineage(tidied(label), parents) for label in classes] if parents else []
-    for at in np.flatnonzero(numbers == len(classes)) if parents else ():
-        own = lineage(_spelling(levels[at]), parents)
-        is_right[at] = [own[0] in theirs or theirs[0] in own for theirs in lineages]
-    return np.where(numbers[codes] < 0, -1, codes), is_right
+    (codes, levels), n_classes, names = _factorized(labels), len(model.classes), tree_of(model).names
+    parents = {tidied(child): tidied(parent) for child, parent in model.hierarchy}
+    nodes, places = class_numbers(np.array([*levels, None], object), model.classes), _places(names)
+    for at in np.flatnonzero(nodes == n_classes) if parents else ():
+        own, *above = (places.get(name, len(names)) for name in lineage(_spelling(levels[at]), parents))
+        nodes[at] = min([own, *(node for node in above if node < n_classes)])
+    return nodes[codes]
+
+
+def _places(names: Array) -> dict[str, int]:
+    return {tidied(name): at for at, name in enumerate(names)}
 
 
 def _factorized(labels: Any) -> tuple[Array, list[Any]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from daskelm._core.arrays import Array, Block, stored, with_values
-from daskelm._core.detection import HANDFUL, LOGS, Probe
+from daskelm._core.detection import HANDFUL, LOGS, Probe, are_scaled_cells
 from daskelm._core.mixing import two_scales
 from daskelm._core.padding import Padding, least_class_means, padded_counts, padded_in_training, padded_levels
 from daskelm._core.scale import Scale, undo_log
@@ -47,6 +47,12 @@ def screen_training(contents: Contents, probe: Probe, stated: str) -> None:
     require_one_scale(contents, probe.values, probe.rows, is_stated=stated != "auto")
     if stated == "auto":
         require_no_stray_negatives(contents, probe, of_counts=None)
+        if are_scaled_cells(probe.values):
+            warn(
+                f"{contents.source} looks like single cells whose genes were centred, as by scanpy's scale. A model of "
+                "such values suits no other data. Train on the counts, which an AnnData often keeps in raw or a layer "
+                "(--layer)."
+            )
     with naming_bad_values(contents):
         require_usable(probe.values, probe.rows, nonnegative=stated in ("counts", *LOGS))
 

@@ -67,6 +67,8 @@ def xarray_of(contents: Contents) -> xr.DataArray:
         coordinates |= {dimension: table.index.to_numpy(object)} if has_ids(table) else {}
         for name, column in table.items():
             is_taken = name in coordinates or name in DIMENSIONS
+            # xarray can save no gap among booleans.
+            column = column.astype(float) if column.dtype.kind == "b" and column.hasnans else column
             coordinates[f"{dimension}_{name}" if is_taken else name] = (dimension, column.to_numpy())
     return xr.DataArray(dask_array_of(contents.matrix), coordinates, DIMENSIONS, "expression")
 

@@ -3,33 +3,46 @@
 from __future__ import annotations
 
 from operator import getitem
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from daskelm._api.querying.calls import Thresholds, call_columns
 from daskelm._api.querying.clusters import Clusters, cluster_calls, counts_in
+from daskelm._api.querying.notices import FILLED, doubted_mix, is_doubted, mapped, too_small
 from daskelm._api.querying.query import Query
 from daskelm._core.arrays import Array
 from daskelm._core.label_tree import LabelTree
 from daskelm._data.annotations import has_ids, text_of
 from daskelm._data.lazy_table import LazyTable, LazyVector
+from daskelm._errors import worded
 from daskelm._graphs.graph import Graph, Ref
+from daskelm._graphs.task import warn_client
+from daskelm._model.adapter import Alignment
 from daskelm._model.predictor import Answers
 
-# Unlike objects, zarr can write this type without looking at the values first.
-TEXT = np.dtypes.StringDType()
+# xarray cannot mask NumPy's strings, and loads objects before it writes them unless it is told that they are text.
+TEXT, SAVED_TEXT = np.dtype(object), np.dtypes.StringDType()
 
 
 def lazy_calls(query: Query, thresholds: Thresholds, extras: tuple[str, ...] = ()) -> xr.Dataset:
-    """``extras`` are fields of the answers, which are added as whole numbers."""
+    """``extras`` are fields of the answers, added as whole numbers for a caller that gives the warnings itself."""
     reader, blocks, samples = query.reader(), query.layout.blocks, query.contents.table
     graph = reader.graph
     classes = (
         query.classes if query.classes.dtype.kind in "biufmM" else np.array(list(map(text_of, query.classes)), TEXT)
     )
     aligned = {batch: graph.send("alignment", alignment) for batch, alignment in (query.aligned or {}).items()}
-    answers = query.add_answers(reader, blocks, aligned or query.add_alignments(reader))
+    if not aligned and query.batching:
+        for batch, alignment in query.add_alignments(reader).items():
+            names = [query.batching.names[batch]]
+            messages = (too_small(names, query.predictor), worded(doubted_mix(names)))
+            aligned[batch] = graph.call("check-alignment", _doubting, alignment, *messages)
+    answers = query.add_answers(reader, blocks, aligned)
+    if not extras:
+        messages = (worded(FILLED.format("Some")), worded(mapped("Some", query.predictor)))
+        answers = [graph.call("check-answers", _telling, of_block, *messages) for of_block in answers]
     sent, tree = graph.send("classes", classes), graph.send("tree", query.tree)
     calls = [graph.call("calls", _columns, of_block, sent, thresholds, tree, extras) for of_block in answers]
     types = {"label": classes.dtype, "call": TEXT, "confidence": np.float64, "agreement": np.float64, "reason": TEXT}
@@ -46,15 +59,35 @@ def lazy_calls(query: Query, thresholds: Thresholds, extras: tuple[str, ...] = (
         columns["cluster_call"] = _add_cluster_calls(graph, calls, blocks, query.clusters, tree, thresholds.unassigned)
     arrays = graph.arrays(columns, [stop - start for start, stop in blocks], like)
     # An index would load the ids.
-    lazy_ids = xr.Coordinates({"sample": ("sample", arrays.pop("sample"))} if "sample" in arrays else {}, indexes={})
+    lazy_ids = xr.Coordinates(
+        {"sample": _variable(("sample",), arrays.pop("sample"))} if "sample" in arrays else {}, indexes={}
+    )
     is_indexed = not isinstance(samples, LazyTable) and has_ids(samples)
     return xr.Dataset(
         {
-            name: (("sample", "dimension" if name == "embedding" else "classes")[: array.ndim], array)
+            name: _variable(("sample", "dimension" if name == "embedding" else "classes")[: array.ndim], array)
             for name, array in arrays.items()
         },
         {"classes": classes} | ({"sample": query.contents.samples.index.to_numpy(object)} if is_indexed else {}),
     ).assign_coords(lazy_ids)
+
+
+def _variable(dimensions: tuple[str, ...], array: Any) -> xr.Variable:
+    return xr.Variable(dimensions, array, encoding={"dtype": SAVED_TEXT} if array.dtype == TEXT else None)
+
+
+def _doubting(alignment: Alignment | None, small: str, doubted: str) -> Alignment | None:
+    if alignment is None or is_doubted(alignment):
+        warn_client(doubted if alignment else small)
+    return alignment
+
+
+def _telling(answers: Answers, of_missing: str, of_mapped: str) -> Answers:
+    """Without counts, which would make every block wait for all the others."""
+    for message, found in ((of_missing, answers.n_missing), (of_mapped, answers.is_mapped)):
+        if found.any():
+            warn_client(message)
+    return answers
 
 
 def _ids(ids: LazyVector, start: int, stop: int) -> Array:
@@ -85,5 +118,4 @@ def _columns(
     answers: Answers, classes: Array, thresholds: Thresholds, tree: LabelTree, extras: tuple[str, ...]
 ) -> dict[str, Array]:
     columns = call_columns(answers, classes, thresholds, tree) | {"probability": answers.probabilities}
-    columns |= {"embedding": answers.coordinates} | {name: getattr(answers, name).astype(np.int64) for name in extras}
-    return {name: values.astype(TEXT) if values.dtype == object else values for name, values in columns.items()}
+    return columns | {"embedding": answers.coordinates} | {x: getattr(answers, x).astype(np.int64) for x in extras}

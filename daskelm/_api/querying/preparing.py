@@ -211,6 +211,12 @@ def _contents(model: Model, X: Any, columns: tuple[str, ...], layer: str | None)
 def _matching(model: Model, contents: Contents) -> Matching:
     if model.gene_ids is not None and has_ids(contents.genes):
         return match_genes(table_of(model.gene_ids, model.gene_columns), contents.genes)
+    if (
+        isinstance(model.parameters["panel"], int)
+        and model.gene_ids is None
+        and len(contents.genes) == len(model.panel)
+    ):
+        return Matching(model.panel, [])
     if len(contents.genes) != model.n_genes:
         raise DataError(
             f"X has {len(contents.genes)} features, but ELMEnsembleClassifier is expecting {model.n_genes} features as "

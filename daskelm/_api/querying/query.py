@@ -13,20 +13,20 @@ import pandas as pd
 from daskelm._api.data.labelling import Batching
 from daskelm._api.querying.calls import Thresholds, call_columns
 from daskelm._api.querying.clusters import Clusters, with_cluster_calls
+from daskelm._api.querying.notices import FILLED, doubted_mix, is_doubted, mapped, too_small
 from daskelm._core.arrays import Array
-from daskelm._core.cohort_alignment import CohortAlignment
 from daskelm._core.label_tree import LabelTree
 from daskelm._core.layout import Layout
 from daskelm._data.annotations import text_of
 from daskelm._data.blocks import naming_bad_values
 from daskelm._data.contents import Contents
 from daskelm._data.lazy_table import ids_of
-from daskelm._errors import listing, warn, worded
+from daskelm._errors import warn, worded
 from daskelm._graphs.graph import Graph, Ref, few_at_a_time
 from daskelm._graphs.prediction import add_alignments, add_prediction
 from daskelm._graphs.reading import Reader
 from daskelm._model.adapter import Alignment
-from daskelm._model.predictor import Answers, Predictor, fewest_to_align
+from daskelm._model.predictor import Answers, Predictor
 from daskelm._runtime.choosing import require_device, runner_showing
 from daskelm._runtime.runner import Runner
 
@@ -95,13 +95,9 @@ class Query:
         refs, names = self.add_alignments(reader := self.reader()), self.batching.names
         alignments = dict(zip(refs, runner.compute(reader.graph, list(refs.values())), strict=True))
         if small := [names[at] for at, alignment in alignments.items() if alignment is None]:
-            least = fewest_to_align(self.predictor.ensemble)
-            logger.warning("Aligning takes %d samples, so each is labelled alone in: %s.", least, listing(small))
-        if doubted := [names[at] for at, x in alignments.items() if isinstance(x, CohortAlignment) and x.is_doubted]:
-            warn(
-                f"The samples of {listing(doubted)} speak against the assumed mix of classes, and a wrong mix gives "
-                "wrong labels. Give the true one (--prevalence), or label each sample alone, without --batch."
-            )
+            logger.warning("%s", too_small(small, self.predictor))
+        if doubted := [names[at] for at, alignment in alignments.items() if is_doubted(alignment)]:
+            warn(doubted_mix(doubted))
         return alignments
 
     def in_waves(self, runner: Runner, add: Callable[[Reader, list[tuple[int, int]]], list[Ref]]) -> Iterator[Any]:
@@ -130,13 +126,9 @@ class Query:
 
     def warn_of_changes(self, n_missing: int, n_mapped: int) -> None:
         if n_missing:
-            warn(f"{n_missing:,} missing values were filled with their gene's training mean.")
+            warn(FILLED.format(f"{n_missing:,}"))
         if n_mapped:
-            warn(
-                f"{n_mapped:,} of {self.layout.shape[0]:,} samples lie far from the training data, as on another scale "
-                "or platform, so each was mapped on to its distribution of values. Expect lower accuracy for them; "
-                "another study's cohort gets better labels when it is aligned (--batch)."
-            )
+            warn(mapped(f"{n_mapped:,} of {self.layout.shape[0]:,}", self.predictor))
 
     def labels(self, *, verbose: bool) -> Array:
         return np.concatenate([answers.labels for answers in self.answers(verbose=verbose)])

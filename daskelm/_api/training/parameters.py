@@ -71,7 +71,9 @@ def plain_parameters(parameters: Mapping[str, Any], seed: int) -> dict[str, Any]
         plain["panel"] = list(map(str, plain["panel"]))
     elif plain["panel"] is not None:
         plain["panel"] = int(plain["panel"])
-    plain |= {name: pairs_of(name, plain[name]) for name in ("rename", "hierarchy") if isinstance(plain[name], Mapping)}
+    plain |= {
+        name: pairs_of(name, plain[name]) for name in ("rename", "hierarchy") if not isinstance(plain[name], str | None)
+    }
     return plain
 
 

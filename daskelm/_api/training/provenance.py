@@ -23,6 +23,7 @@ from daskelm._data.labels.targets import Targets
 from daskelm._data.lazy_table import LazyTable
 from daskelm._data.studies import study_names
 from daskelm._errors import DataError, redact
+from daskelm._model.ensemble import Model
 
 QUOTED = re.compile(r"""(?<!\w)(?:'([^']*)'|"([^"]*)")(?!\w)""")
 
@@ -48,6 +49,24 @@ def checksum(contents: Contents, probe: Probe) -> str:
     return digest.hexdigest()[:16]
 
 
+def fingerprint(contents: Contents, targets: Targets, probe: Probe | None = None) -> dict[str, Any]:
+    sizes = zip(targets.classes, targets.sizes.tolist(), strict=True)
+    classes = [[text_of(label), size] for label, size in sizes if size]
+    return {"classes": classes, "checksum": checksum(contents, probe or probe_of(contents))}
+
+
+def trained_on(model: Model, contents: Contents, targets: Targets) -> str | None:
+    """The name of a study or an update of the model that had these values, and as many of each label."""
+    provenance, own = model.provenance, fingerprint(contents, targets)
+    if "data" not in provenance:
+        is_alike = os.path.basename(redact(contents.source)) == provenance["source"] and contents.format != "in memory"
+        return provenance["source"] if is_alike and np.array_equal(targets.sizes, model.class_sizes) else None
+    for record in [*provenance["data"], *provenance.get("updates", ())]:
+        if all(record.get(key) == value for key, value in own.items()):
+            return str(record.get("name") or record["source"])
+    return None
+
+
 def study_records(
     contents: Contents, probe: Probe, targets: Targets, batching: Batching | None, **arguments: Any
 ) -> list[dict[str, Any]]:
@@ -58,13 +77,13 @@ def study_records(
     for at, (part, name) in enumerate(zip(parts, names, strict=True)):
         n_samples, n_genes = part.matrix.shape
         rows, start = slice(start, start + n_samples), start + n_samples
-        sizes = (replace(targets, labels=targets.labels[rows]) if parts[1:] else targets).sizes.tolist()
+        labelled = replace(targets, labels=targets.labels[rows]) if parts[1:] else targets
+        is_whole = part is contents and labelled.sizes.sum() == n_samples
         own = {key: x[at] if is_list(x) and len(x) == len(parts) else x for key, x in arguments.items()}
         records.append(
             {"name": name, "samples": n_samples, "genes": n_genes}
             | {key: value for key, value in own.items() if isinstance(value, str)}
-            | {"classes": [[text_of(label), size] for label, size in zip(targets.classes, sizes, strict=True) if size]}
-            | {"checksum": checksum(part, probe if part is contents and sum(sizes) == n_samples else probe_of(part))}
+            | fingerprint(part, labelled, probe if is_whole else None)
         )
     return records
 

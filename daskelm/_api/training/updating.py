@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from daskelm._api.data.labelling import per_sample
-from daskelm._api.data.naming import families_of, renamed
+from daskelm._api.data.naming import families_of, on_leaves, parents_among, renamed
 from daskelm._api.querying.preparing import prepare_query
 from daskelm._api.training.parameters import checked_settings, class_multipliers
-from daskelm._api.training.provenance import today
+from daskelm._api.training.provenance import fingerprint, today, trained_on
 from daskelm._core.arrays import Array, random_stream
 from daskelm._core.detection import Probe
 from daskelm._core.fits import score_reference
@@ -22,6 +23,7 @@ from daskelm._core.novelty import silent_genes
 from daskelm._core.splits import quotas
 from daskelm._data.annotations import text_of
 from daskelm._data.blocks import naming_bad_values
+from daskelm._data.contents import Contents
 from daskelm._data.labels.targets import Targets, with_new_classes
 from daskelm._data.matrix import MemoryMatrix
 from daskelm._errors import DataError, listing, redact, warn
@@ -30,7 +32,6 @@ from daskelm._graphs.growth import add_new_moments
 from daskelm._graphs.task import one_blas_thread
 from daskelm._graphs.training import add_training
 from daskelm._model.ensemble import Ensemble, Model
-from daskelm._model.hierarchy import tree_of
 from daskelm._plan.memory import plan_memory
 from daskelm._plan.plan import plan_training
 from daskelm._plan.settings import RECIPES
@@ -43,16 +44,22 @@ SIMULATED_FOR_EACH = 3
 MOST_SIMULATED, MOST_SIMULATED_VALUES = 10_000, 2**25
 
 
-def updated(model: Model, X: Any, y: Any, *, new_study: bool, device: str, verbose: bool, **reading: Any) -> Model:
-    """``reading`` is for `prepare_query`."""
-    old = model.ensemble.moments
+def updated(model: Model, X: Any, y: Any, parameters: Mapping[str, Any], *, new_study: bool, **reading: Any) -> Model:
+    """``parameters`` are the estimator's, as they now are. ``reading`` is for `prepare_query`."""
+    old, device, tree = model.ensemble.moments, parameters["device"], parameters["hierarchy"]
     if old is None:
         raise DataError("This model keeps no sums to add to. Train it again with --updatable.")
     require_device(device)
-    query = prepare_query(model, X, columns=(y,) if isinstance(y, str) else (), **reading)
-    classes, places, labels = with_new_classes(
-        _as_in_training(per_sample(query.contents, y, "y"), model), model.classes
-    )
+    # New samples need not have training's column of parents.
+    named = [y, *([tree] if isinstance(tree, str) and tree != model.parameters["hierarchy"] else [])]
+    columns = tuple(name for name in named if isinstance(name, str))
+    query = prepare_query(model, X, columns=columns, min_coverage=parameters["min_coverage"], **reading)
+    given, hierarchy, n_coarse = _on_leaves(query.contents, y, parameters["rename"], tree, model)
+    classes, places, labels = with_new_classes(given, model.classes, n_coarse)
+    targets = Targets(classes, labels, None, hierarchy=hierarchy)
+    if seen := trained_on(model, query.contents, targets):
+        warn(f"The new samples seem to be those of {seen}, which the model has learned already. They now count twice.")
+    kept = _leaves(classes, hierarchy)
     added = [text_of(label) for label in np.delete(classes, places)]
     if new_study and not np.isin(labels, places).any():
         raise DataError(
@@ -60,36 +67,59 @@ def updated(model: Model, X: Any, y: Any, *, new_study: bool, device: str, verbo
             "biology. Add samples of a known class, or leave out --new-study."
         )
     if added:
-        warn(f"New classes: {listing(added, 12)}. If one is another word for a known class, rename it first.")
+        warn(
+            f"New classes: {listing(added, 12)}. If one is another word for a known class, rename it first (--rename)."
+        )
+    if model.hierarchy and (roots := [name for name in added if name not in dict(hierarchy)]):
+        warn(f"The hierarchy gives {listing(roots)} no parent. Name one with --hierarchy, unless that is meant.")
     if any(e.prototypes and len(e.prototypes.bias) > len(places) for e in model.ensemble.embeddings):
         warn(
             "This model has learned many states within its classes, and an update keeps only the coarser ones. It may "
             "lose accuracy: validate it, or train again on all the data."
         )
     adapter, reader = query.predictor.adapters[0], query.reader()
-    with runner_showing("Updating", verbose=verbose) as runner:
+    with runner_showing("Updating", verbose=parameters["verbose"]) as runner:
         with naming_bad_values(query.contents):
             (new,) = runner.compute(reader.graph, [add_new_moments(reader, adapter, labels, len(classes))])
         measured = ~np.isin(np.arange(model.n_genes), adapter.absent)
         with one_blas_thread():
-            moments = merged(old.among(places, len(classes)), new, measured, is_new_study=new_study)
-        ensemble = _relearned(model, moments, classes, device, runner)
-    if (families := families_of(Targets(classes, labels, None, hierarchy=model.hierarchy))) is not None:
+            moments = merged(old.among(places, len(classes)), new, measured, is_new_study=new_study).only(kept)
+        ensemble = _relearned(model, moments, classes[kept], device, runner)
+    if (families := families_of(replace(targets, classes=classes[kept]))) is not None:
         ensemble = replace(ensemble, calibration=replace(ensemble.calibration, families=families))
     update = {
         "date": today(),
         "source": os.path.basename(redact(query.contents.source)),
         "samples": int(new.sizes.sum()),
         "new_classes": added,
+        **fingerprint(query.contents, targets),
     }
     provenance = model.provenance | {"updates": [*model.provenance.get("updates", []), update]}
-    return replace(model, ensemble=ensemble, classes=classes, class_sizes=moments.sizes, provenance=provenance)
+    model = replace(model, classes=classes[kept], class_sizes=moments.sizes, hierarchy=hierarchy)
+    return replace(model, ensemble=ensemble, provenance=provenance)
 
 
-def _as_in_training(labels: Any, model: Model) -> Any:
-    """A parent's name is no class, so such a sample counts as unlabelled."""
-    parents = tree_of(model).names[len(model.classes) :]
-    return renamed(renamed(labels, dict(model.parameters.get("rename") or ())), dict.fromkeys(parents))
+def _on_leaves(contents: Contents, y: Any, rename: Any, tree: Any, model: Model) -> tuple[Any, list[list[str]], int]:
+    labels, column = renamed(per_sample(contents, y, "y"), rename), None
+    if isinstance(tree, str) and tree in contents.table.columns:
+        column = renamed(contents.column(tree), rename)
+    elif tree is None or isinstance(tree, str):
+        tree = {}
+    return on_leaves(labels, tree, column, drop_rare=False, model=model)
+
+
+def _leaves(classes: Array, hierarchy: list[list[str]]) -> Array:
+    """As in training, a class whose children have samples is no longer one."""
+    names = list(map(text_of, classes))
+    is_parent = np.isin(names, list(parents_among(names, dict(hierarchy))))
+    if np.count_nonzero(~is_parent) < 2:
+        raise DataError(f"--hierarchy leaves only one of the classes ({listing(names)}) as a leaf. Two are needed.")
+    if is_parent.any():
+        warn(
+            f"{listing(classes[is_parent])} will be known only by the children that the new samples bring, since the "
+            "model learns from the leaves. It can still be a call."
+        )
+    return np.flatnonzero(~is_parent)
 
 
 def _relearned(model: Model, moments: Moments, classes: Array, device: str, runner: Runner) -> Ensemble:

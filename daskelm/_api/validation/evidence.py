@@ -25,13 +25,14 @@ class Evidence:
     probabilities: Array  # (repeats, samples, classes)
     baseline: Array  # its probabilities, or no columns
     seed: int
+    positive: int  # of two classes
 
     def metrics(self) -> pd.DataFrame:
-        """Of two classes, the second is the positive one. More have no one sensitivity, but each its own."""
+        """More than two classes have no one sensitivity, but each its own."""
         rows = intervals(self._resampled.overall)
         if len(self.classes) == 2:
             by_class = intervals(self._resampled.by_class)
-            rows |= {name: by_class[name][1] for name in ("sensitivity", "specificity")}
+            rows |= {name: by_class[name][self.positive] for name in ("sensitivity", "specificity")}
         return pd.DataFrame(rows.values(), pd.Index(rows, name="metric"), LIMITS)
 
     def class_metrics(self) -> pd.DataFrame:
@@ -49,10 +50,12 @@ class Evidence:
         return table
 
     def curves(self) -> dict[int, list[Array]]:
-        """By class, for the largest: each repeat's ROC curve (2, points). Of two classes, only the second's."""
+        """By class, for the largest: each repeat's ROC curve (2, points). Of two classes, only the positive one's."""
         sizes = np.bincount(self.truth, minlength=len(self.classes))
-        largest = [1] if len(sizes) == 2 else np.sort(np.argsort(-sizes, kind="stable")[:MOST_CURVES]).tolist()
-        drawn = (label for label in largest if 0 < sizes[label] < len(self.truth))
+        largest = np.sort(np.argsort(-sizes, kind="stable")[:MOST_CURVES]).tolist()
+        drawn = (
+            label for label in ([self.positive] if len(sizes) == 2 else largest) if 0 < sizes[label] < len(self.truth)
+        )
         return {label: [_curve(self.truth == label, x[:, label]) for x in self.probabilities] for label in drawn}
 
     @cached_property

@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from daskelm._api.data.labelling import per_sample
-from daskelm._api.data.naming import renamed
+from daskelm._api.data.naming import nodes_of, pairs_of, renamed
 from daskelm._api.describing.summary import describe_counts
 from daskelm._api.querying.query import Query
+from daskelm._api.training.provenance import trained_on
 from daskelm._api.validation.result import Evaluation
 from daskelm._api.validation.tables import Design, Trial, precision_for, require_whole
 from daskelm._core.arrays import Array, random_stream
@@ -20,7 +21,7 @@ from daskelm._core.batches import by_batch
 from daskelm._core.evidence import permuted_labels
 from daskelm._core.metrics import balanced_accuracy, hits_by_class
 from daskelm._data.annotations import text_of
-from daskelm._data.labels.targets import Targets, class_numbers, encode_groups
+from daskelm._data.labels.targets import Targets, encode_groups
 from daskelm._errors import DataError, listing, redact, warn
 from daskelm._graphs.validation import Outcome, Tested
 from daskelm._model.ensemble import Model
@@ -28,16 +29,31 @@ from daskelm._model.predictor import Answers, fewest_to_align, join_answers
 from daskelm._report.findings import External
 
 
-def validate_model(model: Model, query: Query, arguments: dict[str, Any], *, verbose: bool) -> Evaluation:
+def validate_model(model: Model, query: Query, arguments: dict[str, Any], rename: Any, *, verbose: bool) -> Evaluation:
     """``arguments`` are those of `ELMEnsembleClassifier.validate`, but for X."""
     require_whole("n_permutations", n_permutations := arguments["n_permutations"], 0)
-    targets, left_out = _targets(model, query, arguments["y"], arguments["groups"])
-    rows, precision = np.flatnonzero(targets.labels >= 0), precision_for(len(targets.labels), len(model.classes))
+    given = renamed(per_sample(query.contents, arguments["y"], "y"), rename)
+    nodes, n_classes = nodes_of(given, model), len(model.classes)
+    targets, left_out = _targets(query, given, nodes, arguments["groups"])
+    rows, precision = np.flatnonzero(targets.labels >= 0), precision_for(len(targets.labels), n_classes)
     blocks = query.answers(verbose=verbose)
     answers = join_answers([replace(x, probabilities=x.probabilities.astype(precision)) for x in blocks])
     codes = query.batching.codes if query.batching else np.zeros(len(targets.labels), int)
     parts = {batch: rows[at] for batch, at in by_batch(codes[rows])}
     source = os.path.basename(redact(query.contents.source))
+    # The last row takes the samples of an unknown label, or of none.
+    by_node = np.zeros((len(query.tree.names) + 1, n_classes), np.int64)
+    np.add.at(by_node, (nodes, answers.labels), 1)
+    facts, pairs = (
+        _facts(model, query, targets, left_out, answers),
+        [] if rename is None else pairs_of("rename", rename),
+    )
+    if seen := trained_on(model, query.contents, targets):
+        warn(
+            f"{source} seems to be the model's training data, on which its scores say nothing. Cross-validate instead."
+        )
+        facts["caution"] = f"the data seems to be {seen}, from which the model has learned"
+    other_rename = None if pairs == list(map(list, model.parameters.get("rename") or ())) else pairs
     design = Design(
         n_folds=len(parts),
         n_repeats=1,
@@ -47,13 +63,8 @@ def validate_model(model: Model, query: Query, arguments: dict[str, Any], *, ver
         sweep=(),
         batches=tuple(query.batching.names[batch] for batch in parts) if query.batching and len(parts) > 1 else (),
         n_permutations=int(n_permutations),
-        external=External(source, _facts(model, query, targets, left_out, answers), _plain(arguments)),
+        external=External(source, facts, _plain(arguments), other_rename, by_node[n_classes:-1]),
     )
-    is_file = query.contents.format != "in memory"
-    if is_file and source == model.provenance["source"] and np.array_equal(targets.sizes, model.class_sizes):
-        warn(
-            f"{source} seems to be the model's training data, on which its scores say nothing. Cross-validate instead."
-        )
     permuted = []
     for number in range(design.n_permutations):
         rng = random_stream(model.provenance["seed"], "permutation", number)
@@ -63,26 +74,32 @@ def validate_model(model: Model, query: Query, arguments: dict[str, Any], *, ver
     return Evaluation(design, trials, targets, query.contents.samples.index, model, permuted)
 
 
-def _targets(model: Model, query: Query, y: Any, groups: Any) -> tuple[Targets, list[str]]:
+def _targets(query: Query, given: Any, nodes: Array, groups: Any) -> tuple[Targets, list[str]]:
     """With what is said of the samples that cannot be scored."""
-    given = renamed(per_sample(query.contents, y, "y"), dict(model.parameters.get("rename") or ()))
-    classes = model.classes
-    truth, left_out = class_numbers(given, classes), []
-    is_unknown = truth == len(classes)
-    unknown = listing(map(text_of, pd.unique(np.asarray(given, object)[is_unknown])))
-    if np.all(is_unknown | (truth < 0)):
+    classes, is_unknown = query.classes, nodes == len(query.tree.names)
+    is_coarse, truth = (nodes >= len(classes)) & ~is_unknown, np.where(nodes < len(classes), nodes, -1)
+    unknown, coarse = (listing(map(text_of, pd.unique(np.asarray(given, object)[x]))) for x in (is_unknown, is_coarse))
+    if (truth < 0).all() and is_coarse.any():
         raise DataError(
-            f"None of the labels ({unknown}) is one of the model's classes ({listing(classes, 12)}). Spell them alike."
+            f"The labels ({coarse}) are only parents of the model's classes. Compare them with the calls, or validate "
+            "a model that was trained at that level (--rename)."
         )
-    if is_unknown.any():
-        left_out.append(
-            f"{is_unknown.sum():,} of {len(truth):,} samples are of classes that the model lacks ({unknown})"
+    if (truth < 0).all():
+        raise DataError(
+            f"None of the labels ({unknown}) is one of the model's classes ({listing(classes, 12)}). Spell them alike "
+            "(--rename)."
         )
-    if (truth < 0).any():
-        left_out.append(f"{np.sum(truth < 0):,} of {len(truth):,} samples have no label")
-    for remark in left_out:
-        warn(f"{remark}, and are not scored.")
-    truth[is_unknown] = -1
+    kinds = {
+        f"are of classes that the model lacks ({unknown})": is_unknown,
+        "have no label": nodes < 0,
+        f"are labelled only with a parent ({coarse})": is_coarse,
+    }
+    left_out = []
+    for remark, marks in kinds.items():
+        if marks.any():
+            left_out.append(f"{marks.sum():,} of {len(truth):,} samples {remark}")
+            warn(f"{left_out[-1]}, and are {'scored only by level' if marks is is_coarse else 'not scored'}.")
+            left_out[-1] += ", except by level" * (marks is is_coarse)
     codes = None if groups is None else encode_groups(per_sample(query.contents, groups, "groups"), truth)
     return Targets(classes, truth, codes), left_out
 
@@ -107,7 +124,7 @@ def _facts(model: Model, query: Query, targets: Targets, left_out: list[str], an
 
 
 def _alignment(model: Model, query: Query, n_mapped: int) -> str:
-    mapped = f", and {n_mapped:,} were mapped from another scale or platform" if n_mapped else ""
+    mapped = f", and {n_mapped:,} were mapped on to the model's distribution of values" if n_mapped else ""
     if query.batching is None:
         return f"none, so each sample was judged alone{mapped}"
     reference, sizes = model.ensemble.reference, np.bincount(query.batching.codes)

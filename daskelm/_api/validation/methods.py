@@ -61,6 +61,11 @@ def _training(model: Model) -> list[str]:
 
 def _choices(model: Model) -> Iterator[str]:
     parameters = model.parameters
+    if renames := parameters.get("rename"):
+        pairs = (f"{old} was left out" if new is None else f"{old} became {new}" for old, new in renames)
+        yield f"Of the labels, {', '.join(pairs)}."
+    if model.hierarchy:
+        yield "The classes were the leaves of a hierarchy, and samples labelled only with a parent were not trained on."
     if isinstance(parameters["panel"], int):
         yield f"A panel of {len(model.ensemble.panel)} genes was chosen inside each fit."
     for label, share in (parameters.get("sensitivity") or {}).items():
@@ -77,7 +82,11 @@ def _testing(model: Model, design: Design, n_kept: list[int]) -> list[str]:
         facts = design.external.facts
         return [
             f"The fitted model was applied unchanged to a separate data set of {facts['data']}: {facts['classes']}.",
-            *(f"{name.capitalize()}: {facts[name]}." for name in ("not scored", "genes", "alignment") if name in facts),
+            *(
+                f"{name.capitalize()}: {facts[name]}."
+                for name in ("caution", "not scored", "genes", "alignment")
+                if name in facts
+            ),
         ]
     if design.batches:
         mix = "" if model.ensemble.of_cells else ", assuming the training mix of classes"

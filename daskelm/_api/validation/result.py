@@ -23,7 +23,7 @@ from daskelm._core.calibration import calibration_error, reliability
 from daskelm._core.evidence import permutation_p_value
 from daskelm._core.metrics import confusion_matrix
 from daskelm._data.annotations import text_of
-from daskelm._data.labels.targets import Targets, confined_classes
+from daskelm._data.labels.targets import Targets, class_numbers, confined_classes
 from daskelm._errors import printable
 from daskelm._files import Location
 from daskelm._html import card
@@ -43,7 +43,8 @@ class Evaluation:
     ----------
     metrics : DataFrame
         The ``estimate`` and the 95% interval (``low``, ``high``) of ``accuracy``, ``balanced_accuracy``, ``g_mean``,
-        ``macro_f1`` and ``auc``; with two classes, also of the second one's ``sensitivity`` and ``specificity``.
+        ``macro_f1`` and ``auc``; with two classes, also of ``sensitivity`` and ``specificity``.
+        The positive class is the one that the estimator's ``sensitivity`` names, or else the second.
     class_metrics : DataFrame
         By label and metric: each class's ``sensitivity``, ``specificity`` and ``auc`` against the rest, likewise.
     versus_baseline : DataFrame or None
@@ -63,7 +64,7 @@ class Evaluation:
     classes : DataFrame
         By label: ``samples``, ``recall``, ``recall_sd``, ``precision`` and ``baseline_recall``.
     levels : DataFrame or None
-        With a hierarchy, by level from the roots down: the number of ``classes``, and the scores.
+        With a hierarchy, by level from the roots down: the numbers of ``classes`` and ``samples``, and the scores.
     confusion : DataFrame
         Counts by true class (rows) and label, summed over the repeats.
     predictions : DataFrame
@@ -117,6 +118,7 @@ class Evaluation:
             answers.probabilities.reshape(*shape, len(classes)),
             baseline.reshape(*shape, baseline.shape[1]),
             _model.provenance["seed"],
+            _positive_class(_model),
         )
 
         self.folds = tables.fold_table(_trials, sizes, _design)
@@ -129,7 +131,7 @@ class Evaluation:
             pd.Index(classes, name="truth"),
             pd.Index(classes, name="label"),
         )
-        self.levels = level_table(_model, self.confusion.to_numpy())
+        self.levels = level_table(_model, self.confusion.to_numpy(), _design)
         self.calibration_error = calibration_error(self._reliability)
         self.p_value = permutation_p_value(self.scores["balanced_accuracy"].iloc[0], _permuted) if _permuted else None
         self.methods = methods_paragraph(_model, _design, [int(trial.outcome.n_members[0]) for trial in _trials])
@@ -319,6 +321,11 @@ def summarise_validation(result: Evaluation) -> dict[str, Any]:
 
 def predictions_with_probabilities(result: Evaluation) -> pd.DataFrame:
     return pd.concat([result.predictions, result.probabilities.rename(columns=lambda x: f"p({text_of(x)})")], axis=1)
+
+
+def _positive_class(model: Model) -> int:
+    named = list(model.parameters.get("sensitivity") or ())
+    return int(class_numbers(np.array(named, object), model.classes)[0]) if named else 1
 
 
 def _confined_classes(design: tables.Design, targets: Targets, sizes: Array) -> Array:

@@ -92,18 +92,25 @@ def class_numbers(labels: Any, classes: Array) -> Array:
     return np.array([*(exact.get(x, spelled.get(tidied(x), len(classes))) for x in levels.tolist()), -1])[codes]
 
 
-def with_new_classes(labels: Any, classes: Array) -> tuple[Array, Array, Array]:
-    """The ``classes`` and any new ones, sorted; the old ones' places among them; and each label's, or -1."""
+def with_new_classes(labels: Any, classes: Array, n_withheld: int) -> tuple[Array, Array, Array]:
+    """The ``classes`` and any new ones, sorted; the old ones' places among them; and each label's, or -1.
+
+    The user has been told of ``n_withheld`` of the missing labels.
+    """
     known = class_numbers(labels, classes)
     is_new = known == len(classes)
-    codes, everything = _encode(np.concatenate([classes.astype(object), np.asarray(labels, object)[is_new]]), "y")
+    new = np.asarray(labels, object)[is_new]
+    if classes.dtype.kind in "iu":
+        # A column of whole numbers is read as floats where it has gaps.
+        new = np.array([int(x) if isinstance(x, float) and x.is_integer() else x for x in new], object)
+    codes, everything = _encode(np.concatenate([classes.astype(object), new]), "y")
     places, numbers = codes[: len(classes)], np.append(codes[: len(classes)], [-1, -1])[known]
     numbers[is_new] = codes[len(classes) :]
     if not (numbers >= 0).any():
         raise DataError("No new sample has a label, so there is nothing to learn.")
     if len(single := everything[np.bincount(numbers[is_new], minlength=len(everything)) == 1]):
         raise DataError(f"These new classes have only 1 sample: {listing(single)}. Add more, or leave them out.")
-    if n_unlabelled := np.count_nonzero(numbers < 0):
+    if n_unlabelled := np.count_nonzero(numbers < 0) - n_withheld:
         warn(f"{n_unlabelled:,} of {len(numbers):,} samples have no label and are left out.")
     return everything.astype(classes.dtype.kind) if classes.dtype.kind in "SU" else everything, places, numbers
 

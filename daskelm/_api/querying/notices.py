@@ -1,0 +1,39 @@
+"""What the user is told of a query once it has been read, eagerly or lazily."""
+
+from __future__ import annotations
+
+from daskelm._core.cohort_alignment import CohortAlignment
+from daskelm._errors import listing
+from daskelm._model.adapter import Alignment
+from daskelm._model.predictor import Predictor, fewest_to_align
+
+FILLED = "{} missing values were filled with their gene's training mean."
+
+
+def mapped(how_many: str, predictor: Predictor) -> str:
+    if predictor.ensemble.scale.method == "ranks":
+        return (
+            "A model of several cohorts has no one scale, so each sample was mapped on to its distribution of values. "
+            "A whole cohort gets better labels when it is aligned (--batch)."
+        )
+    return (
+        f"{how_many} samples lie far from the training data, as on another scale or platform, so each was mapped on to "
+        "its distribution of values. Expect lower accuracy for them; another study's cohort gets better labels when "
+        "it is aligned (--batch)."
+    )
+
+
+def is_doubted(alignment: Alignment | None) -> bool:
+    return isinstance(alignment, CohortAlignment) and alignment.is_doubted
+
+
+def doubted_mix(batches: list[str]) -> str:
+    return (
+        f"The samples of {listing(batches)} speak against the assumed mix of classes, and a wrong mix gives wrong "
+        "labels. Give the true one (--prevalence), or label each sample alone, without --batch."
+    )
+
+
+def too_small(batches: list[str], predictor: Predictor) -> str:
+    least = fewest_to_align(predictor.ensemble)
+    return f"Aligning takes {least} samples, so each is labelled alone in: {listing(batches)}."
