@@ -186,3 +186,15 @@ def test_an_array_with_gaps_among_booleans_can_be_saved(tmp_path):
     open_dataset(tmp_path / "x.h5ad").to_xarray().to_zarr(tmp_path / "x.zarr", consolidated=False)
     saved = xr.open_zarr(tmp_path / "x.zarr", consolidated=False)["flag"].values
     np.testing.assert_array_equal(saved[:3], [1, 0, np.nan])
+
+
+@pytest.mark.slow
+def test_lazy_objects_of_dask_input_do_not_hang_a_cluster(model, two_workers, tmp_path):
+    store, holed = write_store(DATA, tmp_path / "cells.zarr"), values_of(DATA).astype(float)
+    holed[0, 0] = np.nan
+    with active(two_workers):
+        for X in (xr.open_zarr(store, consolidated=False), da.from_array(values_of(DATA), 100).persist()):
+            fitted = estimator().fit_delayed(X, DATA.obs["label"].to_numpy()).compute()
+            assert list(fitted.annotate_lazy(X)["label"].values) == list(model.predict(DATA))
+        with pytest.warns(UserWarning, match="Some missing values"):
+            model.annotate_lazy(holed).compute()

@@ -275,3 +275,18 @@ def test_a_query_needs_only_a_share_of_the_narrowest_studys_genes():
     assert accuracy(model, study(2, genes=slice(60)), batches=True) > 0.8
     with pytest.raises(DataError, match="by importance is needed"):
         model.predict(study(2, genes=slice(10)))
+
+
+@pytest.mark.filterwarnings("ignore:.*of the model's")
+def test_a_gene_that_a_fold_never_measured_is_not_a_silent_one():
+    studies = [cell_study(1, genes=slice(500)), cell_study(2, genes=slice(100, None))]
+    assert cross_validate(estimator(), studies, "label", baseline=False).batches["unassigned"].max() < 0.3
+    assert estimator().fit(studies, "label")._model.ensemble.novelty.loudness[100] < 0.05
+
+
+@pytest.mark.filterwarnings("ignore:.*padded")
+def test_a_mostly_unlike_query_is_told_of_alignment(of_cells, caplog):
+    of_cells.annotate(cell_study(0, 100))
+    assert "Most samples" not in caplog.text
+    of_cells.annotate(cell_study(1, 100, tissue=1))
+    assert "Most samples are unlike training" in caplog.text

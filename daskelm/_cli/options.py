@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -60,10 +61,11 @@ def _number_or_word(_: Any, __: Any, text: str | None) -> int | float | str | No
 
 
 def _shares(_: Any, __: Any, pairs: tuple[str, ...]) -> dict[str, float] | None:
-    try:
-        return {label: float(share) for label, _, share in (pair.rpartition("=") for pair in pairs)} or None
-    except ValueError:
-        raise click.BadParameter("give a class and its share, such as TB=0.1, once for each class.") from None
+    with suppress(ValueError):
+        shares = {label: float(share) for label, _, share in (pair.rpartition("=") for pair in pairs)}
+        if len(shares) == len(pairs):
+            return shares or None
+    raise click.BadParameter("give a class and its share, such as TB=0.1, once for each class.")
 
 
 device_option = click.option(

@@ -31,6 +31,7 @@ class Fit(Record):
     scores: GeneScores
     reference: Reference
     corrections: Corrections | None
+    unmeasured: Array  # genes that only batches outside the fit have
 
 
 def summarise_fit(
@@ -43,7 +44,7 @@ def summarise_fit(
         scores = (
             _panel(by_class, squares, sizes, projection) if is_panel else _scored(by_class, squares, sizes, projection)
         )
-        return Fit(scores, Reference.of(by_class, squares, sizes), None)
+        return Fit(scores, Reference.of(by_class, squares, sizes), None, np.empty(0, int))
     used, counts = roles.labels >= 0, np.zeros((roles.parts.max() + 1, len(batches.has), len(sizes)), int)
     np.add.at(counts, (roles.parts[used], batches.codes[used], roles.labels[used]), 1)
     reference, corrections = pool_batches(sums, fit, counts, batches.has, cells=batches.are_cells)
@@ -53,7 +54,7 @@ def summarise_fit(
         # What a study lacks is then estimated around a point that favours no class.
         middle = reference.middle[scores.genes]
         scores = replace(scores, mean=middle, centroids=reference.means[:, scores.genes] - middle)
-    return Fit(scores, reference, corrections)
+    return Fit(scores, reference, corrections, np.flatnonzero(coverage == 0))
 
 
 def score_reference(
@@ -104,7 +105,8 @@ def embed_fit(
         fit.scores, values, power, projection.n_components, random_stream(seed, "basis"), directions
     )
     has_silent = projection.of_cells and projection.housekeepers is None
-    return replace(embedding, silent=silent_genes(fit.reference.means)) if has_silent else embedding
+    silent = np.setdiff1d(silent_genes(fit.reference.means), fit.unmeasured) if has_silent else embedding.silent
+    return replace(embedding, silent=silent)
 
 
 def gram_of(scaled: Block, batches: Array | None, fit: Fit, power: float, device: Device) -> Array:

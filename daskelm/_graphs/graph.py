@@ -13,10 +13,12 @@ from collections.abc import Callable, Container, Hashable, Iterable, Iterator, M
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from dask import config
 from dask.delayed import Delayed
 from dask.task_spec import Alias, DataNode, List, Task, TaskRef
 from dask.typing import Key
 
+from daskelm._data.blocks import Stretch
 from daskelm._graphs.task import Terms, execute
 from daskelm._plan.memory import FAN_IN, Memory
 from daskelm._version import __version__
@@ -122,7 +124,7 @@ class Graph:
     def delayed(self, ref: Ref) -> Delayed:
         # Keys are new each time, so that nothing which a long-lived cluster remembers is taken for a result.
         token = uuid.uuid4().hex
-        return Delayed(ref.key(token), self.dask_tasks(self.needed_for([ref]), token, {}))
+        return Delayed(ref.key(token), self._lazy_tasks(self.needed_for([ref]), token))
 
     def arrays(
         self, blocks: Mapping[str, Sequence[Ref]], n_rows: Sequence[int], like: Mapping[str, Any]
@@ -131,13 +133,21 @@ class Graph:
         import dask.array
 
         token, arrays = uuid.uuid4().hex, {}
-        tasks = self.dask_tasks(self.nodes, token, {})
+        tasks = self._lazy_tasks(list(self.nodes), token)
         for name, refs in blocks.items():
             key, across = f"array-{name}-{token}", like[name].shape[1:]
             chunks: dict[Any, Any] = {(key, at, *[0] * len(across)): ref.key(token) for at, ref in enumerate(refs)}
             aliases = {chunk: Alias(chunk, target) for chunk, target in chunks.items()}
             arrays[name] = dask.array.Array(tasks | aliases, key, (tuple(n_rows), *zip(across)), meta=like[name])
         return arrays
+
+    def _lazy_tasks(self, refs: Sequence[Ref], token: str) -> dict[Any, Any]:
+        tasks = self.dask_tasks(refs, token, {})
+        # A client pickles a graph under its lock. Rows that were read only then might need that client, and hang it.
+        for ref in refs if config.get("scheduler", None) == "dask.distributed" else ():
+            if isinstance(node := self.nodes[ref], Parcel) and isinstance(node.value, Stretch):
+                tasks[ref.key(token)] = DataNode(ref.key(token), node.value.packed())
+        return tasks
 
     def _add(self, name: str, node: Call | Parcel) -> Ref:
         ref = Ref(name, self._counts[name])

@@ -20,14 +20,25 @@ from daskelm._graphs.reading import Reader
 MOST_GRAPH_BYTES = 2**25
 
 
+class Computed:
+    """A Dask array whose slices are values. They are computed in the calling thread, unless a cluster holds them."""
+
+    def __init__(self, array: Any) -> None:
+        from distributed import futures_of
+
+        self.array, self.shape, self._is_on_cluster = array, array.shape, bool(futures_of(array))
+        self.is_portable = not self._is_on_cluster and _is_small_recipe(array)
+
+    def __getitem__(self, rows: slice) -> Any:
+        return self.array[rows].compute(scheduler=None if self._is_on_cluster else "synchronous")
+
+
 class DaskMatrix(Matrix):
     """Each read computes its own rows. Were the array's chunks part of our graph, they would all be kept in memory
     from the first pass over the data to the last."""
 
     def __init__(self, array: Any) -> None:
-        from distributed import futures_of
-
-        self.array, self.shape, self.dtype = array, array.shape, array.dtype
+        self.values, self.shape, self.dtype = Computed(array), array.shape, array.dtype
         self.is_sparse, self.chunk_edges = (
             sp.issparse(meta_from_array(array)),
             np.unique(np.cumsum([0, *array.chunks[0]])),
@@ -35,11 +46,10 @@ class DaskMatrix(Matrix):
         if key_split(array.name) in ("array", "from-zarr") and max(array.chunks[0]) > self.rows_per_read:
             # Dask reads just a slice of a wrapped array, so its long chunks need not be held whole.
             self.chunk_edges = np.union1d(self.chunk_edges, np.arange(0, self.shape[0], self.rows_per_read))
-        self._is_on_cluster = bool(futures_of(array))
-        self.is_portable = not self._is_on_cluster and _is_small_recipe(array)
+        self.is_portable = self.values.is_portable
 
     def read(self, start: int, stop: int) -> Block:
-        block = self.array[start:stop].compute(scheduler=None if self._is_on_cluster else "synchronous")
+        block = self.values[start:stop]
         return canonical(sp.csr_array(block)) if self.is_sparse else np.asarray(dense(block))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from daskelm._api.data.dask_arrays import dask_array_of
+from daskelm._api.data.dask_arrays import Computed, dask_array_of
 from daskelm._core.arrays import Array, Block
 from daskelm._data.annotations import has_ids, table_of
 from daskelm._data.contents import Contents
@@ -30,13 +30,14 @@ class _CsrVariables(Matrix):
     is_sparse = True
 
     def __init__(self, dataset: xr.Dataset) -> None:
-        self.variables = [dataset[name].variable for name in SPARSE]
-        data, indices, indptr = self.variables
+        data, indices, indptr = variables = [dataset[name].variable for name in SPARSE]
         if any(variable.ndim != 1 or variable.dtype.kind not in "iu" for variable in (indices, indptr)) or not (
             data.shape == indices.shape and indptr.size and (int(indptr[0]), int(indptr[-1])) == (0, data.size)
         ):
             raise DataError(f"X's sparse values ({listing(SPARSE)}) no longer fit together. {HOW_TO_SELECT}")
         self.shape, self.dtype, self.n_entries = (indptr.size - 1, _n_genes(dataset)), data.dtype, data.size
+        self.variables = [Computed(variable.data) if variable.chunks else variable for variable in variables]
+        self.is_portable = all(isinstance(variable, Computed) and variable.is_portable for variable in self.variables)
 
     def read(self, start: int, stop: int) -> Block:
         data, indices, indptr = self.variables

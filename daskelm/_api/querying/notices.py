@@ -8,6 +8,9 @@ from daskelm._model.adapter import Alignment
 from daskelm._model.predictor import Predictor, fewest_to_align
 
 FILLED = "{} missing values were filled with their gene's training mean."
+MOSTLY_UNLIKE = (
+    "Most samples are unlike training. If they are of the same kinds, but from another study, align them (--batch)."
+)
 
 
 def mapped(how_many: str, predictor: Predictor) -> str:

@@ -13,7 +13,7 @@ import pandas as pd
 from daskelm._api.data.labelling import Batching
 from daskelm._api.querying.calls import Thresholds, call_columns
 from daskelm._api.querying.clusters import Clusters, with_cluster_calls
-from daskelm._api.querying.notices import FILLED, doubted_mix, is_doubted, mapped, too_small
+from daskelm._api.querying.notices import FILLED, MOSTLY_UNLIKE, doubted_mix, is_doubted, mapped, too_small
 from daskelm._core.arrays import Array
 from daskelm._core.label_tree import LabelTree
 from daskelm._core.layout import Layout
@@ -26,7 +26,7 @@ from daskelm._graphs.graph import Graph, Ref, few_at_a_time
 from daskelm._graphs.prediction import add_alignments, add_prediction
 from daskelm._graphs.reading import Reader
 from daskelm._model.adapter import Alignment
-from daskelm._model.predictor import Answers, Predictor
+from daskelm._model.predictor import Answers, Predictor, fewest_to_align
 from daskelm._runtime.choosing import require_device, runner_showing
 from daskelm._runtime.runner import Runner
 
@@ -143,7 +143,12 @@ class Query:
 
     def _tables(self, blocks: Iterable[Answers], thresholds: Thresholds) -> Iterator[pd.DataFrame]:
         names = [f"p({text_of(label)})" for label in self.classes]
+        n_unlike, n_samples = 0, self.layout.shape[0]
         for answers, (start, stop) in zip(blocks, self.layout.blocks, strict=True):
             columns = call_columns(answers, self.classes, thresholds, self.tree)
             columns |= dict(zip(names, answers.probabilities.T, strict=True)) if self.lists_probabilities else {}
             yield pd.DataFrame(columns, ids_of(self.contents.table, start, stop).rename("sample"))
+            n_unlike += int(np.sum(answers.typicality < thresholds.novelty_quantile))
+        can_align = self.predictor.ensemble.reference and n_samples >= fewest_to_align(self.predictor.ensemble)
+        if can_align and self.batching is None and n_unlike > max(0.5, 2 * thresholds.novelty_quantile) * n_samples:
+            logger.warning("%s", worded(MOSTLY_UNLIKE))

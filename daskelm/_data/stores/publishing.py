@@ -21,7 +21,10 @@ def check_replaceable(target: str, overwrite: bool) -> bool:
         if not fs.exists(path) or (fs.isdir(path) and not fs.ls(path)):
             return False
         if not fs.isfile(f"{path}/zarr.json") or not _is_marked(fs.cat_file(f"{path}/zarr.json")):
-            raise DataError(f"{target} exists and is not a daskelm store. Remove it, or choose another output.")
+            raise DataError(
+                f"{target} exists and is not a daskelm store, or is one that another program has added to. Remove it, "
+                "or choose another output."
+            )
     if not overwrite:
         raise DataError(f"The store {target} exists. Pass --overwrite to replace it, or choose another output.")
     return True
