@@ -69,7 +69,7 @@ def test_a_fit_and_its_calls_are_numpys(senders, monkeypatch, tmp_path, recipe, 
     assert not senders
     model = estimator(**options, device="cuda").fit(data, "label")
     assert_allclose(model.predict_proba(data), probabilities, atol=1e-3)
-    assert senders == {*expected, "Predictor.tally"}
+    assert senders == {*expected, "Predictor.vote"}
     model.save(tmp_path / "model.delm")
     senders.clear()
     for on_cpu in (load_model(tmp_path / "model.delm"), model.set_params(device="cpu")):
@@ -81,7 +81,7 @@ def test_cross_validation_uses_the_device(senders):
     cross_validate(
         estimator(device="cuda", selection="holdout"), *cohort(24, 40), n_folds=2, n_repeats=1, baseline=False
     )
-    assert {"train_member", "Predictor.tally"} <= senders
+    assert {"train_member", "Predictor.vote"} <= senders
 
 
 def no_driver(_):

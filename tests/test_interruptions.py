@@ -134,7 +134,8 @@ def test_ctrl_c_at_any_moment_says_one_word(folder, moment):
             os.killpg(client.pid, signal.SIGINT)
             time.sleep(0.05)
         errors = client.communicate(timeout=60)[1]
-    assert client.returncode == 130
+    # A second Ctrl-C that comes after the cleaning up ends the process itself, which a shell shows as 130 too.
+    assert client.returncode in (130, -signal.SIGINT)
     assert "Stopped." in errors
     assert "Traceback" not in errors
 
