@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from pyarrow import ArrowException, parquet, types
 
 from daskelm._data import vocabulary as words
 from daskelm._data.annotations import has_ids, table_of
@@ -17,13 +18,12 @@ from daskelm._data.tables.body import Body, assemble, is_label_row
 from daskelm._data.tables.header import PREVIEW_CELLS, PREVIEW_ROWS, Table
 from daskelm._data.tables.layout import TableLayout, infer_layout
 from daskelm._data.tables.rows import Row
-from daskelm._errors import DataError, import_extra
+from daskelm._errors import DataError
 from daskelm._files import damage_as, open_binary
 
 
 def read_parquet(location: str, options: ReadOptions) -> Contents:
-    pyarrow, parquet = (import_extra(name, "parquet", f"Reading {location}") for name in ("pyarrow", "pyarrow.parquet"))
-    faults = (pyarrow.ArrowException, OSError, ValueError)
+    faults = (ArrowException, OSError, ValueError)
     damaged = damage_as(faults, f"{location} is cut short or damaged", "Download or export it again.")
     with open_binary(location) as file, damaged:
         source = parquet.ParquetFile(file, buffer_size=2**14, pre_buffer=False, page_checksum_verification=True)
@@ -62,8 +62,6 @@ def _with_range_index(contents: Contents, schema: Any, layout: TableLayout) -> C
 
 def _preview(source: Any, location: str) -> tuple[Table, list[int], list[int]]:
     """The first rows as text, with pandas' index moved to the front; that order; and the columns of text."""
-    from pyarrow import types
-
     schema = source.schema_arrow
     index = [name for name in (schema.pandas_metadata or {}).get("index_columns", []) if isinstance(name, str)]
     fields = list(schema)

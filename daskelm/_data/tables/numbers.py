@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from daskelm._core.arrays import Array
 from daskelm._data.annotations import MISSING_WORDS
@@ -56,7 +58,7 @@ class NotANumber(ValueError):
 
 
 def parse_plain(rows: list[str], width: int, decimal: str) -> Array | None:
-    """Rows of ``width`` cells between tabs, by NumPy's parser; or None unless each is a plain number, NA or empty."""
+    """Rows of ``width`` cells between tabs, by Arrow's parser; or None unless each is a plain number, NA or empty."""
     if decimal == ",":
         if any("." in row for row in rows):
             return None
@@ -80,42 +82,35 @@ def _parse_around(zero: str, rows: list[str], width: int) -> Array | None:
     others = _parse_all([text[~is_cut][1:-1].tobytes().decode()], n_others) if n_others else np.empty((1, 0))
     if others is None:
         return None
-    values = np.zeros(len(is_other), others.dtype)
+    values = np.zeros(len(is_other))
     values[is_other] = others[0]
     return values.reshape(len(rows), width)
 
 
 def _parse_all(rows: list[str], width: int) -> Array | None:
-    # Whole numbers parse twice as fast. Before version 2.3 NumPy would cut fractions off, and let overflow pass.
-    if not any(row.encode().translate(None, b"0123456789\t") for row in rows):
-        values = _loaded(rows, width, np.int64)
-        if values is not None and 0 <= values.min() <= values.max() < 2**53:
-            return values
-    values = _loaded(rows, width, np.float64)
-    return _loaded(list(map(_with_nan, rows)), width, np.float64) if values is None else values
+    # All the cells make one column, since Arrow's CSV reader pays for each of a table's thousands.
+    cells = pc.split_pattern(pa.array(rows, pa.large_string()), "\t").flatten()
+    if len(cells) != len(rows) * width:
+        return None
+    # Looking for gaps and padding takes as long as parsing, and most tables have neither.
+    values = _floats(cells)
+    if values is None:
+        cells = pc.ascii_trim_whitespace(cells)
+        values = _floats(pc.if_else(pc.is_in(cells, pa.array(["", "NA"], cells.type)), None, cells))
+    return None if values is None else values.reshape(len(rows), width)
 
 
-def _loaded(rows: list[str], width: int, dtype: type) -> Array | None:
-    with suppress(ValueError):
-        # NumPy skips blank lines, and warns if there are no others.
-        if rows[0].strip():
-            values: Array = np.loadtxt(rows, dtype, comments=None, delimiter="\t", ndmin=2)
-            return values if values.shape == (len(rows), width) else None
+def _floats(cells: pa.Array) -> Array | None:
+    with suppress(pa.ArrowInvalid):
+        values: Array = cells.cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
+        return values
     return None
-
-
-def _with_nan(row: str) -> str:
-    row = f"\t{row}\t"
-    # Neighbours share a tab, so one replacement finds only every other.
-    for cell in ("NA", "NA", "", ""):
-        row = row.replace(f"\t{cell}\t", "\tnan\t")
-    return row[1:-1]
 
 
 def parse_numbers(cells: Sequence[str], decimal: str) -> Array:
     """Float64 values, NaN where one is missing."""
     if (plain := parse_plain(["\t".join(cells)], len(cells), decimal)) is not None:
-        return plain[0].astype(np.float64, copy=False)
+        return plain[0]
     values = {cell: _parse(cell, decimal) for cell in dict.fromkeys(cells)}
     for cell, value in values.items():
         if value is None:
