@@ -141,13 +141,17 @@ def test_every_sample_reaches_a_kept_member_and_a_rare_one_reaches_all(monkeypat
         np.testing.assert_allclose(nodes @ member.output, nodes @ expected, atol=0.01)
 
 
-def test_the_gram_matrix_is_summed_over_the_blocks(monkeypatch):
+@pytest.mark.parametrize("n_drawn", [len(DATA), len(DATA) // 6])
+def test_the_gram_matrix_is_summed_over_the_blocks(monkeypatch, n_drawn):
     monkeypatch.setattr("daskelm._plan.roles.FEWEST_FOR_GRAM", 0)
+    monkeypatch.setattr("daskelm._plan.roles.GRAM_OPERATIONS", DATA.n_vars**2 * n_drawn // len(DATA))
     monkeypatch.setattr("daskelm._core.layout.MOST_BLOCK_ROWS", 20)
     graph, _, fitting = graph_of(estimator(selection="training"), DATA, "label")
     wanted = [[ref for ref in graph.nodes if ref.name == name][-1] for name in ("merge-grams", "embedding")]
     gram, embedding = ThreadRunner().compute(graph, wanted)
-    weighted = embedding.weighted(fitting.plan.scale(values_of(DATA).astype(float)))
+    drawn = fitting.plan.roles.gram
+    assert len(drawn) == pytest.approx(n_drawn, abs=2)
+    weighted = embedding.weighted(fitting.plan.scale(values_of(DATA)[drawn].astype(float)))
     np.testing.assert_allclose(gram / np.trace(gram), weighted.T @ weighted / np.square(weighted).sum(), atol=1e-6)
 
 

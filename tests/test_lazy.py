@@ -75,6 +75,15 @@ def test_the_kept_members_vote_through_the_tree(model, small_blocks):
     assert [names.count(name) for name in ("embed-query", "vote", "merge-votes")] == [5, 10, 5]
 
 
+def test_with_many_blocks_one_task_gives_the_trees_answers(model, small_blocks, monkeypatch):
+    expected = model.predict_proba(DATA), model.annotate(DATA)
+    monkeypatch.setattr("daskelm._graphs.prediction.LEAST_BLOCKS_TO_GROUP", 5)
+    names = [key_split(key) for key in model.annotate_lazy(DATA).__dask_graph__()]
+    assert [names.count(name) for name in ("vote-and-answer", "vote")] == [5, 0]
+    np.testing.assert_array_equal(model.predict_proba(DATA), expected[0])
+    pd.testing.assert_frame_equal(model.annotate(DATA), expected[1])
+
+
 @pytest.mark.parametrize("labels", [DATA.obs["label"], pd.factorize(DATA.obs["label"])[0]], ids=["text", "numbers"])
 def test_lazy_calls_are_the_eager_ones(labels, tmp_path, small_blocks):
     model = estimator().fit(DATA, labels)

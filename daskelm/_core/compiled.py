@@ -16,6 +16,8 @@ from daskelm._core.arrays import Array
 
 # Most counts are small whole numbers, whose logarithms a row need compute only once.
 TABLED = 16
+# The float32 values in a vector register.
+LANES = 8
 
 
 def _compiled(function: Callable[..., Any]) -> Any:
@@ -118,9 +120,14 @@ def project_rows(
     """Each scaled row's (x * gain) @ basis; and its total, its share in the silent genes, and what its non-zero values
     add to the squared length of (x - centre) * gain. ``slots`` gives each gene's row of the basis, or -1."""
     n_rows, room = len(indptr) - 1, len(slots) + 3
-    products, facts = np.zeros((n_rows, basis.shape[1]), np.float32), np.zeros((n_rows, 3))
+    # Numba aligns its own arrays, so in rows of whole vectors no load straddles two cache lines.
+    weighted = np.zeros((len(basis), -(-basis.shape[1] // LANES) * LANES), np.float32)
+    for slot in range(len(basis)):
+        for k in range(basis.shape[1]):
+            weighted[slot, k] = gain[slot] * basis[slot, k]
+    products, facts = np.zeros((n_rows, weighted.shape[1]), np.float32), np.zeros((n_rows, 3))
     work, values, places = _workspace(room), np.empty(room, np.float32), np.zeros(room, np.uint32)
-    twice_centre = np.float32(2) * centre * gain
+    twice_centre, squared_gain = np.float32(2) * centre, gain * gain
     for row in range(n_rows):
         genes = indices[indptr[row] : indptr[row + 1]]
         total = _normalise(data[indptr[row] : indptr[row + 1]], genes, counted, base, unit, work)
@@ -133,8 +140,7 @@ def project_rows(
             values[n_kept], places[n_kept] = value, slot
             n_kept += np.uint64(slot >= 0)
         for at in range(np.int64(n_kept)):
-            values[at] *= gain[places[at]]
-            length += values[at] * (values[at] - twice_centre[places[at]])
-        _add_product(values, places, np.int64(n_kept), basis, products[row])
+            length += values[at] * (values[at] - twice_centre[places[at]]) * squared_gain[places[at]]
+        _add_product(values, places, np.int64(n_kept), weighted, products[row])
         facts[row, 0], facts[row, 1], facts[row, 2] = total, loud / (everything + 1e-12), length
-    return products, facts
+    return np.ascontiguousarray(products[:, : basis.shape[1]]), facts

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from daskelm._core.arrays import Array, dense_columns
+from daskelm._core.arrays import Array, Block, dense_columns, stack, within
 from daskelm._core.devices import open_device
 from daskelm._core.embedding import Embedding, Projection
 from daskelm._core.fits import Fit, chosen_genes, directions_of, embed_fit, gram_of, summarise_fit
@@ -23,12 +23,9 @@ from daskelm._core.moments import (
 from daskelm._data.blocks import BlockSpan
 from daskelm._data.matrix import Matrix
 from daskelm._graphs.graph import Ref, few_at_a_time
-from daskelm._graphs.reading import Reader, together
+from daskelm._graphs.reading import LEAST_BLOCKS_TO_GROUP, Reader, together
 from daskelm._plan.memory import SUMS_FAN_IN
 from daskelm._plan.plan import Plan
-
-# With fewer, grouping the blocks would leave workers without a task.
-LEAST_BLOCKS_TO_GROUP = 64
 
 
 def add_ranges(reader: Reader, plan: Plan) -> tuple[Ref, list[Ref], list[list[Ref]]]:
@@ -89,11 +86,17 @@ def _add_directions(reader: Reader, plan: Plan, fit: Ref, number: int) -> Ref:
 
 def _gram(sources: list[Matrix], blocks: Sequence[BlockSpan], plan: Plan, fit: Fit, number: int, power: float) -> Array:
     gram, drawn = np.zeros((1, 1), np.float32), plan.roles.gram[plan.roles.parts[plan.roles.gram] != number]
-    for source, block in zip(sources, blocks, strict=True):
+    pieces: list[Block] = []
+    first = blocks[0].start
+    for at, (source, block) in enumerate(zip(sources, blocks, strict=True), 1):
         rows = block.among(drawn)
-        scaled = plan.scaled(block.read(source, rows), rows)
-        codes = plan.batches.codes[rows] if plan.batches else None
-        gram = gram + gram_of(scaled, codes, fit, power, open_device(plan.pool.device))
+        pieces.append(plan.scaled(block.read(source, rows), rows))
+        rows = drawn[within(drawn, first, block.stop)]
+        # Each product writes the whole matrix, so a thin draw is gathered over several blocks.
+        if at == len(blocks) or len(rows) >= (block.stop - block.start) // 2:
+            codes = plan.batches.codes[rows] if plan.batches else None
+            gram = gram + gram_of(stack(pieces), codes, fit, power, open_device(plan.pool.device))
+            pieces, first = [], block.stop
     return gram
 
 

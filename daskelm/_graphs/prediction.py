@@ -12,10 +12,10 @@ from daskelm._core.splits import rows_by_class
 from daskelm._core.voting import Tally, merge_tallies
 from daskelm._data.blocks import BlockSpan
 from daskelm._data.matrix import Matrix
-from daskelm._graphs.graph import Ref
-from daskelm._graphs.reading import Reader
+from daskelm._graphs.graph import FAN_IN, Ref, few_at_a_time
+from daskelm._graphs.reading import LEAST_BLOCKS_TO_GROUP, Reader
 from daskelm._model.adapter import Alignment, Embedded
-from daskelm._model.predictor import Predictor, Trace
+from daskelm._model.predictor import Answers, Predictor, Trace
 
 # A batch is aligned from a draw of at most so many samples, and of values.
 MOST_DRAWN, MOST_DRAWN_VALUES = 5_000, 2**23
@@ -47,13 +47,19 @@ def add_prediction(
     """Each block's answers."""
     graph, answers = reader.graph, []
     model = graph.send("model", predictor)
+    teams = few_at_a_time(range(len(predictor.ensemble.members)))
+    # Many blocks keep the workers busy, and then a block's tallies need not travel, if a single merge joins them.
+    is_grouped = len(reader.layout.blocks) >= LEAST_BLOCKS_TO_GROUP and len(teams) <= FAN_IN
     for source, block in reader.one_pass(blocks):
         codes = 0 if batches is None else batches[block.start : block.stop]
         own = {batch: alignments[batch] for batch in np.unique(codes).tolist()} if alignments else {}
         embedded = graph.call("embed-query", _embed, source, block, model, codes, tuple(own), list(own.values()))
-        inputs = graph.call("member-inputs", _inputs, model, embedded)
-        tally = graph.vote(_vote, merge_tallies, range(len(predictor.ensemble.members)), model, inputs)
-        answers.append(graph.call("answer", Predictor.answer, model, embedded, tally))
+        if is_grouped:
+            answers.append(graph.call("vote-and-answer", _vote_and_answer, model, embedded, teams))
+        else:
+            inputs = graph.call("member-inputs", _inputs, model, embedded)
+            tally = graph.vote(_vote, merge_tallies, range(len(predictor.ensemble.members)), model, inputs)
+            answers.append(graph.call("answer", Predictor.answer, model, embedded, tally))
     return answers
 
 
@@ -105,3 +111,8 @@ def _inputs(predictor: Predictor, embedded: Embedded) -> list[Array]:
 
 def _vote(places: Sequence[int], predictor: Predictor, inputs: list[Array]) -> Tally:
     return predictor.vote(inputs, places)
+
+
+def _vote_and_answer(predictor: Predictor, embedded: Embedded, teams: Sequence[Sequence[int]]) -> Answers:
+    inputs = _inputs(predictor, embedded)
+    return predictor.answer(embedded, merge_tallies([predictor.vote(inputs, team) for team in teams]))

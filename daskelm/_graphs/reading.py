@@ -15,6 +15,9 @@ from daskelm._data.matrix import Matrix, MemoryMatrix
 from daskelm._graphs.graph import Graph, Ref, few_at_a_time
 from daskelm._plan.memory import BLOCKS_TOGETHER
 
+# With fewer blocks, joining tasks would leave workers without one.
+LEAST_BLOCKS_TO_GROUP = 64
+
 
 @dataclass(frozen=True)
 class Reader:
