@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from daskelm._core.arrays import Array, Block, dense_columns, stack, within
+from daskelm._core.arrays import Array, Block, dense_columns, stack
 from daskelm._core.devices import open_device
 from daskelm._core.embedding import Embedding, Projection
 from daskelm._core.fits import Fit, chosen_genes, directions_of, embed_fit, gram_of, summarise_fit
@@ -87,16 +87,16 @@ def _add_directions(reader: Reader, plan: Plan, fit: Ref, number: int) -> Ref:
 def _gram(sources: list[Matrix], blocks: Sequence[BlockSpan], plan: Plan, fit: Fit, number: int, power: float) -> Array:
     gram, drawn = np.zeros((1, 1), np.float32), plan.roles.gram[plan.roles.parts[plan.roles.gram] != number]
     pieces: list[Block] = []
-    first = blocks[0].start
-    for at, (source, block) in enumerate(zip(sources, blocks, strict=True), 1):
+    gathered = drawn[:0]
+    for source, block in zip(sources, blocks, strict=True):
         rows = block.among(drawn)
         pieces.append(plan.scaled(block.read(source, rows), rows))
-        rows = drawn[within(drawn, first, block.stop)]
+        gathered = np.concatenate([gathered, rows])
         # Each product writes the whole matrix, so a thin draw is gathered over several blocks.
-        if at == len(blocks) or len(rows) >= (block.stop - block.start) // 2:
-            codes = plan.batches.codes[rows] if plan.batches else None
+        if block is blocks[-1] or len(gathered) >= (block.stop - block.start) // 2:
+            codes = plan.batches.codes[gathered] if plan.batches else None
             gram = gram + gram_of(stack(pieces), codes, fit, power, open_device(plan.pool.device))
-            pieces, first = [], block.stop
+            pieces, gathered = [], drawn[:0]
     return gram
 
 
