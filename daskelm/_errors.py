@@ -16,13 +16,15 @@ from itertools import takewhile
 from typing import Any
 
 # Messages are written with the command line's flags. These are the same things in Python.
-_SAME_NAME = (
-    "activation class-weight cls-order decimal encoding feature-type format gene-map header-line id-column labels "
-    "labels-id labels-sheet layer min-confidence min-coverage novelty-quantile recipe ridge scale selection separator "
-    "sheet strand sweep top unassigned checkpoint prevalence sensitivity device clusters description hierarchy "
-    "rename"
+_READING = (
+    "annotation cls-order decimal encoding feature-type format gene-map genes-in header-line id-column keep-summaries "
+    "labels labels-id labels-sheet separator sheet strand"
 )
-_ARGUMENTS = {flag: f"{flag.replace('-', '_')}=" for flag in _SAME_NAME.split()} | {
+_SAME_NAME = (
+    "activation class-weight layer min-confidence min-coverage novelty-quantile recipe ridge scale selection sweep top "
+    "unassigned checkpoint prevalence sensitivity device clusters description hierarchy rename"
+)
+_ARGUMENTS = {flag: f"{flag.replace('-', '_')}=" for flag in f"{_READING} {_SAME_NAME}".split()} | {
     "batch": "batches=",
     "annotation": "annotations=",
     "drop-rare": "drop_rare=True",
@@ -47,8 +49,17 @@ _ARGUMENTS = {flag: f"{flag.replace('-', '_')}=" for flag in _SAME_NAME.split()}
     "wait": "the Dask setting daskelm.wait",
 }
 _FLAGS = {argument.rstrip("="): f"--{flag}" for flag, argument in _ARGUMENTS.items()} | {"genes": "--genes-in"}
+# What takes an option that the failing call may lack. A message can also say so itself: "annotate's --batch".
+_OWNERS = {
+    **dict.fromkeys(_READING.split(), "open_dataset"),
+    **dict.fromkeys(("genes", "hierarchy", "min-coverage", "rename"), "the estimator"),
+    "memory-limit": "the cluster",
+}
 # What is in quotes is the user's text, and stays as it is.
-_FLAG = re.compile(r"(?<!\w)'[^']*'(?!\w)|(?<![^\s(])--([a-z]+(?:-[a-z]+)*)(?:=([\w|]+|[.,]))?( is\b)?")
+_FLAG = re.compile(
+    r"(?<!\w)'[^']*'(?!\w)|(?<![^\s(])(?:(annotate|the estimator)'s )?"
+    r"--([a-z]+(?:-[a-z]+)*)(?:=([\w|]+|[.,]))?( is\b)?"
+)
 _on_command_line = False
 _recorded: ContextVar[list[str] | None] = ContextVar("recorded", default=None)
 # Control characters, lone surrogates and the marks that reverse the text after them.
@@ -60,10 +71,10 @@ def printable(value: object) -> str:
     return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def speak_of_flags() -> None:
-    """From now on, messages name flags and not Python's arguments."""
-    global _on_command_line
-    _on_command_line = True
+def speak_of_flags(elsewhere: dict[str, str]) -> None:
+    """From now on, messages name flags. ``elsewhere`` gives a command that takes each of those that this one lacks."""
+    global _on_command_line, _OWNERS
+    _on_command_line, _OWNERS = True, elsewhere
 
 
 def flag_of(argument: str) -> str:
@@ -72,18 +83,24 @@ def flag_of(argument: str) -> str:
 
 
 def worded(message: str) -> str:
-    """The message in the caller's terms: ``--scale=none`` becomes ``--scale none`` or ``scale='none'``."""
+    """The message in the caller's terms: ``--scale=none`` becomes ``--scale none`` or ``scale='none'``.
+
+    An option that belongs to another call or command comes with its owner: ``open_dataset's gene_map=``.
+    """
 
     def reword(match: re.Match[str]) -> str:
-        flag, values, verb = match.groups("")
+        stated, flag, values, verb = match.groups("")
         if flag not in _ARGUMENTS:
             return match[0]
+        owner = _OWNERS.get(flag, "" if _on_command_line else stated)
+        # An option that begins a message is its subject, and no advice.
+        whose = f"{owner}'s " if owner and match.start() else ""
         if _on_command_line:
-            return f"--{flag} {values}".rstrip() + verb
+            return f"{whose}--{flag} {values}".rstrip() + verb
         if verb and not values:
-            return _ARGUMENTS[flag].rstrip("=") + verb
+            return whose + _ARGUMENTS[flag].rstrip("=") + verb
         literals = (value if value.isdecimal() else repr(value) for value in values.split("|") if value)
-        return _ARGUMENTS[flag] + "|".join(literals) + verb
+        return whose + _ARGUMENTS[flag] + "|".join(literals) + verb
 
     return "\n".join(map(printable, _FLAG.sub(reword, message).split("\n")))
 

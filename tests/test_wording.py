@@ -53,3 +53,29 @@ def test_no_message_carries_a_control_character(tmp_path):
     with pytest.raises(DataError, match=r"no\\x1bfile") as caught:
         daskelm.open_dataset(tmp_path / "no\x1bfile.csv")
     assert "\x1b" not in str(caught.value)
+
+
+def test_an_option_of_another_call_comes_with_that_call(tmp_path):
+    X, y = cohort(12, 50)
+    model, query = ELMEnsembleClassifier(3).fit(X, y), X.rename(columns=lambda gene: gene.replace("ENSG", "probe"))
+    with pytest.raises(DataError, match=r"\(open_dataset's gene_map=\).*\(the estimator's panel=\)"):
+        model.predict(saved(tmp_path / "query.tsv", by_gene(query)))
+    with pytest.raises(DataError, match="Name them alike, or train"):
+        model.predict(query)
+    with pytest.raises(DataError, match=r"Name their genes alike\.$"):
+        model.fit([X, query], [y, y])
+
+
+def test_a_flag_of_another_command_comes_with_that_command(tmp_path):
+    X, y = cohort(12, 300)
+    ELMEnsembleClassifier(3, random_state=0).fit(X, y).save(model := tmp_path / "model.delm")
+    query = saved(tmp_path / "query.tsv", by_gene(X.iloc[:, :3]))
+    assert (
+        "(--gene-map), or train on the genes that the query has (daskelm train's --genes), or accept less with --"
+        in (run("predict", model, query, expect=2).stderr)
+    )
+    assert "with daskelm predict's --min-coverage" in run("inspect", query, "--model", model).stdout
+
+
+def test_a_message_may_name_the_call_that_takes_an_option():
+    assert str(DataError("Align it (annotate's --batch).")) == "Align it (annotate's batches=)."

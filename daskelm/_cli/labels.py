@@ -34,14 +34,14 @@ def label_parameters(options: Mapping[str, Any]) -> dict[str, Any]:
     for text in options["rename"]:
         old, mark, new = text.partition("=")
         if _is_file_of_renames(text):
-            renames += read_pairs(resolve(text))
+            renames += read_pairs(resolve(text), "file of renames")
         elif old and mark and new:
             renames.append((old, new))
         else:
             raise click.UsageError(f"--rename is {text!r}; it must be OLD=NEW, or a file of two columns.")
     hierarchy: Any = parent_column(options)
     if options.get("hierarchy") and not hierarchy:
-        hierarchy = _each_once("--hierarchy", read_pairs(resolve(options["hierarchy"])))
+        hierarchy = _each_once("--hierarchy", read_pairs(resolve(options["hierarchy"]), "hierarchy"))
     return {"rename": _each_once("--rename", renames) or None, "hierarchy": hierarchy}
 
 

@@ -14,7 +14,7 @@ from daskelm._cli.evaluation import cv, explain, report, validate
 from daskelm._cli.models import predict, train, update
 from daskelm._cli.output import make_writes_whole
 from daskelm._cli.stopping import stoppable
-from daskelm._errors import ClusterError, DataError, redact, speak_of_flags
+from daskelm._errors import ClusterError, DataError, redact, speak_of_flags, worded
 from daskelm._version import __version__
 
 
@@ -28,7 +28,9 @@ def cli() -> None:
 
 
 def main() -> None:
-    speak_of_flags()
+    running = cli.commands.get("".join(sys.argv[1:2]), cli)
+    owners = {flag: command for command in (train, predict, running) for each in command.params for flag in each.opts}
+    speak_of_flags({flag[2:]: f"daskelm {owner.name}" for flag, owner in owners.items() if owner is not running})
     _send_notices_to_stderr()
     make_writes_whole()
     try:
@@ -41,7 +43,7 @@ def main() -> None:
         click.echo(f"Error: {error}", err=True)
         sys.exit(2)
     except MemoryError:
-        click.echo("Error: Out of memory. Convert the data to a store first, and set --memory-limit.", err=True)
+        click.echo(worded("Error: Out of memory. Convert the data to a store first, and set --memory-limit."), err=True)
         sys.exit(1)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,9 @@ class Contents:
     source: str  # how messages refer to it
     format: str = "in memory"
     notes: tuple[str, ...] = ()  # each thing that was inferred, with the way to override it
+    # So that a fault is laid to the file that has it: the labels file that gave each sample column, and the gene map.
+    label_files: dict[str, str] = field(default_factory=dict)
+    gene_map: str = ""
 
     @property
     def samples(self) -> pd.DataFrame:
@@ -44,6 +47,16 @@ class Contents:
         if isinstance(self.table, LazyTable):
             return pd.Series(self.table.readers[name](0, len(self.table)), name=name)
         return self.table[name]
+
+    def source_of(self, column: str) -> str:
+        return self.label_files.get(column, self.source)
+
+    def first_genes(self) -> str:
+        return listing(self.genes.index, 3) + (self.gene_map and f" after {self.gene_map}")
+
+    def of_a_file(self, advice: str) -> str:
+        """Advice on how to read a file is of no use for data in memory."""
+        return "" if self.format == "in memory" else advice
 
     def noting(self, *notes: str) -> Contents:
         return replace(self, notes=(*self.notes, *notes))
@@ -59,9 +72,12 @@ class Contents:
             if is_it.sum() != 1:
                 if is_column:
                     continue
+                files = " with ".join(dict.fromkeys(self.label_files.values()))
+                advice = "" if files else self.of_a_file(", or give a labels file (--labels)")
                 raise DataError(
-                    f"{self.source} has no sample column {name!r}. It has: {listing(self.table.columns, 12)}."
-                    + (suggestion(name, self.table.columns) or " Name one of them, or give a labels file (--labels).")
+                    f"{files[:1].upper() + files[1:] or self.source} has no sample column {name!r}. There are: "
+                    f"{listing(self.table.columns, 12)}."
+                    + (suggestion(name, self.table.columns) or f" Name one of them{advice}.")
                 )
             column = GeneSubset(contents.matrix, np.flatnonzero(is_it))
             values = dense(column.read(0, column.shape[0])).ravel()

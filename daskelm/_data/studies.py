@@ -56,8 +56,8 @@ def side_by_side(parts: list[Contents], names: list[str]) -> tuple[Contents, Arr
     _warn_of_copies(parts, names)
     for at in np.flatnonzero((has & (has.sum(axis=0) > 1)).sum(axis=1) < min(LEAST_SHARED, *has.sum(axis=1))):
         raise DataError(
-            f"{names[at]} ({listing(parts[at].genes.index, 3)}) shares next to no gene with the other studies "
-            f"({listing(parts[at - 1].genes.index, 3)}). Name their genes alike, or give --gene-map."
+            f"{names[at]} ({parts[at].first_genes()}) shares next to no gene with the other studies "
+            f"({parts[at - 1].first_genes()}). Name their genes alike{parts[at].of_a_file(' (--gene-map)')}."
         )
     matrix = StackedMatrix(
         [SpreadGenes(p.matrix, places, len(genes)) for p, places in zip(parts, positions, strict=True)]

@@ -96,6 +96,11 @@ def is_label_heading(name: str) -> bool:
     return bool(LABEL_HEADING.fullmatch(heading(name)))
 
 
+def rates_a_sample(name: str) -> bool:
+    """As an array's ``S1.Detection Pval`` does. A test's ``adj.P.Val`` is of the gene."""
+    return bool(DETECTION_HEADING.fullmatch(heading(name)) and not GENE_FACT_HEADING.fullmatch(heading(name)))
+
+
 def is_gene(name: str) -> bool:
     return bool(ACCESSION.fullmatch(name) or SYMBOL.fullmatch(name))
 

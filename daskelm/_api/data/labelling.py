@@ -72,7 +72,7 @@ def labelled_contents(
         batching = None if batches is None else batching_of(values["batches"])
     roles = {"label": y, "group": groups, "batch": batches}
     columns = {role: name for role, name in roles.items() if isinstance(name, str)}
-    name = f"The column {y!r} of {contents.source}" if isinstance(y, str) else "y"
+    name = _name_of_labels(y, batching.parts if batching and batching.parts else [contents])
     parents = renamed(values["hierarchy"], rename) if "hierarchy" in values else None
     labels, pairs, n_coarse = on_leaves(
         renamed(values["y"], rename, warns=True), hierarchy, parents, drop_rare=drop_rare
@@ -93,8 +93,15 @@ def labelled_contents(
     return contents, targets, batching
 
 
+def _name_of_labels(y: Any, parts: Sequence[Contents]) -> str:
+    if not isinstance(y, str):
+        return "y"
+    first, *others = dict.fromkeys(part.source_of(y) for part in parts)
+    return f"The column {y!r} of {first}" + (f" and {len(others)} more" if others else "")
+
+
 def _lazy_targets(contents: Contents, table: LazyTable, y: str, *, drop_rare: bool) -> Targets:
-    targets = lazy_targets(table, y, drop_rare=drop_rare, name=f"The column {y!r} of {contents.source}")
+    targets = lazy_targets(table, y, drop_rare=drop_rare, name=_name_of_labels(y, [contents]))
     if ORIGIN in table.columns:
         warn_of_batches(*distinct_pairs(targets, table, ORIGIN), "source file")
     return replace(targets, columns={"label": y})

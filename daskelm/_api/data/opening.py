@@ -113,7 +113,7 @@ def open_with(
     gene_map: Location | None,
     options: ReadOptions,
 ) -> Dataset:
-    locations, mapping = _locations(path), gene_map and resolve(gene_map)
+    locations, mapping = _locations(path), resolve(gene_map) if gene_map else None
     if not locations:
         raise DataError("No file was given. Give at least one.")
     label_files = [read_label_file(location, options) for location in _locations(labels or ())]
@@ -122,7 +122,7 @@ def open_with(
     def load(hints: Hints) -> Contents:
         hinted = replace(options, hints=replace(hints, sample_ids=sample_ids))
         parts = [read_contents(location, hinted) for location in locations]
-        parts = [_remarked(rename_genes(part, mapping) if mapping else part) for part in parts]
+        parts = [_named(part, mapping) for part in parts]
         contents = parts[0] if len(parts) == 1 else combine(_comparable(parts))
         for file in label_files:
             contents = join_labels(contents, file, options.labels_id if file is label_files[0] else None)
@@ -138,9 +138,12 @@ def _locations(given: Location | Sequence[Location]) -> list[str]:
     return list(map(resolve, paths))
 
 
-def _remarked(contents: Contents) -> Contents:
-    if dates := describe_dates(contents.genes):
-        warn(f"{os.path.basename(contents.source)}: {dates}")
+def _named(read: Contents, gene_map: str | None) -> Contents:
+    contents = rename_genes(read, gene_map) if gene_map else read
+    if (dates := describe_dates(contents.genes)) and describe_dates(read.genes):
+        warn(f"{os.path.basename(read.source)}: {dates} Or give them names with --gene-map.")
+    elif dates:
+        warn(f"In {contents.gene_map}, {dates}")
     return contents.noting(*describe_repeats(contents.genes))
 
 

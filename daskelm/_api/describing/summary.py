@@ -53,7 +53,7 @@ def summarise_data(contents: Contents) -> dict[str, Any]:
         "scale": probe.scale,
         "sample_columns": _describe_columns(contents.table),
         "gene_columns": list(contents.genes.columns),
-        "inferred": [*contents.notes, "The scale is judged from a few hundred samples at most (--scale)."],
+        "inferred": [*contents.notes, "The scale is judged from a few hundred samples at most (train's --scale)."],
     }
 
 

@@ -14,15 +14,16 @@ MOSTLY_UNLIKE = (
 
 
 def mapped(how_many: str, predictor: Predictor) -> str:
+    aligned = "gets better labels when it is aligned (annotate's --batch)"
     if predictor.ensemble.scale.method == "ranks":
         return (
             "A model of several cohorts has no one scale, so each sample was mapped on to its distribution of values. "
-            "A whole cohort gets better labels when it is aligned (--batch)."
+            f"A whole cohort {aligned}."
         )
+    advice = f"; another study's cohort {aligned}" if predictor.ensemble.reference else ""
     return (
         f"{how_many} samples lie far from the training data, as on another scale or platform, so each was mapped on to "
-        "its distribution of values. Expect lower accuracy for them; another study's cohort gets better labels when "
-        "it is aligned (--batch)."
+        f"its distribution of values. Expect lower accuracy for them{advice}."
     )
 
 

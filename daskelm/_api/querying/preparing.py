@@ -237,8 +237,8 @@ def _require_coverage(coverage: Coverage, least: float, model: Model, contents: 
         override = ", or accept less with --min-coverage" if coverage.n_present else ""
         raise DataError(
             f"{has}, and at least {100 * least:.3g}% by importance is needed. Its genes begin "
-            f"{listing(contents.genes.index, 3)}, and the model's {listing(model.gene_ids or (), 3)}. Name them alike "
-            f"(--gene-map), or train on the genes that the query has (--genes){override}."
+            f"{contents.first_genes()}, and the model's {listing(model.gene_ids or (), 3)}. Name them alike"
+            f"{contents.of_a_file(' (--gene-map)')}, or train on the genes that the query has (--genes){override}."
         )
     if coverage.importance < WELL_COVERED:
         warn(f"{has}. The others are estimated from these, so expect lower accuracy.")

@@ -25,7 +25,7 @@ def query_scale(
         if stated != trained.given and "none" in (trained.method, stated):
             raise DataError(
                 f"The model was trained on the scale {trained.given!r}, to which {stated!r} cannot be brought. "
-                "Process the query as the training data was, or train again with --scale."
+                "Process the query as the training data was, or train again with the estimator's --scale."
             )
         return stated
     whole = probe.profile
@@ -77,7 +77,7 @@ def _require_no_stray_values(values: Array, source: str) -> None:
         raise DataError(
             f"{source} seems to mix scales: of {len(values)} samples, {is_logged.sum()} look logged, and "
             f"{is_large.sum()} have values of up to {largest[is_large].max():,.0f}. Look for a stray value, or a "
-            "column that is no sample (--annotation); or name the scale with --scale."
+            "column that is no sample; or name the scale with --scale."
         )
 
 
@@ -131,13 +131,13 @@ def _refusal(model: Model, query: Profile, source: str) -> str:
     trained = model.ensemble.scale
     if trained.method == "none":
         remedy = (
-            "Process it as the training data was; or train again on counts, or with --scale naming their log; or, if "
-            "you know that the scales agree, give --scale=none"
+            "Process it as the training data was; or train again on counts, or with the estimator's --scale naming "
+            "their log; or, if you know that the scales agree, give --scale=none"
         )
     elif trained.method == "asinh":
         remedy = (
             "Give it as the training data was; or name its scale with --scale; or, if the training data was counts, "
-            "train again with --scale=counts"
+            "train again with the estimator's --scale=counts"
         )
     elif query.negative:
         remedy = (

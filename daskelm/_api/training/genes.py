@@ -34,7 +34,7 @@ def _in_panel(contents: Contents, panel: Iterable[str]) -> Array:
     if len(absent) == len(wanted):
         raise DataError(
             f"None of the panel's genes ({listing(absent, 3)}) is in {contents.source} "
-            f"({listing(contents.genes.index, 3)}). Name them as the data does."
+            f"({contents.first_genes()}). Name them as the data does."
         )
     if len(absent):
         warn(f"{len(absent):,} of the panel's genes are not in the data: {listing(absent)}.")

@@ -71,7 +71,8 @@ def _of_type(contents: Contents, wanted: str | None) -> Contents:
         if len(present) == 1 or not (has_others or GENES in present):
             return contents
         if len(genes) != 1:
-            raise DataError(f"{contents.source} holds {listing(present)}. Choose one with --feature-type.")
+            remedy = contents.of_a_file("Choose one with --feature-type") or "Keep the features of one"
+            raise DataError(f"{contents.source} holds {listing(present)}. {remedy}.")
         wanted = genes[0]
     require_choice("feature_type", wanted, [*present, "all"])
     kept = np.flatnonzero(types == wanted)

@@ -49,7 +49,8 @@ def merge_repeats(contents: Contents, scale: str) -> Contents:
     genes = contents.genes
     merged, _ = pd.factorize(np.array(gene_keys(genes.index), object))
     if merged.max() < 0:
-        raise DataError(f"No gene of {contents.source} has a name. Choose the column that names them (--id-column).")
+        advice = contents.of_a_file(", or choose the column that does (--id-column)")
+        raise DataError(f"No gene of {contents.source} has a name. Name them{advice}.")
     # Of an id's versions the lowest is kept, whichever came first.
     order = np.lexsort((np.array(genes.index, str), merged))
     kept = order[np.searchsorted(merged[order], np.arange(merged.max() + 1))]
@@ -74,7 +75,7 @@ def describe_dates(genes: pd.DataFrame) -> str:
     dates = dates_among(list(genes.index)) if has_ids(genes) else []
     return (
         f"{len(dates):,} gene names look like dates that a spreadsheet made of symbols: {listing(dates)}. They are "
-        "never guessed: each matches only itself, and one that repeats is not used. Restore them, or give --gene-map."
+        "never guessed: each matches only itself, and one that repeats is not used. Restore them."
         if dates
         else ""
     )

@@ -10,6 +10,7 @@ from daskelm._data import vocabulary as words
 from daskelm._data.annotations import cleaned
 from daskelm._data.read_options import ReadOptions
 from daskelm._data.readers import geo
+from daskelm._data.side_files import reading_side_file
 from daskelm._data.tables.header import find_table
 from daskelm._data.tables.lines import open_lines
 from daskelm._data.tables.rows import open_rows
@@ -38,6 +39,7 @@ class LabelFile:
         return frozenset(cell for column in headed + texts or distinct[:1] for cell in column)
 
 
+@reading_side_file("labels file", "--labels-sheet")
 def read_label_file(location: str, options: ReadOptions) -> LabelFile:
     if is_workbook(location):
         return _read_table(location, ReadOptions(sheet=options.labels_sheet))

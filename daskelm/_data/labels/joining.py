@@ -14,6 +14,7 @@ from daskelm._data.annotations import distinct_names, has_ids, require_distinct,
 from daskelm._data.contents import Contents
 from daskelm._data.labels.files import LabelFile
 from daskelm._data.sample_ids import match_samples
+from daskelm._data.side_files import side_name
 from daskelm._errors import DataError, listing, suggestion, warn
 
 # Above this many ids, trying respellings on every column is slow, so exact matches settle it where they can.
@@ -42,8 +43,8 @@ def join_labels(contents: Contents, labels: LabelFile, id_column: str | None) ->
     theirs = next((c for n, c in zip(labels.names, labels.columns, strict=True) if words.is_id_heading(n)), None)
     raise DataError(
         f"No sample id of {contents.source} ({listing(samples.index, 3)}) is in {labels.location} "
-        f"({listing(theirs or labels.columns[0], 3)}). Give both the same ids, which are never shortened to fit, and "
-        "check --genes-in."
+        f"({listing(theirs or labels.columns[0], 3)}). Give both the same ids, which are never shortened to fit; or, "
+        "if the former are genes, give --genes-in."
     )
 
 
@@ -182,4 +183,5 @@ def _joined(contents: Contents, labels: LabelFile, rows: Array, key: int | None)
     if replaced := [name for name in columns if name in contents.samples.columns]:
         contents = contents.noting(f"The labels file's columns replace those of the same name: {listing(replaced)}.")
     kept = contents.samples.drop(columns=replaced)
-    return replace(contents, table=pd.concat([kept, pd.DataFrame(columns, kept.index)], axis=1))
+    files = contents.label_files | dict.fromkeys(columns, side_name("labels file", labels.location))
+    return replace(contents, table=pd.concat([kept, pd.DataFrame(columns, kept.index)], axis=1), label_files=files)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from daskelm._data.read_options import ReadOptions
+from daskelm._data.side_files import reading_side_file
 from daskelm._data.tables.lists import unquoted
 from daskelm._data.tables.rows import open_rows
 from daskelm._errors import DataError
@@ -10,9 +11,9 @@ from daskelm._errors import DataError
 HEADINGS = (["old", "new"], ["from", "to"], ["child", "parent"], ["label", "parent"])
 
 
-def read_pairs(location: str) -> list[tuple[str, str]]:
+def read_pairs(location: str, role: str) -> list[tuple[str, str]]:
     pairs = []
-    with open_rows(location, ReadOptions(), []) as rows:
+    with reading_side_file(role), open_rows(location, ReadOptions(), []) as rows:
         for at, row in enumerate(rows):
             cells = list(map(unquoted, row.cells))
             if len(cells) != 2 or not cells[0]:

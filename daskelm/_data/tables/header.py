@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from daskelm._data.annotations import cleaned
+from daskelm._data.side_files import Unreadable
 from daskelm._data.tables.numbers import is_number
 from daskelm._data.tables.rows import Row
 from daskelm._data.vocabulary import is_id_heading
@@ -146,14 +147,15 @@ def _fitted(rows: Iterator[Row], header: Row, width: int, location: str, notes: 
             notes.append(f"Line {row.line} holds only text, and is left out.")
             continue
         if cells[0] == header.cells[0] != "" and len(cells) == len(header.cells) and is_id_heading(cells[0]):
-            raise DataError(
-                f"{location}, line {row.line}: a second header, unlike that of line {header.line}. Save each table as "
-                "a file, and join them with `daskelm convert`."
+            raise Unreadable(
+                f"{location}, line {row.line}: a second header, unlike that of line {header.line}. Make it one table.",
+                " Or save each as a file, and join them with `daskelm convert`.",
             )
         if len(cells) < width or any(map(str.strip, cells[width:])):
-            raise DataError(
+            raise Unreadable(
                 f"{location}, line {row.line}: {len(cells):,} fields, but the header (line {header.line}) calls for "
-                f"{width:,}. Mend the line, or the file if it was cut short; or give --header-line or --separator."
+                f"{width:,}. Mend the line, or the file if it was cut short.",
+                " Or give --header-line or --separator.",
             )
         above = row
         yield row if len(cells) == width else Row(row.line, cells[:width])

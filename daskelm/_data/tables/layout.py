@@ -49,9 +49,10 @@ def infer_layout(table: Table, options: ReadOptions, text: list[int] | None = No
     ):
         annotations.add(0)
     calls = {at for at in text if genes_in == "rows" and at and _holds_calls(table.column(at))}
-    calls |= {at for at in annotations if words.DETECTION_HEADING.fullmatch(words.heading(table.names[at]))}
     if calls:
         table.notes.append(f"{len(calls):,} columns of detection calls are left out.")
+    # These are not worth keeping either, and a note has named them.
+    calls |= {at for at in annotations - {0, *text} if genes_in == "rows" and words.rates_a_sample(table.names[at])}
     values = [at for at in range(len(table.names)) if at not in annotations]
     values = [at for at in values if table.names[at] or not all(map(is_missing, table.column(at)))]
     if options.annotations is None and (genes_in == "rows" or len(values) < 4):

@@ -15,6 +15,7 @@ from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 
 from daskelm._data.limits import LONGEST_LINE, require_plausible_packing
+from daskelm._data.side_files import Unreadable
 from daskelm._errors import DataError, listing
 from daskelm._files import damage_as, open_binary
 
@@ -22,6 +23,7 @@ Lines = Iterator[tuple[int, str]]
 
 UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ\x00": lzma.open}
 ZIP = b"PK\x03\x04"
+OR_ENCODING = " Or give its encoding (--encoding)."
 # zipfile raises the last two for passwords, unknown methods and bad offsets.
 DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError, ValueError)
 
@@ -93,7 +95,7 @@ def open_text(location: str, encoding: str | None = None, newline: str | None = 
         try:
             yield io.TextIOWrapper(stream, name, errors, newline)
         except UnicodeError as error:
-            raise DataError(f"{location} is not text in {name} ({error}). Give its encoding (--encoding).") from None
+            raise Unreadable(f"{location} is not text in {name} ({error}). Save it as UTF-8.", OR_ENCODING) from None
 
 
 @contextmanager
@@ -113,8 +115,9 @@ def numbered(text: IO[str], location: str) -> Lines:
         # Files that were joined keep their byte-order marks, and DOS ended its files with Ctrl-Z.
         line = line.rstrip("\r\n\x1a").lstrip("\ufeff")
         if "\0" in line:
-            raise DataError(
-                f"{location}, line {number}: binary data, not text. It is damaged or no format of ours, or needs its "
-                "encoding given (--encoding)."
+            raise Unreadable(
+                f"{location}, line {number}: binary data, not text. It is damaged or no format of ours; save it as "
+                "text in UTF-8.",
+                OR_ENCODING,
             )
         yield number, line

@@ -8,6 +8,7 @@ from itertools import islice
 
 from daskelm._data import vocabulary as words
 from daskelm._data.annotations import cleaned
+from daskelm._data.side_files import reading_side_file
 from daskelm._data.tables.lines import open_lines
 from daskelm._data.tables.rows import split
 
@@ -21,6 +22,7 @@ def unquoted(cell: str) -> str:
     return (match[1] or match[2] or "").strip() if match else cell
 
 
+@reading_side_file("list of genes or barcodes")
 def read_list(location: str, lengths: Collection[int]) -> tuple[list[str], list[list[str]]]:
     """The headings, if any, and the rows, without a column of row numbers. The list should have one of ``lengths``."""
     with open_lines(location) as lines:

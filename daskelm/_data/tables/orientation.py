@@ -20,9 +20,10 @@ def orientation(table: Table, text_columns: list[int], hints: Hints) -> str:
             genes_in = "rows" if for_rows > for_columns else "columns"
             table.notes.append(f"Genes are in {genes_in}, going by {reason} (--genes-in).")
             return genes_in
+    theirs = f" The labels file's ids ({listing(sorted(hints.sample_ids), 3)}) do not show it." * bool(hints.sample_ids)
     raise UnclearOrientation(
         f"{table.place}: cannot tell whether the genes are the rows ({listing(table.column(0), 3)}) or the columns "
-        f"({listing(table.names[1:], 3)}). Say so with --genes-in=rows|columns."
+        f"({listing(table.names[1:], 3)}).{theirs} Say so with --genes-in=rows|columns."
     )
 
 

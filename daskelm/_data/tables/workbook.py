@@ -12,8 +12,9 @@ from itertools import islice
 from typing import Any, TypeAlias
 
 from daskelm._data.limits import require_plausible_packing
+from daskelm._data.side_files import Unreadable
 from daskelm._data.tables.lines import ZIP, reporting_damage
-from daskelm._errors import DataError, import_extra, listing, require_choice
+from daskelm._errors import DataError, import_extra, listing, suggestion
 from daskelm._files import damage_as, open_binary
 
 NumberedCells: TypeAlias = Iterator[tuple[int, list[str]]]
@@ -39,7 +40,8 @@ def open_sheet(location: str, name: str | None, notes: list[str]) -> Iterator[Nu
             if name is None:
                 name = _only_table(sheets, location)
                 notes.append(f"The sheet is {name!r} (--sheet).")
-            require_choice("sheet", name, sheets)
+            if name not in sheets:
+                raise DataError(f"{location} has no sheet {name!r}, only {listing(sheets)}.{suggestion(name, sheets)}")
             yield _rows(sheets[name], location)
 
 
@@ -50,7 +52,10 @@ def _only_table(sheets: dict[str, Any], location: str) -> str:
         if sum(sum(map(bool, cells)) > 1 for _, cells in islice(_rows(sheet, location), 50)) > 1
     ]
     if len(tables) > 1:
-        raise DataError(f"{location} has tables on the sheets {listing(tables)}. Choose one (--sheet, --labels-sheet).")
+        raise Unreadable(
+            f"{location} has tables on the sheets {listing(tables)}. Save one as a file of its own.",
+            " Or choose it with --sheet.",
+        )
     if not sheets:
         raise DataError(f"{location} has no sheet of cells. Save it again.")
     return (tables or list(sheets))[0]
