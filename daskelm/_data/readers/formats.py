@@ -10,6 +10,7 @@ from typing import IO, Any
 from daskelm._data.containers import open_container
 from daskelm._data.contents import Contents
 from daskelm._data.read_options import ReadOptions
+from daskelm._data.readers.parquet_parts import files_in, parts_among
 from daskelm._data.stores.description import DENSE, SPARSE
 from daskelm._data.tables.lines import unpacked
 from daskelm._data.tables.workbook import is_workbook
@@ -144,7 +145,9 @@ def _format_of_folder(location: str, names: set[str]) -> str:
         return "anndata-zarr"
     if not names or names & {"zarr.json", ".zgroup", ".zarray"} or location.endswith(".zarr"):
         raise DataError(f"{location} is not a complete store. Write it again with `daskelm convert`.")
-    return "mtx" if any(".mtx" in name for name in names) else "counts"
+    if any(".mtx" in name for name in names):
+        return "mtx"
+    return "parquet" if parts_among(files_in(location), location) else "counts"
 
 
 def _format_of_hdf5(location: str) -> str:

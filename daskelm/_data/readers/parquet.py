@@ -1,80 +1,164 @@
-"""Parquet tables, in either orientation."""
+"""Parquet tables, in either orientation: one file, or a folder of parts."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
-from pyarrow import ArrowException, parquet, types
+from pyarrow import ArrowException, parquet, repeat, string, types
 
 from daskelm._data import vocabulary as words
 from daskelm._data.annotations import has_ids, table_of
 from daskelm._data.contents import Contents
 from daskelm._data.limits import require_plausible_shape
 from daskelm._data.read_options import ReadOptions
+from daskelm._data.readers.parquet_parts import files_in, partition_of, parts_among, require_whole
 from daskelm._data.spool import BATCH_VALUES
 from daskelm._data.tables.body import Body, assemble, is_label_row
 from daskelm._data.tables.header import PREVIEW_CELLS, PREVIEW_ROWS, Table
-from daskelm._data.tables.layout import TableLayout, infer_layout
+from daskelm._data.tables.layout import infer_layout
 from daskelm._data.tables.rows import Row
-from daskelm._errors import DataError
-from daskelm._files import damage_as, open_binary
+from daskelm._errors import DataError, listing
+from daskelm._files import damage_as, is_folder, open_binary, reading
+
+UNNAMED = re.compile(r"__index_level_\d+__|__null_dask_index__")
+NUMBERS = (types.is_integer, types.is_floating, types.is_decimal, types.is_null)
+
+
+@dataclass
+class Part:
+    """What is kept of a file's footer, which for a wide table is large."""
+
+    location: str
+    n_rows: int
+    order: Any  # the position here of each of the table's columns
+    partition: dict[str, str]
+    index: dict[str, Any] | None  # a RangeIndex, which pandas keeps in the metadata alone
 
 
 def read_parquet(location: str, options: ReadOptions) -> Contents:
+    parts, names, texts = _survey(location)
+    n_rows, n_shown = sum(part.n_rows for part in parts), int(np.clip(PREVIEW_CELLS // len(names), 12, PREVIEW_ROWS))
+    require_plausible_shape(n_rows, len(names), location)
+    rows = chain.from_iterable(zip(*map(_as_text, batch), strict=True) for batch in _batches(parts, n_shown))
+    preview = [Row(0, list(cells)) for cells in islice(rows, n_shown)]
+    headings = ["" if UNNAMED.fullmatch(name) else name.strip() for name in names]
+    table = Table(location, 1, headings, preview, iter(()), n_rows <= n_shown, [])
+    options = replace(options, header_line=1)
+    layout = infer_layout(table, options, texts)
+    body = Body.laid_out(layout)
+    for batch in _batches(parts, max(BATCH_VALUES // len(names), 256)):
+        cells = {at: _as_text(batch[at]) for at in layout.annotations}
+        left_out = {row: name for row, name in enumerate(cells.get(0, [])) if words.is_summary(name)}
+        left_out = {} if options.keep_summaries else left_out
+        body.summaries += left_out.values()
+        kept = [row for row in range(len(batch[0])) if row not in left_out]
+        columns = [batch[at].cast("float64", safe=False).to_numpy(zero_copy_only=False) for at in layout.values]
+        body.values.add(np.stack(columns, axis=1)[kept])
+        for at, column in cells.items():
+            body.of_rows[at] += [column[row] for row in kept]
+    contents = assemble(table, layout, body, options, "Parquet")
+    genes = contents.genes.index if layout.genes_in == "rows" and has_ids(contents.genes) else ()
+    if parts[1:] and 0 < len(set(genes)) <= len(genes) / 2:
+        raise DataError(
+            f"The files of {location} repeat each other's genes, so they are no one table. Give one of them."
+        )
+    axis = "genes" if layout.genes_in == "rows" else "table"
+    if not has_ids(annotations := getattr(contents, axis)) and len(ids := _range_ids(parts)) == len(annotations):
+        contents = replace(contents, **{axis: annotations.set_axis(table_of(ids).index)})
+    return contents.with_columns([name for name in genes if is_label_row(name, options)])
+
+
+@contextmanager
+def _opened(location: str) -> Iterator[Any]:
     faults = (ArrowException, OSError, ValueError)
     damaged = damage_as(faults, f"{location} is cut short or damaged", "Download or export it again.")
     with open_binary(location) as file, damaged:
-        source = parquet.ParquetFile(file, buffer_size=2**14, pre_buffer=False, page_checksum_verification=True)
-        n_rows, schema = source.metadata.num_rows, source.schema_arrow
-        require_plausible_shape(n_rows, len(schema), location)
-        table, order, texts = _preview(source, location)
-        options = replace(options, header_line=1)
-        layout = infer_layout(table, options, texts)
-        body = Body.laid_out(layout)
-        for batch in source.iter_batches(max(BATCH_VALUES // len(schema), 256), use_threads=False):
-            cells = {at: _as_text(batch.column(order[at])) for at in layout.annotations}
-            names = [] if options.keep_summaries else cells.get(0, [])
-            left_out = {row: name for row, name in enumerate(names) if words.is_summary(name)}
-            body.summaries += left_out.values()
-            kept = [row for row in range(len(batch)) if row not in left_out]
-            columns = [batch.column(order[at]).cast("float64", safe=False) for at in layout.values]
-            body.values.add(np.stack([column.to_numpy(zero_copy_only=False) for column in columns], axis=1)[kept])
-            for at, column in cells.items():
-                body.of_rows[at] += [column[row] for row in kept]
-    contents = assemble(table, layout, body, options, "Parquet")
-    genes = contents.genes.index if layout.genes_in == "rows" and has_ids(contents.genes) else ()
-    return _with_range_index(contents, schema, layout).with_columns([n for n in genes if is_label_row(n, options)])
+        yield parquet.ParquetFile(file, buffer_size=2**14, pre_buffer=False, page_checksum_verification=True)
 
 
-def _with_range_index(contents: Contents, schema: Any, layout: TableLayout) -> Contents:
-    """pandas keeps consecutive ids, such as patients 101 to 160, in the metadata alone."""
-    axis = "genes" if layout.genes_in == "rows" else "table"
-    table = getattr(contents, axis)
-    for index in (schema.pandas_metadata or {}).get("index_columns", []):
-        if isinstance(index, dict) and (index["name"] or index["start"]) and not has_ids(table):
-            ids = range(index["start"], index["stop"], index["step"])
-            if len(ids) == len(table):
-                return replace(contents, **{axis: table.set_axis(table_of(ids).index)})
-    return contents
+def _files(location: str) -> dict[str, dict[str, str]]:
+    """Each with the columns that its folders stand for."""
+    with reading(location):
+        if not is_folder(location):
+            return {location: {}}
+    names, listed = files_in(location), set()
+    if "_metadata" in names:
+        with _opened(f"{location}/_metadata") as summary:
+            listed = {summary.metadata.row_group(at).column(0).file_path for at in range(summary.num_row_groups)}
+    require_whole(location, names, parts := parts_among(names, location), listed - {"", None})
+    return {f"{location}/{part}": partition_of(part) for part in parts}
 
 
-def _preview(source: Any, location: str) -> tuple[Table, list[int], list[int]]:
-    """The first rows as text, with pandas' index moved to the front; that order; and the columns of text."""
-    schema = source.schema_arrow
-    index = [name for name in (schema.pandas_metadata or {}).get("index_columns", []) if isinstance(name, str)]
-    fields = list(schema)
-    order = sorted(range(len(fields)), key=lambda at: fields[at].name not in index)
-    n_rows = int(np.clip(PREVIEW_CELLS // max(len(fields), 1), 12, PREVIEW_ROWS))
-    batch = next(source.iter_batches(n_rows), None)
-    if batch is None or not fields:
+def _survey(location: str) -> tuple[list[Part], list[str], list[int]]:
+    """The parts that have rows; the columns, with pandas' index at the front; and the positions of those of text."""
+    parts: list[Part] = []
+    names: list[str] = []
+    texts: set[int] = set()
+    firsts = []  # of each part's index, where it may only count the rows
+    for file, partition in _files(location).items():
+        with _opened(file) as source:
+            schema, n_rows = source.schema_arrow, source.metadata.num_rows
+            if not n_rows or not len(schema):
+                continue
+            index = (schema.pandas_metadata or {}).get("index_columns", [])
+            partition = {name: value for name, value in partition.items() if schema.get_field_index(name) < 0}
+            own = [*schema.names, *partition]
+            order = sorted(range(len(own)), key=lambda at: own[at] not in index)
+            if (found := [own[at] for at in order]) != (names := names or found):
+                order = _aligned(own, names, file, parts[0].location)
+            kinds = [*schema.types, *[string()] * len(partition)]
+            texts |= {at for at, own_at in enumerate(order) if not any(is_it(kinds[own_at]) for is_it in NUMBERS)}
+            is_unnamed = file != location and UNNAMED.fullmatch(names[0]) and types.is_integer(kinds[order[0]])
+            firsts.append(_counts_from(source.read([names[0]]).column(0)) if is_unnamed else None)
+        ranges = [each for each in index if isinstance(each, dict)]
+        parts.append(Part(file, n_rows, np.array(order), partition, ranges[0] if ranges else None))
+    if not parts:
         raise DataError(f"{location} has no rows, so there is no matrix. Check the export.")
-    rows = [Row(0, list(cells)) for cells in zip(*(_as_text(batch.column(at)) for at in order), strict=True)]
-    names = ["" if fields[at].name.startswith("__index_level_") else fields[at].name.strip() for at in order]
-    kinds = (types.is_integer, types.is_floating, types.is_decimal, types.is_null)
-    texts = [place for place, at in enumerate(order) if not any(kind(fields[at].type) for kind in kinds)]
-    return Table(location, 1, names, rows, iter(()), source.metadata.num_rows <= n_rows, []), order, texts
+    # Dask writes out the index that pandas leaves implicit, and it may start again in each part.
+    starts = np.cumsum([0, *(part.n_rows for part in parts)])
+    if names[1:] and all(first in (0, start) for first, start in zip(firsts, starts, strict=False)):
+        return [replace(part, order=part.order[1:]) for part in parts], names[1:], sorted(at - 1 for at in texts)
+    return parts, names, sorted(texts)
+
+
+def _counts_from(column: Any) -> int | None:
+    numbers = column.to_numpy()
+    return int(numbers[0]) if (np.diff(numbers) == 1).all() and not column.null_count else None
+
+
+def _aligned(own: list[str], names: list[str], file: str, first: str) -> list[int]:
+    places = {name: at for at, name in enumerate(own)}
+    if sorted(own) != sorted(names) or len(places) < len(own):
+        raise DataError(
+            f"{file} and {first} differ in their columns ({listing(sorted({*own} ^ {*names}), 3)}), so they are not "
+            "parts of one table. Give one file, or several to `daskelm convert`."
+        )
+    return [places[name] for name in names]
+
+
+def _batches(parts: list[Part], size: int) -> Iterator[list[Any]]:
+    """The columns of a few rows at a time."""
+    for part in parts:
+        with _opened(part.location) as source:
+            for batch in source.iter_batches(size, use_threads=False):
+                columns = [*batch.columns, *(repeat(value, len(batch)) for value in part.partition.values())]
+                yield [columns[at] for at in part.order]
+
+
+def _range_ids(parts: list[Part]) -> list[int]:
+    """Consecutive ids, such as patients 101 to 160. Each part has its own, or all have those of the whole table."""
+    indexes = [part.index for part in parts if part.index]
+    if len(indexes) < len(parts) or not (indexes[0]["name"] or indexes[0]["start"]):
+        return []
+    ranges = [range(index["start"], index["stop"], index["step"]) for index in indexes]
+    ranges = ranges[:1] if len(set(ranges)) == 1 and not parts[0].partition else ranges
+    return list(chain(*ranges)) if sum(map(len, ranges)) == sum(part.n_rows for part in parts) else []
 
 
 def _as_text(column: Any) -> list[str]:
