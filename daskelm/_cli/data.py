@@ -81,11 +81,13 @@ def simulate(store: str, samples: int, genes: int, classes: int, density: float,
 
 
 def checked_target(store: str, inputs: list[str | None], options: Options) -> str:
+    from daskelm._data.output_names import require_true_suffix
     from daskelm._data.stores.publishing import check_replaceable
     from daskelm._files import check_output, resolve
 
     check_output(store, inputs, folder=True)
     check_replaceable(resolve(store), options["overwrite"])
+    require_true_suffix(store, "store")
     return resolve(store)
 
 

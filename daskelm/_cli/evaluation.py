@@ -21,7 +21,7 @@ from daskelm._cli.options import (
     together,
     training_options,
 )
-from daskelm._cli.output import check_report, output_option, table_output
+from daskelm._cli.output import check_file, check_report, output_option, table_output
 from daskelm._cli.reading import files_read, open_data, open_studies, query_scale_option, reading_options
 
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ def validate(model_path: str, data: str, **options: Any) -> None:
 
 
 def _check_outputs(options: Options, inputs: list[str | None]) -> None:
-    from daskelm._files import check_output, resolve
+    from daskelm._files import resolve
 
     output, report_path = options["output"], options["report_path"]
     if output == "-":
@@ -111,7 +111,7 @@ def _check_outputs(options: Options, inputs: list[str | None]) -> None:
     if report_path is not None:
         check_report(report_path, inputs)
     if output is not None:
-        check_output(output, inputs)
+        check_file(output, "table", inputs)
         if report_path is not None and resolve(output) == resolve(report_path):
             raise click.UsageError("--report and --output name the same file. Give each its own.")
 

@@ -22,7 +22,7 @@ from daskelm._cli.options import (
     rename_option,
     training_options,
 )
-from daskelm._cli.output import check_report, noting, output_option, table_output
+from daskelm._cli.output import check_file, check_report, noting, output_option, table_output
 from daskelm._cli.reading import files_read, open_data, open_studies, query_scale_option, reading_options
 from daskelm._errors import redact
 
@@ -45,7 +45,7 @@ def train(data: tuple[str, ...], output: str, dry_run: bool, **options: Any) -> 
     from daskelm._plan.memory import plan_memory
 
     if output:
-        check_output(output, [*data, *files_read(options)])
+        check_file(output, "model", [*data, *files_read(options)])
     elif not dry_run:
         raise click.UsageError("Missing option '-o' / '--output'.")
     if not dry_run:
@@ -91,7 +91,7 @@ def update(model_path: str, data: str, output: str, label: str, new_study: bool,
     from daskelm._api.estimator import load_model, model_of
     from daskelm._files import check_output
 
-    check_output(output, [model_path, data, *files_read(options)])
+    check_file(output, "model", [model_path, data, *files_read(options)])
     check_output(output)
     check_device(options)
     model = load_model(model_path)

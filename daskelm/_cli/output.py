@@ -20,9 +20,12 @@ if TYPE_CHECKING:
     import pandas as pd
 
 STANDARD_OUTPUT = "/dev/stdout"
+UNCHECKED_NAMES = "daskelm.unchecked_names"
 
 output_option = together(
-    click.option("-o", "--output", default="-", metavar="FILE", help="A .tsv or .csv (standard output)."),
+    click.option(
+        "-o", "--output", default="-", metavar="FILE", help="A .tsv or .csv, with or without .gz (standard output)."
+    ),
     click.option("--no-formula-guard", is_flag=True, help="Put no apostrophe before text such as =SUM(1)."),
 )
 
@@ -61,28 +64,41 @@ def make_writes_whole() -> None:
 def table_output(options: Options, inputs: list[str | None]) -> Iterator[Callable[[pd.DataFrame], None]]:
     """A function that appends rows. A file is replaced only once the block ends without an error."""
     from daskelm._data.table_writer import table_writer
-    from daskelm._files import check_output, note_input, replacing, require_unread, resolve
+    from daskelm._files import note_input, replacing, require_unread, resolve
 
     output = options["output"]
     if output != "-":
-        check_output(output, inputs)
+        check_file(output, "table", inputs)
     else:
         for source in filter(None, inputs):
             note_input(resolve(source))
         require_unread(STANDARD_OUTPUT)
     with (
         nullcontext(sys.stdout.buffer) if output == "-" else replacing(output) as file,
-        table_writer(file, output, guard=not options["no_formula_guard"]) as write,
+        table_writer(file, resolve(output), guard=not options["no_formula_guard"]) as write,
     ):
         yield write
 
 
-def check_report(output: str, inputs: list[str | None]) -> None:
+def check_file(output: str, kind: str, inputs: list[str | None]) -> None:
+    """Refuse before the work a table, a model or a report that cannot be written under this name."""
+    from daskelm._data.output_names import require_true_suffix
     from daskelm._files import check_output
+
+    check_output(output, inputs)
+    context = click.get_current_context()
+    if context.params.get("data") and os.path.isfile(output):
+        # It may prove to be a part of DATA, which is the graver fault, so this waits until that is open.
+        context.meta.setdefault(UNCHECKED_NAMES, []).append((output, kind))
+    else:
+        require_true_suffix(output, kind)
+
+
+def check_report(output: str, inputs: list[str | None]) -> None:
     from daskelm._report.findings import require_matplotlib
 
     require_matplotlib()
-    check_output(output, inputs)
+    check_file(output, "report", inputs)
 
 
 class _Notices(logging.Handler):

@@ -10,7 +10,7 @@ import click
 
 from daskelm._cli.labels import label_files, parent_column
 from daskelm._cli.options import Options, given, together
-from daskelm._cli.output import STANDARD_OUTPUT
+from daskelm._cli.output import STANDARD_OUTPUT, UNCHECKED_NAMES
 
 if TYPE_CHECKING:
     from daskelm._api.data.dataset import Dataset
@@ -58,6 +58,7 @@ def files_read(options: Options) -> list[str | None]:
 
 def open_data(path: str | Sequence[str], options: Options, model: Model | None = None) -> Dataset:
     from daskelm._api.data.opening import open_with
+    from daskelm._data.output_names import require_true_suffix
     from daskelm._data.read_options import Hints, ReadOptions
     from daskelm._files import require_unread
 
@@ -71,11 +72,13 @@ def open_data(path: str | Sequence[str], options: Options, model: Model | None =
     overrides |= {"genes": options["genes_in"], "annotations": options["annotation"] or None, "hints": hints}
     dataset = open_with(path, options["labels"], options["gene_map"], ReadOptions(**overrides))
     # Only now is it known which files a folder or a meta file has pulled in.
-    arguments = click.get_current_context().params
-    for output in given(arguments, ["output", "report_path", "store"]).values():
+    context = click.get_current_context()
+    for output in given(context.params, ["output", "report_path", "store"]).values():
         if output != "-":
             require_unread(output)
     require_unread(STANDARD_OUTPUT)
+    for output, kind in context.meta.get(UNCHECKED_NAMES, ()):
+        require_true_suffix(output, kind)
     return dataset
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from daskelm._api.describing.explaining import explanation
 from daskelm._api.describing.summary import describe_counts, describe_members
+from daskelm._data.output_names import require_true_suffix
 from daskelm._errors import listing
 from daskelm._files import Location, check_output, replacing
 from daskelm._model.ensemble import Model
@@ -51,6 +52,7 @@ def model_facts(model: Model) -> dict[str, str]:
 def write_report(path: Location, findings: Findings, facts: Mapping[str, str]) -> None:
     require_matplotlib()
     check_output(path)
+    require_true_suffix(path, "report")
     from daskelm._report.page import render
 
     write_page(path, render(findings, facts, explanation(findings.model, TOP_GENES)))
