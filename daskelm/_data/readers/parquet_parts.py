@@ -6,7 +6,7 @@ import re
 from urllib.parse import unquote
 
 from daskelm._errors import DataError, listing
-from daskelm._files import filesystem, open_binary, reading
+from daskelm._files import filesystem, reading
 
 SUFFIX = re.compile(r"(?i)\.(parquet|parq|pq)$")
 HIDDEN = re.compile(r"(^|/)(\.|_(?![^/]*=))")
@@ -24,13 +24,14 @@ def files_in(folder: str) -> list[str]:
 
 
 def parts_among(names: list[str], folder: str) -> list[str]:
-    """None, where the folder is mainly of other files. Hive and Trino give their parts no suffix."""
+    """There are none where the folder is mainly of other files. Hive and Trino give their parts no suffix."""
     names = [name for name in names if not HIDDEN.search(name)]
     parts = list(filter(SUFFIX.search, names))
     if parts or not names:
         return parts if len(parts) >= len(names) / 3 else []
-    with open_binary(f"{folder}/{names[0]}") as file:
-        return names if file.read(4) == b"PAR1" else []
+    fs, first = filesystem(f"{folder}/{names[0]}")
+    with reading(folder):
+        return names if fs.isfile(first) and fs.cat_file(first, start=0, end=4) == b"PAR1" else []
 
 
 def require_whole(folder: str, names: list[str], parts: list[str], listed: set[str]) -> None:
