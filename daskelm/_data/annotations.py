@@ -15,6 +15,7 @@ from daskelm._errors import DataError, listing
 MISSING_WORDS = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "null", "NULL", "<NA>"}) | {
     f"[{words}]" for words in ("Not Available", "Not Applicable", "Not Evaluated", "Unknown", "Pending", "Discrepancy")
 }
+MISSING_WORDS |= {"#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}  # a spreadsheet's failed formulas
 # What a spreadsheet would run as a formula. Text that already begins with apostrophes gets one more, or taking one
 # off would not restore it.
 RISKY = re.compile(r"'*(\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r])")
@@ -85,7 +86,7 @@ def decoded(values: Any) -> Array:
 
 def typed(cells: Iterable[str]) -> pd.Series:
     """Text cells as a column: whole or decimal numbers where writing those back gives the same text, else text."""
-    codes, words = pd.factorize(np.array([cleaned(cell) for cell in cells], object))
+    codes, words = pd.factorize(np.array([cleaned(cell).replace("\xa0", " ") for cell in cells], object))
     known = [word for word in words if word not in MISSING_WORDS]
     if known and all(re.fullmatch(r"0|-?[1-9][0-9]{0,14}", word) for word in known):
         levels = pd.Series([None if word in MISSING_WORDS else int(word) for word in words], dtype="Int64")

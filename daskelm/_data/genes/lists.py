@@ -32,11 +32,17 @@ def read_gene_list(location: str) -> list[str]:
     if all(len(row) > 1 for row in rows[1:]) and words.look_like_row_numbers([row[0] for row in rows[1:]]):
         rows = [row[1:] for row in rows if row[0].isdecimal() and len(row) > 1]
     names = list(filter(None, rows[0] if len(rows) == 1 else (row[0] for row in rows)))
-    if names and (names[0] in ("x", "V1", "0") or words.GENE_ID_HEADING.fullmatch(words.heading(names[0]))):
-        del names[0]
+    # What stands above a heading is a title, if it has several words.
+    at = next((at for at, name in enumerate(names) if " " not in name or _is_heading(name)), 0)
+    if names and _is_heading(names[at]):
+        del names[: at + 1]
     if not names:
         raise DataError(f"{location} lists no genes. Put one on each line.")
     return names
+
+
+def _is_heading(name: str) -> bool:
+    return name in ("x", "V1", "0") or bool(words.GENE_ID_HEADING.fullmatch(words.heading(name)))
 
 
 def rename_genes(contents: Contents, location: str) -> Contents:
