@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.sparse as sp
 
 from daskelm._core.arrays import Array, random_stream
 from daskelm._core.metrics import g_mean
@@ -27,44 +28,74 @@ class Resampled:
 
     observed: Array  # (repeats, 6, classes)
     drawn: Array  # (resamples, repeats, 6, classes)
-    extra: Array  # (resamples, 1, 1, 1) the weight of one imagined sample
+    extra: Array  # (resamples, 1, 1, 1) the weight of one imagined group
+    together: Array  # (classes, classes) pairs of samples that share a group, counting each sample with itself
 
-    def overall(self, *, is_right: bool | None = None) -> dict[str, Array]:
-        """The scores as observed; or in each resample, with the imagined sample right or wrong."""
-        is_present = self.observed[0, OWN] > 0
-        sums = self._sums(is_present / is_present.sum(), is_right)
-        auc = self._auc(sums)[..., is_present]
+    def overall(self, *, is_right: bool | None = None, spread: Array | None = None) -> dict[str, Array]:
+        """The scores as observed; or in each resample, with the imagined group right or wrong.
+
+        For accuracy it is like the group of a random sample. For a mean over the classes it has this ``spread``.
+        """
+        is_present, spread = self.observed[0, OWN] > 0, self.spread(bool(is_right)) if spread is None else spread
+        plain = self._with_group(self.together.sum(axis=0) / self.observed[0, OWN].sum(), is_right)
+        sums = self._with_group(spread, is_right)
         sizes, hits, false = (sums[..., kind, :][..., is_present] for kind in (OWN, HITS, FALSE))
+        # One class without a hit would hold a product at zero, however few samples it has.
+        lifted = self._with_group(np.where(self.observed[:, HITS].all(axis=0), spread, self._group_sizes()), is_right)
         scores = {
-            "accuracy": hits.sum(axis=-1) / sizes.sum(axis=-1),
+            "accuracy": plain[..., HITS, :].sum(axis=-1) / plain[..., OWN, :].sum(axis=-1),
             "balanced_accuracy": (hits / sizes).mean(axis=-1),
-            "g_mean": g_mean(hits / sizes),
+            "g_mean": g_mean(self._mean(lifted, HITS, OWN)[..., is_present]),
             "macro_f1": (2 * hits / (sizes + hits + false)).mean(axis=-1),
-            "auc": auc.mean(axis=-1),
+            "auc": self._auc(sums)[..., is_present].mean(axis=-1),
         }
         return {name: by_repeat.mean(axis=-1) for name, by_repeat in scores.items()}
 
     def by_class(self, *, is_right: bool | None = None) -> dict[str, Array]:
         """Likewise, for each class against the rest."""
-        sums = self._sums(1.0, is_right)
+        own, pairs = self._group_sizes(), self.together
+        others = (pairs.sum() - 2 * pairs.sum(axis=0) + np.diag(pairs)) / np.maximum(self.observed[0, OTHERS], 1)
+        sums = self._sums(own, others, others, is_right)
         scores = {
             "sensitivity": self._mean(sums, HITS, OWN),
             "specificity": 1 - self._mean(sums, FALSE, OTHERS),
-            "auc": self._auc(self._sums(0.5, is_right)),
+            "auc": self._auc(self._sums(own / 2, others / 2, others / 2, is_right)),
         }
         return {name: by_repeat.mean(axis=-2) for name, by_repeat in scores.items()}
 
-    def _sums(self, share: Array | float, is_right: bool | None) -> Array:
-        """This ``share`` of the imagined sample joins each class, and as much joins its others.
+    def spread(self, is_right: bool) -> Array:
+        """Return the imagined samples by class: most for the classes whose recall one more group would move most.
 
-        Its placement is halfway from the mean to the best or the worst.
+        The classes' doubts then add up in squares, as independent errors do. None gets more than one group.
+        """
+        sizes, own = np.maximum(self.observed[0, OWN], 1), self._group_sizes()
+        moves = np.abs(is_right - self.observed[:, HITS].mean(axis=0) / sizes) * own / (sizes + own)
+        return np.minimum(moves / (np.linalg.norm(moves) or 1) / sizes @ self.together, own)
+
+    def _group_sizes(self) -> Array:
+        """For each class, how many of its samples are in the group of a random one of them."""
+        return np.diag(self.together) / np.maximum(self.observed[0, OWN], 1)
+
+    def _with_group(self, counts: Array, is_right: bool | None) -> Array:
+        others = counts.sum() - counts
+        return self._sums(counts, others, others / (len(counts) - 1), is_right)
+
+    def _sums(self, own: Array, others: Array, false: Array, is_right: bool | None) -> Array:
+        """Add so many imagined samples to each class and to its others, of which ``false`` get its label if wrong.
+
+        Their placement is halfway from the mean to the best or the worst.
         """
         if is_right is None:
             return self.observed
         added, place = np.zeros_like(self.observed), (self._area() + is_right) / 2
-        added[:, [OWN, OTHERS, HITS if is_right else FALSE]] = 1
-        added[:, OWN_PLACES] = added[:, OTHER_PLACES] = place
-        return self.drawn + self.extra * (share * added)
+        added[:, OWN], added[:, OTHERS], added[:, HITS], added[:, FALSE] = (
+            own,
+            others,
+            own * is_right,
+            false * (not is_right),
+        )
+        added[:, OWN_PLACES], added[:, OTHER_PLACES] = own * place, others * place
+        return self.drawn + self.extra * added
 
     def _area(self) -> Array:
         return self.observed[:, OWN_PLACES] / np.maximum(self.observed[:, OWN], 1)
@@ -85,17 +116,19 @@ def resample(truth: Array, groups: Array | None, labels: Array, probabilities: A
     """
     rng = random_stream(seed, "intervals")
     units = np.arange(len(truth)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    counts = sp.csr_array((np.ones(len(truth)), (units, truth)), (units.max() + 1, probabilities.shape[2]))
     if units.max() >= MOST_UNITS:
         units = (rng.permutation(units.max() + 1) % MOST_UNITS)[units]
     sums = np.stack([_unit_sums(truth, units, *pair) for pair in zip(labels, probabilities, strict=True)], axis=1)
     weights = rng.standard_exponential((N_RESAMPLES, len(sums)))
-    return Resampled(sums.sum(axis=0), np.tensordot(weights, sums, 1), rng.standard_exponential((N_RESAMPLES, 1, 1, 1)))
+    extra = rng.standard_exponential((N_RESAMPLES, 1, 1, 1))
+    return Resampled(sums.sum(axis=0), np.tensordot(weights, sums, 1), extra, (counts.T @ counts).toarray())
 
 
 def intervals(scores: Callable[..., dict[str, Array]]) -> dict[str, Array]:
     """By score, (..., 3): the estimate, and its low and high limits.
 
-    The low limit imagines one more sample that is wrong, and the high one that is right. For a share of independent
+    The low limit imagines one more group that is wrong, and the high one that is right. For a share of independent
     samples that is the Clopper-Pearson interval, and a perfect score on a few samples does not seem certain.
     """
     estimates, worse, better = scores(is_right=None), scores(is_right=False), scores(is_right=True)
@@ -107,10 +140,10 @@ def intervals(scores: Callable[..., dict[str, Array]]) -> dict[str, Array]:
 
 
 def differences(ours: Resampled, theirs: Resampled) -> dict[str, Array]:
-    """The `intervals` of our scores less theirs. Whatever we get wrong of the imagined sample, they get right."""
+    """The `intervals` of our scores less theirs. Whatever we get wrong of the imagined group, they get right."""
 
     def scores(*, is_right: bool | None) -> dict[str, Array]:
-        other = theirs.overall(is_right=None if is_right is None else not is_right)
+        other = theirs.overall(is_right=None if is_right is None else not is_right, spread=ours.spread(bool(is_right)))
         return {name: score - other[name] for name, score in ours.overall(is_right=is_right).items()}
 
     return intervals(scores)
