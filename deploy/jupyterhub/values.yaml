@@ -13,7 +13,7 @@ singleuser:
   # deploy/jupyterhub/Dockerfile. The notebooks and the workers must have the same version of daskelm.
   image:
     name: registry.example.org/daskelm-notebook
-    tag: 0.1.0
+    tag: 0.2.0
   # With gid above, the ids of the images and of daskelm's pods, which write to the same claim.
   uid: 1000
   fsGid: 1000

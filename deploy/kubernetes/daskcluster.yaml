@@ -21,7 +21,7 @@ spec:
         - &tls {name: tls, secret: {secretName: daskelm-tls, defaultMode: 288}} # 0440
       containers:
         - name: scheduler
-          image: &image registry.example.org/daskelm:0.1.0
+          image: &image registry.example.org/daskelm:0.2.0
           args: [dask, scheduler, --protocol, tls, --port, "8786", --dashboard-address, ":8787"]
           env: &settings
             - {name: DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION, value: "True"}

@@ -2,6 +2,6 @@ apiVersion: v2
 name: daskelm
 description: A Dask cluster for daskelm, and a Job that trains or predicts on it
 type: application
-version: 0.1.0
-appVersion: "0.1.0"
+version: 0.2.0
+appVersion: "0.2.0"
 kubeVersion: ">=1.27.0-0"
