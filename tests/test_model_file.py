@@ -42,7 +42,7 @@ def test_round_trip(model, labels, tmp_path):
 def test_it_holds_json_and_plain_arrays_only(saved):
     with zipfile.ZipFile(saved) as archive:
         document, *arrays = archive.namelist()
-        assert json.loads(archive.read(document))["format_version"] == 2
+        assert json.loads(archive.read(document))["format_version"] == 3
         assert all(np.load(archive.open(name), allow_pickle=False).dtype.kind in "if" for name in arrays)
 
 
@@ -62,11 +62,22 @@ def test_damage_is_an_error_or_harmless(saved):
 
 def test_a_newer_format_asks_for_an_upgrade(saved):
     with zipfile.ZipFile(saved, "w") as archive:
-        archive.writestr("daskelm.json", '{"format": "daskelm-model", "format_version": 3}')
-    with pytest.raises(DataError, match=r"version 3.*Upgrade"):
+        archive.writestr("daskelm.json", '{"format": "daskelm-model", "format_version": 4}')
+    with pytest.raises(DataError, match=r"version 4.*Upgrade"):
         load_model(saved)
 
 
 def test_a_coverage_set_after_the_fit_is_saved(tmp_path):
     ELMEnsembleClassifier(3).fit(*cohort(12, 60)).set_params(min_coverage=0.7).save(tmp_path / "model.delm")
     assert load_model(tmp_path / "model.delm").min_coverage == 0.7
+
+
+def test_whatever_was_set_after_the_fit_is_saved(tmp_path):
+    codes, names = pd.factorize(Y)
+    model = ELMEnsembleClassifier(3, rename=dict(enumerate(names)), random_state=0).fit(X, codes)
+    changes = {"rename": {"a": "type0", "b": "type1"}, "hierarchy": {"type0": "t"}, "class_weight": {"type0": 2}}
+    model.set_params(**changes, n_members=7, panel=5).save(tmp_path / "model.delm")
+    loaded, (query, truth) = load_model(tmp_path / "model.delm"), cohort(30, 80, seed=1)
+    assert loaded.get_params() == model.get_params() and not hasattr(loaded, "panel_")
+    assert loaded.score(query, truth.replace({"type0": "a", "type1": "b"})) == model.score(query, truth) > 0.9
+    assert "0 became type0" in loaded.validate(query, truth).methods

@@ -21,15 +21,16 @@ from daskelm._api.querying.into_anndata import annotate_in_place, check_key
 from daskelm._api.querying.preparing import prepare_query
 from daskelm._api.querying.query import Query
 from daskelm._api.training.fitting import prepare_fit
-from daskelm._api.training.parameters import check_description
+from daskelm._api.training.parameters import changes_since
 from daskelm._api.training.updating import updated
 from daskelm._api.validation.external import validate_model
 from daskelm._api.validation.result import Evaluation
 from daskelm._core.arrays import Array
 from daskelm._errors import DataError, listing, require_choice, warn
 from daskelm._files import Location
+from daskelm._graphs.training import Trained
 from daskelm._html import card
-from daskelm._model.ensemble import Ensemble, Model
+from daskelm._model.ensemble import Model
 from daskelm._model.file import read_model, save_model
 from daskelm._model.hierarchy import tree_of
 from daskelm._plan.settings import PAPERS
@@ -82,7 +83,7 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         Keep the sums that `update` needs.
     rename : dict or None
         Old label to new, for the labels of training, scoring and updates. A label renamed to None is left out. It can
-        be changed after fitting, for another study's words, but a file keeps that of training.
+        be changed after fitting, for another study's words.
     hierarchy : dict, str or None
         Child to parent, to any depth; or the sample column that holds each label's parent. The classes are the
         leaves, and `annotate` calls a parent where none of them is probable enough. Samples that are labelled only
@@ -212,12 +213,13 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
     def fit_delayed(self, X: Any, y: Any, groups: Any = None, *, batches: Any = None, layer: Any = None) -> Delayed:
         """The graph that `fit` computes, as a ``dask.delayed`` object. Its value is a fitted copy of this estimator.
 
-        The arguments are checked now, which reads the labels and a few hundred samples.
+        The arguments are checked now, which reads the labels and a few hundred samples. Data of up to 2,000 samples,
+        and a list of studies, is also searched for copies of samples.
         """
         fitting = prepare_fit(self.get_params(), X, y, groups, batches, layer)
-        graph, ensemble = fitting.graph(current_runner().capacity())
+        graph, trained = fitting.graph(current_runner().capacity())
         finish = graph.send("names", fitting.finisher())
-        return graph.delayed(graph.call("estimator", _fitted, clone(self), finish, ensemble))
+        return graph.delayed(graph.call("estimator", _fitted, clone(self), finish, trained))
 
     def update(self, X: Any, y: Any, *, scale: str = "auto", layer: str | None = None, new_study: bool = False) -> Self:
         """Learn more samples, and any new classes among them, without the training data. It needs ``updatable=True``.
@@ -287,6 +289,7 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         batches: Any = None,
         prevalence: Mapping[Any, float] | None = None,
         n_permutations: int = 0,
+        positive: Any = None,
     ) -> Evaluation:
         """Score the fitted model on another data set, with the tables and the report of `cross_validate`.
 
@@ -299,11 +302,13 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
             As for `annotate`. Each of several batches also gets its own scores.
         n_permutations
             Score the labels against so many permutations of the truth, for a ``p_value``.
+        positive
+            As for `cross_validate`.
         """
         columns = tuple(name for name in (y, groups) if isinstance(name, str))
         reading: dict[str, Any] = {"scale": scale, "layer": layer, "batches": batches, "prevalence": prevalence}
         query = self._query(X, with_probabilities=True, columns=columns, **reading)
-        arguments = {"y": y, "groups": groups} | reading | {"n_permutations": n_permutations}
+        arguments = {"y": y, "groups": groups} | reading | {"n_permutations": n_permutations, "positive": positive}
         return validate_model(self._model, query, arguments, self.rename, verbose=self.verbose)
 
     def annotate(
@@ -347,7 +352,8 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
             cluster's samples, or else ``unassigned``.
         key_added
             Also write into the AnnData ``X``. For "type", ``obs`` gets ``type_label``, ``type_call``,
-            ``type_confidence`` and ``type_cluster_call``, and ``obsm`` gets ``type_probability`` and ``X_type``.
+            ``type_confidence``, ``type_reason`` and ``type_cluster_call``, and ``obsm`` gets ``type_probability``,
+            ``X_type`` and ``type_checksums``. Only what an earlier run wrote, unchanged, is ever replaced.
 
         Returns
         -------
@@ -420,10 +426,7 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
 
     def save(self, path: Location) -> None:
         """Write the model to a file or URL, for `load_model`. An earlier file is replaced only by a whole one."""
-        check_description(self.description)
-        # These take no part in the fit, so a change since then counts.
-        changed = {"min_coverage": self.min_coverage, "description": self.description}
-        save_model(replace(model_of(self), parameters=self._model.parameters | changed), path)
+        save_model(replace(model := model_of(self), changes=changes_since(model.parameters, self.get_params())), path)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -468,8 +471,8 @@ def model_of(estimator: ELMEnsembleClassifier) -> Model:
     return estimator._model
 
 
-def _fitted(estimator: ELMEnsembleClassifier, finish: Callable[[Ensemble], Model], ensemble: Ensemble) -> Any:
-    return clone(estimator)._adopt(finish(ensemble))
+def _fitted(estimator: ELMEnsembleClassifier, finish: Callable[[Trained], Model], trained: Trained) -> Any:
+    return clone(estimator)._adopt(finish(trained))
 
 
 def load_model(path: Location) -> ELMEnsembleClassifier:
@@ -477,7 +480,7 @@ def load_model(path: Location) -> ELMEnsembleClassifier:
     model = read_model(path)
     # A later release may have saved parameters that this one does not know, without changing the format.
     known = ELMEnsembleClassifier().get_params()
-    parameters = {name: value for name, value in model.parameters.items() if name in known}
+    parameters = {name: value for name, value in model.settings.items() if name in known}
     for name in ("class_weight", "rename", "hierarchy"):
         if isinstance(parameters.get(name), list):
             parameters[name] = dict(parameters[name])

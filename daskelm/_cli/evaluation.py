@@ -36,6 +36,7 @@ evidence_options = together(
         metavar="N",
         help="Test the score against so many permutations of the labels.",
     ),
+    click.option("--positive", metavar="CLASS", help="Of two classes, the one that sensitivity is of (the second)."),
     click.option("--json", "as_json", is_flag=True, help="Print JSON."),
     click.option("--report", "report_path", metavar="FILE.html", help="Also write a report with figures."),
     click.option("-o", "--output", metavar="FILE", help="Also write each sample's label and probabilities."),
@@ -69,7 +70,8 @@ def cv(data: tuple[str, ...], **options: Any) -> None:
     check_device(options)
     model, dataset = estimator(options), open_studies(data, options)
     design = {
-        name: options[name] for name in ("n_folds", "n_repeats", "baseline", "compare", "sweep", "n_permutations")
+        name: options[name]
+        for name in ("n_folds", "n_repeats", "baseline", "compare", "sweep", "n_permutations", "positive")
     }
     with cluster(options):
         result = cross_validate(model, dataset, options["label"], options["group"], batches=options["batch"], **design)
@@ -96,7 +98,7 @@ def validate(model_path: str, data: str, **options: Any) -> None:
     model = load_model(model_path).set_params(**given(options, ["min_coverage"]), verbose=True)
     model.set_params(**added_label_parameters(model, options))
     dataset, batches = open_data(data, options, model_of(model)), options["batch"] == "" or options["batch"]
-    design = {name: options[name] for name in ("scale", "prevalence", "n_permutations")}
+    design = {name: options[name] for name in ("scale", "prevalence", "n_permutations", "positive")}
     with cluster(options):
         result = model.validate(dataset, options["label"], options["group"], batches=batches, **design)
     _show(result, options, inputs)
@@ -146,7 +148,7 @@ def explain(model_path: str, data: str | None, top: int, **options: Any) -> None
         if data is None:
             write(explanation(model, top).set_index("label"))
             return
-        least = model.parameters["min_coverage"]
+        least = model.settings["min_coverage"]
         query = prepare_query(model, open_data(data, options, model), options["scale"], min_coverage=least)
         with cluster(options):
             for table in sample_explanations(model, query, top, verbose=True):

@@ -95,11 +95,13 @@ def update(model_path: str, data: str, output: str, label: str, new_study: bool,
     check_output(output)
     check_device(options)
     model = load_model(model_path)
+    # What the command renames is this data's words, and not the next update's.
+    own = {"rename": model.rename, "hierarchy": model.hierarchy}
     model.set_params(**added_label_parameters(model, options), device=options["device"], verbose=True)
     dataset = open_data(data, options | {"label": label}, model_of(model))
     with cluster(options):
         model.update(dataset, label, scale=options["scale"], new_study=new_study)
-    model.save(output)
+    model.set_params(**own).save(output)
     click.echo(as_text(summarise_model(model_of(model)) | {"model": redact(output)}))
 
 
@@ -149,7 +151,7 @@ def predict(model_path: str, data: str, probabilities: bool, report_path: str | 
         model = read_model(model_path)
         thresholds = Thresholds(**given(options, ["min_confidence", "novelty_quantile", "unassigned"]))
         thresholds.check(tree_of(model).names)
-        least = (model.parameters | given(options, ["min_coverage"]))["min_coverage"]
+        least = (model.settings | given(options, ["min_coverage"]))["min_coverage"]
         with noting(notices):
             query = prepare_query(
                 model,

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskelm._core.arrays import Array, Block, Record, column_sums, slabs, stored, with_values
+from daskelm._core.copies import merge_value_sums, value_sum
 from daskelm._core.embedding import Embedding
 from daskelm._core.fused import add_to_sums, can_fuse
 from daskelm._core.scale import Scale
@@ -31,6 +32,7 @@ class ClassSums(Record):
     values: Sums  # group: (part * batches + batch) * classes + class
     squares: Sums  # group: part * batches + batch
     missing: int
+    value_sum: int  # by which the data is known again
 
 
 def class_sums(
@@ -66,7 +68,10 @@ def class_sums(
                 wide = stored(scaled).astype(np.float64)
                 values[at] += column_sums(with_values(scaled, wide))
                 squares[of_strata[rows[0]]] += column_sums(with_values(scaled, np.square(wide, out=wide)))
-    return ClassSums(Sums(present, values), Sums(present_strata, squares), count_missing(block, labels >= 0))
+    used = labels >= 0
+    return ClassSums(
+        Sums(present, values), Sums(present_strata, squares), count_missing(block, used), value_sum(block, used)
+    )
 
 
 def count_missing(block: Block, rows: Array) -> int:
@@ -80,6 +85,7 @@ def merge_class_sums(partials: Sequence[ClassSums]) -> ClassSums:
         _add([partial.values for partial in partials]),
         _add([partial.squares for partial in partials]),
         sum(partial.missing for partial in partials),
+        merge_value_sums(partial.value_sum for partial in partials),
     )
 
 
@@ -107,6 +113,7 @@ class Ranges(Record):
     high: Array
     sums: Sums  # group: class
     missing: int
+    value_sum: int
 
 
 def gene_ranges(block: Array, labels: Array, scale: Callable[[Block], Block]) -> Ranges:
@@ -115,7 +122,7 @@ def gene_ranges(block: Array, labels: Array, scale: Callable[[Block], Block]) ->
     scaled, classes = scale(block if used.all() else block[used]), np.unique(labels[used])
     sums = Sums(classes, ((labels[used] == classes[:, None]).astype(scaled.dtype) @ scaled).astype(np.float64))
     low, high = scaled.min(axis=0, initial=np.inf), scaled.max(axis=0, initial=-np.inf)
-    return Ranges(low, high, sums, count_missing(block, used))
+    return Ranges(low, high, sums, count_missing(block, used), value_sum(block, used))
 
 
 def merge_ranges(partials: Sequence[Ranges]) -> Ranges:
@@ -124,6 +131,7 @@ def merge_ranges(partials: Sequence[Ranges]) -> Ranges:
         np.max([partial.high for partial in partials], axis=0),
         _add([partial.sums for partial in partials]),
         sum(partial.missing for partial in partials),
+        merge_value_sums(partial.value_sum for partial in partials),
     )
 
 

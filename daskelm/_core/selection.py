@@ -8,7 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from daskelm._core.arrays import Array, Record
+from daskelm._core.batches import by_batch
 from daskelm._core.calibration import Calibration, cut_for, fit_calibration, fit_siblings
+from daskelm._core.contradictions import better_names
 from daskelm._core.diversity import Dissimilarity, dissimilarity_of_one, merge_dissimilarities, pool_diversity
 from daskelm._core.elm import Member
 from daskelm._core.members import Coordinates, TrainedMember
@@ -95,6 +97,15 @@ def summarise(matrices: Dissimilarity, pruning: Pruning, votes: PoolAndKept, rol
         diversity=pool_diversity(matrices),
         pruning=pruning,
     )
+
+
+def contradictions(votes: PoolAndKept, roles: Roles, batches: Array | None) -> dict[int, list[list[int]]]:
+    """Return the `better_names` of each batch that has any, on the selection samples."""
+    labels, truth, found = votes.pool.winners(roles.with_scores), roles.labels[roles.selection], {}
+    for batch, rows in by_batch(np.zeros(len(truth), int) if batches is None else batches[roles.selection]):
+        confusion = confusion_matrix(labels[rows], truth[rows], votes.pool.votes.shape[1])
+        found[batch] = better_names(confusion, np.unique(truth[rows]))
+    return {batch: pairs for batch, pairs in found.items() if pairs}
 
 
 def calibrate(

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from daskelm._core.arrays import Array, Block, dense
+from daskelm._core.arrays import Array, Block
 from daskelm._data.annotations import distinct_names, has_ids, table_of
 from daskelm._data.combining import StackedMatrix, positions_in
 from daskelm._data.contents import Contents
 from daskelm._data.matrix import Matrix, canonical
-from daskelm._errors import DataError, listing, redact, warn
+from daskelm._errors import DataError, listing, redact
 
 # With fewer genes in common than this, a study is more likely to name its genes in another way.
 LEAST_SHARED = 3
@@ -53,7 +53,6 @@ def side_by_side(parts: list[Contents], names: list[str]) -> tuple[Contents, Arr
     has = np.zeros((len(parts), len(genes)), bool)
     for row, places in zip(has, positions, strict=True):
         row[places] = True
-    _warn_of_copies(parts, names)
     for at in np.flatnonzero((has & (has.sum(axis=0) > 1)).sum(axis=1) < min(LEAST_SHARED, *has.sum(axis=1))):
         raise DataError(
             f"{names[at]} ({parts[at].first_genes()}) shares next to no gene with the other studies "
@@ -67,17 +66,6 @@ def side_by_side(parts: list[Contents], names: list[str]) -> tuple[Contents, Arr
         ids = [f"{name}:{sample}" for name, part in zip(names, parts, strict=True) for sample in part.samples.index]
     formats = ", ".join(dict.fromkeys(part.format for part in parts))
     return Contents(matrix, table_of(ids), genes, f"{names[0]} and {len(parts) - 1} more", formats), has
-
-
-def _warn_of_copies(parts: list[Contents], names: list[str]) -> None:
-    """Ids alone prove nothing, since many studies number their samples alike."""
-    seen: dict[tuple[object, ...], str] = {}
-    for part, name in zip(parts, names, strict=True):
-        first = seen.setdefault(
-            (part.matrix.shape, part.samples.index[0], dense(part.matrix.read(0, 1)).tobytes()), name
-        )
-        if first != name:
-            warn(f"{name} seems to be a copy of {first}, which inflates every score. Give each study once.")
 
 
 def _union(parts: list[Contents], names: list[str]) -> tuple[pd.DataFrame, list[Array]]:

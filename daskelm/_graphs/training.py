@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from daskelm._core import selection
+from daskelm._core.arrays import Record
 from daskelm._core.diversity import merge_dissimilarities
 from daskelm._core.pruning import prune
 from daskelm._data.matrix import Matrix
@@ -18,7 +19,17 @@ from daskelm._plan.plan import Plan
 
 
 @dataclass(frozen=True)
+class Trained(Record):
+    """An ensemble, and what was seen of its data on the way."""
+
+    ensemble: Ensemble
+    value_sum: int
+    contradictions: dict[int, list[list[int]]]  # by batch
+
+
+@dataclass(frozen=True)
 class Training:
+    outcome: Ref  # a `Trained`
     ensemble: Ref
     matrices: Ref
     members: list[Ref]
@@ -62,4 +73,7 @@ def add_training(graph: Graph, matrix: Matrix, plan: Plan) -> Training:
     if plan.is_sharded:
         kept = add_shards(reader, plan, fits[-1], final, kept)
     parts = (scale, final, kept, scored, calibration, n_missing, reference, novelty, plan.recipe.of_cells, moments)
-    return Training(graph.call("ensemble", Ensemble, *parts), matrices, members)
+    ensemble, value_sum = graph.call("ensemble", Ensemble, *parts), graph.call("value-sum", getattr, sums, "value_sum")
+    batches = graph.send("batches", plan.batches.codes) if plan.batches else None
+    contradicted = graph.call("contradictions", selection.contradictions, votes, roles, batches)
+    return Training(graph.call("outcome", Trained, ensemble, value_sum, contradicted), ensemble, matrices, members)

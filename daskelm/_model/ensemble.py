@@ -51,9 +51,15 @@ class Model:
     gene_columns: dict[str, list[str]]  # other names of the genes, such as symbols
     profile: Profile  # of the training values
     recipe: str
-    parameters: dict[str, Any]  # the estimator's
+    parameters: dict[str, Any]  # the estimator's, in training
     provenance: dict[str, Any]
     hierarchy: list[list[str]] = field(default_factory=list)  # pairs of child and parent
+    changes: dict[str, Any] = field(default_factory=dict)  # parameters that were set since
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The estimator's parameters when it was saved."""
+        return self.parameters | self.changes
 
     @property
     def panel(self) -> Array:

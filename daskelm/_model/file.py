@@ -63,10 +63,13 @@ def _class_type(classes: Array) -> str:
 
 
 def _with_labels(document: dict[str, Any], convert: Callable[[Any], Any]) -> dict[str, Any]:
-    classes, parameters = document["classes"], document["parameters"]
-    if isinstance(weights := parameters["class_weight"], list):
-        parameters = parameters | {"class_weight": [(convert(label), weight) for label, weight in weights]}
-    return document | {"classes": classes | {"values": list(map(convert, classes["values"]))}, "parameters": parameters}
+    document = document | {
+        "classes": document["classes"] | {"values": list(map(convert, document["classes"]["values"]))}
+    }
+    for key in ("parameters", "changes"):
+        if isinstance(weights := document.get(key, {}).get("class_weight"), list):
+            document[key] = document[key] | {"class_weight": [[convert(label), weight] for label, weight in weights]}
+    return document
 
 
 def _check_format(document: dict[str, Any], location: str) -> None:

@@ -24,7 +24,7 @@ from daskelm._core.scale import Scale
 from daskelm._core.selection import Selection
 from daskelm._model.ensemble import Ensemble, Model
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def _to_version_2(document: dict[str, Any]) -> dict[str, Any]:
@@ -39,8 +39,12 @@ def _to_version_2(document: dict[str, Any]) -> dict[str, Any]:
     return document | {"ensemble": ensemble, "hierarchy": []}
 
 
+def _to_version_3(document: dict[str, Any]) -> dict[str, Any]:
+    return document | {"changes": {}}
+
+
 # By version, the function that turns a document into one of the next version.
-MIGRATIONS = {1: _to_version_2}
+MIGRATIONS = {1: _to_version_2, 2: _to_version_3}
 
 
 class Part:
@@ -150,6 +154,7 @@ MODEL = Part(
     parameters=dict,
     provenance=dict,
     hierarchy=list,
+    changes=dict,
 )
 
 

@@ -170,5 +170,6 @@ def _design_words(design: dict[str, Any]) -> list[Any]:
     words = ["--folds", design["n_folds"], "--repeats", design["n_repeats"]] if "n_folds" in design else []
     words += [] if design["baseline"] else ["--no-baseline"]
     words += ["--permutations", design["n_permutations"]] if "n_permutations" in design else []
+    words += ["--positive", design["positive"]] if "positive" in design else []
     words += ["--compare"] if design["compare"] else []
     return words + (["--sweep", ",".join(map(str, design["sweep"]))] if design["sweep"] else [])

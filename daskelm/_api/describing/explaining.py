@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from daskelm._api.querying.calls import Thresholds
 from daskelm._api.querying.query import Query
 from daskelm._core.arrays import Array
 from daskelm._data.blocks import naming_bad_values
 from daskelm._data.lazy_table import ids_of
-from daskelm._errors import DataError
+from daskelm._errors import DataError, warn
 from daskelm._graphs.explanation import add_explanation
 from daskelm._model.ensemble import Model
 from daskelm._model.explanation import top_genes
@@ -35,6 +36,12 @@ def explanation(model: Model, top: int) -> pd.DataFrame:
 def sample_explanations(model: Model, query: Query, top: int, *, verbose: bool) -> Iterator[pd.DataFrame]:
     """A table for each block."""
     add = partial(add_explanation, predictor=query.predictor, top=_checked(top))
+    reasons = pd.concat(table["reason"] for table in query.tables(Thresholds(), verbose=verbose))
+    if counts := reasons[reasons != ""].value_counts().to_dict():
+        warn(
+            f"{sum(counts.values()):,} of {len(reasons):,} samples would get no call, and their genes explain a label "
+            f"that is in doubt: {', '.join(f'{reason} ({count:,})' for reason, count in counts.items())}."
+        )
     with runner_showing("Explaining", verbose=verbose) as runner, naming_bad_values(query.contents):
         for block, (labels, genes, added) in zip(query.layout.blocks, query.in_waves(runner, add), strict=True):
             rows, columns = np.nonzero(added > 0)

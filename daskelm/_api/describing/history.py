@@ -13,7 +13,7 @@ def summarise_history(model: Model) -> dict[str, Any]:
     provenance, studies = model.provenance, model.provenance.get("data")
     columns = [study.get("label") for study in studies or [provenance]]
     history = {
-        "description": model.parameters.get("description"),
+        "description": model.settings.get("description"),
         "date": provenance.get("date"),
         "label_columns": list(dict.fromkeys(filter(None, columns))) or None,
         "studies": studies and [study | {"classes": dict(study["classes"])} for study in studies],

@@ -64,7 +64,7 @@ def summarise_suitability(model: Model, data: Dataset, scale: str) -> dict[str, 
 
     with warnings.catch_warnings(record=True, action="always") as caught:
         try:
-            query = prepare_query(model, data, scale, min_coverage=model.parameters["min_coverage"])
+            query = prepare_query(model, data, scale, min_coverage=model.settings["min_coverage"])
         except DataError as error:
             return {"suits_model": False, "reason": str(error)}
     adapter, probe = query.predictor.adapters[0], probe_of(query.contents)
@@ -102,10 +102,10 @@ def summarise_model(model: Model) -> dict[str, Any]:
 
 def shown_parameters(model: Model) -> dict[str, Any]:
     """JSON has no bytes, and no NumPy numbers."""
-    if not isinstance(weights := model.parameters["class_weight"], list):
-        return model.parameters
+    if not isinstance(weights := model.settings["class_weight"], list):
+        return model.settings
     pairs = [[label if isinstance(label, int | float) else text_of(label), float(weight)] for label, weight in weights]
-    return model.parameters | {"class_weight": pairs}
+    return model.settings | {"class_weight": pairs}
 
 
 def summarise_training(contents: Contents, model: Model) -> dict[str, str]:

@@ -13,9 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from daskelm._api.data.copies import allowing_for_copies
 from daskelm._api.data.labelling import Batching, labelled_contents
 from daskelm._api.data.naming import families_of
 from daskelm._api.data.screening import screen_training, warn_of_empty_classes, warn_of_padded_training
+from daskelm._api.describing.contradictions import contradicted
 from daskelm._api.training.batching import prepare_batches
 from daskelm._api.training.genes import on_training_genes
 from daskelm._api.training.parameters import checked_settings, class_multipliers, plain_parameters, with_sensitivity
@@ -32,8 +34,8 @@ from daskelm._errors import DataError, recording_warnings, redact, warn
 from daskelm._files import Location
 from daskelm._graphs.graph import Graph, Ref
 from daskelm._graphs.task import one_blas_thread
-from daskelm._graphs.training import add_training
-from daskelm._model.ensemble import Ensemble, Model
+from daskelm._graphs.training import Trained, add_training
+from daskelm._model.ensemble import Model
 from daskelm._model.explanation import gene_importance
 from daskelm._plan.memory import Capacity, plan_memory
 from daskelm._plan.plan import Plan, plan_training
@@ -42,6 +44,9 @@ from daskelm._runtime.choosing import runner_showing
 from daskelm._version import __version__
 
 logger = logging.getLogger(__name__)
+
+# A member has too few nodes to learn more samples than this by heart, so their copies flatter no selection score.
+MEMORISED_UP_TO = 2_000
 
 
 @dataclass(frozen=True)
@@ -64,11 +69,11 @@ class Fitting:
         return replace(other, families=plan.families)
 
     def graph(self, capacity: Capacity) -> tuple[Graph, Ref]:
-        """The training graph, and its ensemble."""
+        """The training graph, and its `Trained`."""
         memory = plan_memory(self.plan, capacity)
         memory.require_fit()
         graph = Graph(memory)
-        return graph, add_training(graph, self.contents.matrix, self.plan).ensemble
+        return graph, add_training(graph, self.contents.matrix, self.plan).outcome
 
     def checkpoint(self, folder: Location | None) -> Checkpoint | None:
         if folder is not None and not isinstance(self.parameters["random_state"], Integral):
@@ -79,10 +84,10 @@ class Fitting:
         logger.info("Recipe: %s. Scale: %s.", self.plan.recipe.name, self.plan.scale.describe())
         with runner_showing("Training", verbose=self.parameters["verbose"]) as runner, naming_bad_values(self.contents):
             graph, result = self.graph(runner.capacity())
-            ensemble = checkpoint.compute(runner, graph, result) if checkpoint else runner.compute(graph, [result])[0]
-        return self.finisher()(ensemble)
+            trained = checkpoint.compute(runner, graph, result) if checkpoint else runner.compute(graph, [result])[0]
+        return self.finisher()(trained)
 
-    def finisher(self) -> Callable[[Ensemble], Model]:
+    def finisher(self) -> Callable[[Trained], Model]:
         """What makes a model of the trained ensemble. It holds none of the data, and so can travel to a worker."""
         genes, plan = self.contents.genes, self.plan
         return partial(
@@ -110,17 +115,27 @@ class Fitting:
 
 
 def prepare_fit(
-    parameters: Mapping[str, Any], X: Any, y: Any, groups: Any, batches: Any = None, layer: Any = None
+    parameters: Mapping[str, Any],
+    X: Any,
+    y: Any,
+    groups: Any,
+    batches: Any = None,
+    layer: Any = None,
+    *,
+    is_tested: bool = False,
 ) -> Fitting:
+    """Check and plan a fit. One that ``is_tested`` on folds is searched for copies whatever its size."""
     date = today()
     with recording_warnings() as messages:
-        fitting = _prepared(parameters, X, y, groups, batches, layer)
+        fitting = _prepared(parameters, X, y, groups, batches, layer, is_tested)
     sources = [fitting.contents, *(fitting.batching.parts if fitting.batching else ())]
     warnings = shareable(messages, sources, fitting.targets.classes)
     return replace(fitting, history={**fitting.history, "date": date, "warnings": warnings})
 
 
-def _prepared(parameters: Mapping[str, Any], X: Any, y: Any, groups: Any, batches: Any, layer: Any) -> Fitting:
+def _prepared(
+    parameters: Mapping[str, Any], X: Any, y: Any, groups: Any, batches: Any, layer: Any, is_tested: bool
+) -> Fitting:
     settings = checked_settings(parameters)
     labelling = {name: parameters[name] for name in ("drop_rare", "rename", "hierarchy")}
     contents, targets, batching = labelled_contents(X, y, groups, batches, layer=layer, **labelling)
@@ -137,7 +152,7 @@ def _prepared(parameters: Mapping[str, Any], X: Any, y: Any, groups: Any, batche
     with one_blas_thread():
         # The whole matrix shows its scale far better than a few chosen genes do.
         probe = probe_of(contents, labelled)
-        studies = study_records(contents, probe, targets, batching, label=y, layer=layer)
+        studies = study_records(contents, probe, targets, batching, parameters["panel"], label=y, layer=layer)
         given = probe.scale if settings.scale == "auto" else settings.scale
         if (
             chosen := on_training_genes(contents, given, None if settings.panel else parameters["panel"])
@@ -145,6 +160,9 @@ def _prepared(parameters: Mapping[str, Any], X: Any, y: Any, groups: Any, batche
             if batching and batching.has is not None:
                 batching = replace(batching, has=batching.has[:, contents.genes.index.get_indexer(chosen.genes.index)])
             contents, probe = chosen, probe_of(chosen, labelled)
+        is_small = settings.selection != "training" and targets.sizes.sum() <= MEMORISED_UP_TO
+        if is_tested or is_small or (batching and batching.parts):
+            targets = allowing_for_copies(contents, probe, targets, batching, here=not is_tested)
         layout, fitted = Layout.of(contents.matrix.shape, probe.values), None
         if batching:
             fitted, settings = prepare_batches(contents, batching, targets.labels, settings)
@@ -158,13 +176,18 @@ def _prepared(parameters: Mapping[str, Any], X: Any, y: Any, groups: Any, batche
     return Fitting(contents, targets, plan, parameters, batching, {"data": studies})
 
 
-def _model_of(ensemble: Ensemble, has: Array | None, **facts: Any) -> Model:
-    model = Model(ensemble, **facts)
+def _model_of(trained: Trained, has: Array | None, **facts: Any) -> Model:
+    first, *others = facts["provenance"]["data"]
+    studies = [{"value_sum": trained.value_sum} | first, *others]
+    model = Model(trained.ensemble, **facts | {"provenance": facts["provenance"] | {"data": studies}})
     if has is not None and not has.all():
         least = float((has @ gene_importance(model)).min())
         model = replace(model, provenance=model.provenance | {"least_coverage": least})
     with recording_warnings() as messages:
         _warn_of_result(model)
+        for batch, pairs in trained.contradictions.items():
+            whose = repr(model.provenance["batches"][batch]) if has is not None else "the held-out samples"
+            warn(contradicted(whose, "a model of the other samples", pairs, model.classes))
     return replace(model, provenance=model.provenance | {"warnings": [*model.provenance["warnings"], *messages]})
 
 

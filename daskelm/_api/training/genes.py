@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 import numpy as np
+import pandas as pd
 
-from daskelm._core.arrays import Array
 from daskelm._data.annotations import has_ids, table_of
 from daskelm._data.contents import Contents
 from daskelm._data.genes.matching import match_genes, unversioned
@@ -19,16 +19,28 @@ def on_training_genes(contents: Contents, scale: str, panel: Iterable[str] | Non
     if contents.format == "in memory":
         for remark in filter(None, [describe_dates(contents.genes), *describe_repeats(contents.genes)]):
             warn(remark)
-    contents = contents if panel is None else contents.with_genes(_in_panel(contents, panel))
+    if panel is not None:
+        _check_panel(contents, panel)
+    return each_once(contents, scale, panel)
+
+
+def each_once(contents: Contents, scale: str, panel: Iterable[str] | None) -> Contents:
+    """Choose the genes without a word, for a panel that has been checked."""
+    if panel is not None and has_ids(contents.genes):
+        contents = contents.with_genes(np.flatnonzero(match_genes(_table(panel), contents.genes).genes >= 0))
     return merge_repeats(contents, scale) if has_repeats(contents.genes) else contents
 
 
-def _in_panel(contents: Contents, panel: Iterable[str]) -> Array:
+def _table(panel: Iterable[str]) -> pd.DataFrame:
+    return table_of(dict.fromkeys(unversioned(str(name)) for name in panel))
+
+
+def _check_panel(contents: Contents, panel: Iterable[str]) -> None:
     if isinstance(panel, str) or not isinstance(panel, Iterable):
         raise DataError(f"panel is {panel!r}; it must be a list of gene names.")
     if not has_ids(contents.genes):
         raise DataError(f"{contents.source} does not name its genes, so a panel cannot be chosen. Select its columns.")
-    wanted = table_of(dict.fromkeys(unversioned(str(name)) for name in panel))
+    wanted = _table(panel)
     matches = match_genes(wanted, contents.genes).genes
     absent = wanted.index[~np.isin(np.arange(len(wanted)), matches)]
     if len(absent) == len(wanted):
@@ -38,4 +50,3 @@ def _in_panel(contents: Contents, panel: Iterable[str]) -> Array:
         )
     if len(absent):
         warn(f"{len(absent):,} of the panel's genes are not in the data: {listing(absent)}.")
-    return np.flatnonzero(matches >= 0)

@@ -26,7 +26,8 @@ def checked_settings(parameters: Mapping[str, Any]) -> Settings:
     seed = int(state if isinstance(state, Integral) else check_random_state(state).randint(2**31 - 1))
     if seed < 0:
         raise wrong_argument("random_state", seed, "at least 0")
-    check_description(parameters["description"])
+    if not isinstance(parameters["description"], str | None):
+        raise wrong_argument("description", parameters["description"], "text")
     names = {field.name for field in fields(Settings)} & set(parameters) - {"panel", "sensitivity"}
     panel: Any = parameters["panel"] if isinstance(parameters["panel"], Real) else None
     return Settings(**{name: parameters[name] for name in names}, seed=seed, panel=panel)
@@ -54,9 +55,13 @@ def with_sensitivity(settings: Settings, wanted: Any, targets: Targets) -> Setti
     return replace(settings, sensitivity=(label, float(share)))
 
 
-def check_description(description: Any) -> None:
-    if not isinstance(description, str | None):
-        raise wrong_argument("description", description, "text")
+def changes_since(trained: Mapping[str, Any], parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """Return, checked and plain, the parameters that are no longer as they were in training."""
+    state = parameters["random_state"]
+    seed = checked_settings(
+        {**parameters, "random_state": state if isinstance(state, Integral) else trained["random_state"]}
+    ).seed
+    return {name: value for name, value in plain_parameters(parameters, seed).items() if value != trained.get(name)}
 
 
 def plain_parameters(parameters: Mapping[str, Any], seed: int) -> dict[str, Any]:
@@ -64,7 +69,7 @@ def plain_parameters(parameters: Mapping[str, Any], seed: int) -> dict[str, Any]
     plain = {**parameters, "random_state": seed}
     del plain["verbose"], plain["device"]
     if isinstance(plain["class_weight"], Mapping):
-        plain["class_weight"] = list(plain["class_weight"].items())
+        plain["class_weight"] = list(map(list, plain["class_weight"].items()))
     if plain["sensitivity"] is not None:
         plain["sensitivity"] = {text_of(label): float(share) for label, share in plain["sensitivity"].items()}
     if isinstance(plain["panel"], Iterable):

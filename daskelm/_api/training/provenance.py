@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,15 +16,21 @@ import scipy.sparse as sp
 
 from daskelm._api.data.labelling import Batching
 from daskelm._api.data.objects import is_list
+from daskelm._api.training.genes import each_once
 from daskelm._core.detection import Probe
+from daskelm._core.layout import Layout
 from daskelm._data.annotations import text_of
-from daskelm._data.blocks import probe_of
+from daskelm._data.blocks import naming_bad_values, probe_of
 from daskelm._data.contents import Contents
 from daskelm._data.labels.targets import Targets
 from daskelm._data.lazy_table import LazyTable
 from daskelm._data.studies import study_names
 from daskelm._errors import DataError, redact
+from daskelm._graphs.copies import add_value_sum
+from daskelm._graphs.graph import Graph
+from daskelm._graphs.reading import Reader
 from daskelm._model.ensemble import Model
+from daskelm._runtime.choosing import runner_showing
 
 QUOTED = re.compile(r"""(?<!\w)(?:'([^']*)'|"([^"]*)")(?!\w)""")
 
@@ -55,20 +62,36 @@ def fingerprint(contents: Contents, targets: Targets, probe: Probe | None = None
     return {"classes": classes, "checksum": checksum(contents, probe or probe_of(contents))}
 
 
+def value_sum_of(contents: Contents, targets: Targets, panel: Any) -> int:
+    """Add up the labelled samples' values as training does in its first pass. No order of the rows changes it."""
+    probe, rows = probe_of(contents), np.flatnonzero(targets.labels >= 0)
+    contents = each_once(
+        contents, probe.scale, panel if isinstance(panel, Iterable) and not isinstance(panel, str) else None
+    )
+    if not len(rows) or not len(contents.genes):
+        return 0
+    reader = Reader(Graph(), contents.matrix, Layout.of(contents.matrix.shape, probe.values))
+    with runner_showing("Reading", verbose=False, here=True) as runner, naming_bad_values(contents):
+        return int(runner.compute(reader.graph, [add_value_sum(reader, rows)])[0])
+
+
 def trained_on(model: Model, contents: Contents, targets: Targets) -> str | None:
     """The name of a study or an update of the model that had these values, and as many of each label."""
     provenance, own = model.provenance, fingerprint(contents, targets)
     if "data" not in provenance:
         is_alike = os.path.basename(redact(contents.source)) == provenance["source"] and contents.format != "in memory"
         return provenance["source"] if is_alike and np.array_equal(targets.sizes, model.class_sizes) else None
+    value_sum = cache(lambda: value_sum_of(contents, targets, model.parameters["panel"]))
     for record in [*provenance["data"], *provenance.get("updates", ())]:
-        if all(record.get(key) == value for key, value in own.items()):
+        if record.get("classes") == own["classes"] and (
+            record["checksum"] == own["checksum"] or record.get("value_sum") == value_sum()
+        ):
             return str(record.get("name") or record["source"])
     return None
 
 
 def study_records(
-    contents: Contents, probe: Probe, targets: Targets, batching: Batching | None, **arguments: Any
+    contents: Contents, probe: Probe, targets: Targets, batching: Batching | None, panel: Any, **arguments: Any
 ) -> list[dict[str, Any]]:
     """``probe`` is of the labelled samples. The ``arguments`` are kept where they name a study's column or layer."""
     parts = list(batching.parts) if batching and batching.parts else [contents]
@@ -84,6 +107,7 @@ def study_records(
             {"name": name, "samples": n_samples, "genes": n_genes}
             | {key: value for key, value in own.items() if isinstance(value, str)}
             | fingerprint(part, labelled, probe if is_whole else None)
+            | ({} if part is contents else {"value_sum": value_sum_of(part, labelled, panel)})
         )
     return records
 

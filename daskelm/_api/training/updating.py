@@ -11,14 +11,18 @@ import numpy as np
 
 from daskelm._api.data.labelling import per_sample
 from daskelm._api.data.naming import families_of, on_leaves, parents_among, renamed
+from daskelm._api.describing.contradictions import contradicted
+from daskelm._api.querying.calls import Thresholds
 from daskelm._api.querying.preparing import prepare_query
 from daskelm._api.training.parameters import checked_settings, class_multipliers
-from daskelm._api.training.provenance import fingerprint, today, trained_on
+from daskelm._api.training.provenance import fingerprint, today, trained_on, value_sum_of
 from daskelm._core.arrays import Array, random_stream
+from daskelm._core.contradictions import better_names
 from daskelm._core.detection import Probe
 from daskelm._core.fits import score_reference
 from daskelm._core.growth import Moments, merged, simulated
 from daskelm._core.layout import Layout
+from daskelm._core.metrics import confusion_matrix
 from daskelm._core.novelty import silent_genes
 from daskelm._core.splits import quotas
 from daskelm._data.annotations import text_of
@@ -32,6 +36,7 @@ from daskelm._graphs.growth import add_new_moments
 from daskelm._graphs.task import one_blas_thread
 from daskelm._graphs.training import add_training
 from daskelm._model.ensemble import Ensemble, Model
+from daskelm._model.predictor import Answers, join_answers
 from daskelm._plan.memory import plan_memory
 from daskelm._plan.plan import plan_training
 from daskelm._plan.settings import RECIPES
@@ -53,10 +58,13 @@ def updated(model: Model, X: Any, y: Any, parameters: Mapping[str, Any], *, new_
     # New samples need not have training's column of parents.
     named = [y, *([tree] if isinstance(tree, str) and tree != model.parameters["hierarchy"] else [])]
     columns = tuple(name for name in named if isinstance(name, str))
-    query = prepare_query(model, X, columns=columns, min_coverage=parameters["min_coverage"], **reading)
+    query = prepare_query(model, X, columns=columns, min_coverage=parameters["min_coverage"], device=device, **reading)
+    answers = join_answers(list(query.answers(verbose=parameters["verbose"])))
     given, hierarchy, n_coarse = _on_leaves(query.contents, y, parameters["rename"], tree, model)
     classes, places, labels = with_new_classes(given, model.classes, n_coarse)
     targets = Targets(classes, labels, None, hierarchy=hierarchy)
+    labels = _without_empty(targets, places, answers.is_empty)
+    _warn_of_discord(answers, labels, places, classes, new_study=new_study)
     if seen := trained_on(model, query.contents, targets):
         warn(f"The new samples seem to be those of {seen}, which the model has learned already. They now count twice.")
     kept = _leaves(classes, hierarchy)
@@ -93,10 +101,38 @@ def updated(model: Model, X: Any, y: Any, parameters: Mapping[str, Any], *, new_
         "samples": int(new.sizes.sum()),
         "new_classes": added,
         **fingerprint(query.contents, targets),
+        "value_sum": value_sum_of(query.contents, targets, model.parameters["panel"]),
     }
     provenance = model.provenance | {"updates": [*model.provenance.get("updates", []), update]}
     model = replace(model, classes=classes[kept], class_sizes=moments.sizes, hierarchy=hierarchy)
     return replace(model, ensemble=ensemble, provenance=provenance)
+
+
+def _without_empty(targets: Targets, known: Array, is_empty: Array) -> Array:
+    labels = np.where(is_empty, -1, targets.labels)
+    sizes = np.bincount(labels[labels >= 0], minlength=len(targets.classes))
+    if not sizes.any() or np.any(np.delete(sizes, known) < 2):
+        raise DataError(
+            "Too few of the new samples have any value for the model's genes: a new class needs 2. Check the matrix, "
+            "and --layer."
+        )
+    if n_empty := int(targets.sizes.sum() - sizes.sum()):
+        warn(f"{n_empty:,} of the new samples have only zeros or missing values, and are left out.")
+    return labels
+
+
+def _warn_of_discord(answers: Answers, labels: Array, known: Array, classes: Array, *, new_study: bool) -> None:
+    """The model as it is has not seen the new samples, so they test it, and it tests their labels."""
+    if not (rows := np.isin(labels, known)).any():
+        return
+    confusion = confusion_matrix(known[answers.labels[rows]], labels[rows], len(classes))
+    if pairs := better_names(confusion, known):
+        warn(contradicted("the new samples", "the model as it was", pairs, classes))
+    elif not new_study and np.mean(answers.typicality[rows] < Thresholds.novelty_quantile) > 0.5:
+        warn(
+            "Most of the new samples of known classes are unlike training, and the difference is learned as part of "
+            "their classes. If they are from another study, give --new-study; if of another tissue, leave them out."
+        )
 
 
 def _on_leaves(contents: Contents, y: Any, rename: Any, tree: Any, model: Model) -> tuple[Any, list[list[str]], int]:

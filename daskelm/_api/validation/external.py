@@ -9,18 +9,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from daskelm._api.data.copies import allowing_for_copies
 from daskelm._api.data.labelling import per_sample
 from daskelm._api.data.naming import nodes_of, pairs_of, renamed
+from daskelm._api.describing.contradictions import contradicted
 from daskelm._api.describing.summary import describe_counts
 from daskelm._api.querying.query import Query
 from daskelm._api.training.provenance import trained_on
 from daskelm._api.validation.result import Evaluation
-from daskelm._api.validation.tables import Design, Trial, precision_for, require_whole
+from daskelm._api.validation.tables import Design, Trial, positive_class, precision_for, require_whole
 from daskelm._core.arrays import Array, random_stream
 from daskelm._core.batches import by_batch
+from daskelm._core.contradictions import better_names
 from daskelm._core.evidence import permuted_labels
 from daskelm._core.metrics import balanced_accuracy, hits_by_class
 from daskelm._data.annotations import text_of
+from daskelm._data.blocks import probe_of
 from daskelm._data.labels.targets import Targets, encode_groups
 from daskelm._errors import DataError, listing, redact, warn
 from daskelm._graphs.validation import Outcome, Tested
@@ -35,6 +39,8 @@ def validate_model(model: Model, query: Query, arguments: dict[str, Any], rename
     given = renamed(per_sample(query.contents, arguments["y"], "y"), rename)
     nodes, n_classes = nodes_of(given, model), len(model.classes)
     targets, left_out = _targets(query, given, nodes, arguments["groups"])
+    positive = positive_class(arguments["positive"], model.classes)
+    targets = allowing_for_copies(query.contents, probe_of(query.contents), targets)
     rows, precision = np.flatnonzero(targets.labels >= 0), precision_for(len(targets.labels), n_classes)
     blocks = query.answers(verbose=verbose)
     answers = join_answers([replace(x, probabilities=x.probabilities.astype(precision)) for x in blocks])
@@ -53,6 +59,8 @@ def validate_model(model: Model, query: Query, arguments: dict[str, Any], rename
             f"{source} seems to be the model's training data, on which its scores say nothing. Cross-validate instead."
         )
         facts["caution"] = f"the data seems to be {seen}, from which the model has learned"
+    if pairs_taken := better_names(by_node[:n_classes], np.flatnonzero(targets.sizes)):
+        warn(contradicted(source, "the model", pairs_taken, model.classes))
     other_rename = None if pairs == list(map(list, model.parameters.get("rename") or ())) else pairs
     design = Design(
         n_folds=len(parts),
@@ -63,6 +71,8 @@ def validate_model(model: Model, query: Query, arguments: dict[str, Any], rename
         sweep=(),
         batches=tuple(query.batching.names[batch] for batch in parts) if query.batching and len(parts) > 1 else (),
         n_permutations=int(n_permutations),
+        positive=positive,
+        has_groups=arguments["groups"] is not None,
         external=External(source, facts, _plain(arguments), other_rename, by_node[n_classes:-1]),
     )
     permuted = []
@@ -141,6 +151,8 @@ def _plain(arguments: dict[str, Any]) -> dict[str, Any]:
     """Those that were given. Values for each sample become an ellipsis."""
     given = {name: x for name, x in arguments.items() if x is not None and not (np.isscalar(x) and x in ("auto", 0))}
     plain: dict[str, Any] = {name: x if np.isscalar(x) else ... for name, x in given.items()}
+    if arguments["positive"] is not None:
+        plain["positive"] = text_of(arguments["positive"])
     if "prevalence" in given:
         plain["prevalence"] = {text_of(label): float(share) for label, share in dict(given["prevalence"]).items()}
     return plain

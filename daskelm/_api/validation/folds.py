@@ -14,7 +14,7 @@ import numpy as np
 from daskelm._api.estimator import ELMEnsembleClassifier
 from daskelm._api.training.fitting import Fitting, prepare_fit
 from daskelm._api.validation.result import Evaluation
-from daskelm._api.validation.tables import Counts, Design, Trial, precision_for, require_whole
+from daskelm._api.validation.tables import Counts, Design, Trial, positive_class, precision_for, require_whole
 from daskelm._core.arrays import Array, random_stream
 from daskelm._core.evidence import permuted_labels
 from daskelm._core.splits import assign_folds
@@ -23,9 +23,8 @@ from daskelm._data.labels.targets import Targets
 from daskelm._data.lazy_table import ids_of
 from daskelm._errors import DataError, listing, warn
 from daskelm._graphs.graph import Graph
-from daskelm._graphs.training import add_training
+from daskelm._graphs.training import Trained, add_training
 from daskelm._graphs.validation import Fold, add_fold, outcome_of
-from daskelm._model.ensemble import Ensemble
 from daskelm._plan.memory import Capacity, Memory, Stage, plan_memory
 from daskelm._plan.plan import Plan
 from daskelm._runtime.choosing import require_device, runner_showing
@@ -51,6 +50,7 @@ def cross_validate(
     compare: bool = False,
     sweep: Iterable[int] | None = None,
     n_permutations: int = 0,
+    positive: Any = None,
 ) -> Evaluation:
     """Estimate how well an estimator labels samples that it has not seen.
 
@@ -76,6 +76,9 @@ def cross_validate(
         Numbers of hidden nodes. Each is scored with every odd number of kept members.
     n_permutations
         Repeat it all so many times on permuted labels, for a ``p_value``.
+    positive
+        Of two classes, the one whose sensitivity, specificity and ROC curve are given. By default it is the one that
+        the estimator's ``sensitivity`` names, or else the second in sorted order.
     """
     if not isinstance(estimator, ELMEnsembleClassifier):
         raise DataError(
@@ -87,7 +90,7 @@ def cross_validate(
     require_whole("n_repeats", 1 if n_repeats is None else n_repeats, 1)
     require_whole("n_permutations", n_permutations, 0)
     require_device(estimator.device)
-    whole = prepare_fit(estimator.get_params(), X, y, groups, batches, layer)
+    whole = prepare_fit(estimator.get_params(), X, y, groups, batches, layer, is_tested=True)
     whole = replace(whole, targets=whole.targets.loaded())
     contents, targets, plan = whole.contents, whole.targets, whole.plan
     n_samples = int(targets.sizes.sum())
@@ -102,6 +105,8 @@ def cross_validate(
         sweep=hidden,
         batches=tuple(left_out.values()),
         n_permutations=int(n_permutations),
+        positive=positive_class(positive, targets.classes),
+        has_groups=groups is not None,
     )
     logger.info("Recipe: %s. Scale: %s.", plan.recipe.name, plan.scale.describe())
     with runner_showing("Cross-validating", verbose=estimator.verbose) as runner, naming_bad_values(contents):
@@ -110,11 +115,11 @@ def cross_validate(
         folds = _folds(whole, design, left_out, precision_for(n_samples * design.n_repeats, len(targets.classes)))
         waves = _waves(folds, memory, design)
         # A report shows the matrices and the genes of the model that `fit` would give.
-        trials, (ensemble,) = _run(runner, memory, whole, next(waves), design, [plan])
+        trials, (trained,) = _run(runner, memory, whole, next(waves), design, [plan])
         trials += [trial for wave in waves for trial in _run(runner, memory, whole, wave, design, [])[0]]
         permuted = list(_permuted_scores(runner, memory, whole, design, left_out))
     ids = ids_of(contents.table, 0, len(contents.table))
-    return Evaluation(design, trials, targets, ids, whole.finisher()(ensemble), permuted)
+    return Evaluation(design, trials, targets, ids, whole.finisher()(trained), permuted)
 
 
 def _waves(folds: Iterator[Fold], memory: Memory, design: Design) -> Iterator[list[Fold]]:
@@ -124,11 +129,11 @@ def _waves(folds: Iterator[Fold], memory: Memory, design: Design) -> Iterator[li
 
 def _run(
     runner: Runner, memory: Memory, whole: Fitting, wave: list[Fold], design: Design, others: list[Plan]
-) -> tuple[list[Trial], list[Ensemble]]:
+) -> tuple[list[Trial], list[Trained]]:
     """Some folds and any other fits in one graph, in which they share the blocks."""
     graph, matrix = Graph(memory), whole.contents.matrix
     parts = [add_fold(graph, matrix, fold, baseline=bool(design.baseline), compare=design.compare) for fold in wave]
-    wanted = [*chain(*parts), *(add_training(graph, matrix, plan).ensemble for plan in others)]
+    wanted = [*chain(*parts), *(add_training(graph, matrix, plan).outcome for plan in others)]
     results = iter(runner.compute(graph, wanted))
     outcomes = [outcome_of(list(islice(results, len(of_fold)))) for of_fold in parts]
     return [Trial(np.flatnonzero(f.truth >= 0), x) for f, x in zip(wave, outcomes, strict=True)], list(results)
@@ -174,7 +179,10 @@ def _batches_to_leave_out(whole: Fitting) -> dict[int, str]:
     used, groups = whole.targets.labels >= 0, whole.targets.groups
     codes = whole.batching.codes[used]
     if len(batches := np.unique(codes).tolist()) < 2:
-        raise DataError("Only one batch has labels, so none can be left out. Label another, or give that one alone.")
+        raise DataError(
+            "Only one batch has labelled samples of its own, so none can be left out. Label another, or give that one "
+            "alone."
+        )
     if groups is not None and len(np.unique(np.column_stack([groups[used], codes]), axis=0)) > len(
         np.unique(groups[used])
     ):

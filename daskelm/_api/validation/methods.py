@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 from daskelm._api.describing.summary import describe_counts
 from daskelm._api.validation.tables import Design
 from daskelm._core.evidence import N_RESAMPLES
 from daskelm._data.annotations import text_of
+from daskelm._errors import printable
 from daskelm._model.ensemble import Model
 from daskelm._report.findings import has_given_panel
 
@@ -19,9 +21,11 @@ SELECTIONS = {
 }
 
 
-def methods_paragraph(model: Model, design: Design, n_kept: list[int]) -> str:
+def methods_paragraph(model: Model, design: Design, positive: Any, n_kept: list[int]) -> str:
     """``n_kept`` are the sizes of the ensembles that were tested."""
-    return " ".join([*_training(model), *_testing(model, design, n_kept), *_statistics(model, design)])
+    sentences = [*_training(model), *_testing(model, design, n_kept), *_statistics(model, design)]
+    sentences += [] if positive is None else [f"The positive class was {text_of(positive)}."]
+    return printable(" ".join(sentences))
 
 
 def _training(model: Model) -> list[str]:
@@ -35,6 +39,12 @@ def _training(model: Model) -> list[str]:
         inputs = (
             f"{len(embedding.genes):,} genes were weighted by how well they separate the classes, and projected on up "
             f"to {max(e.n_dimensions for e in ensemble.embeddings)} centroid and principal directions."
+        )
+    if embedding.prototypes:
+        inputs += (
+            f" A mixture discriminant (Hastie and Tibshirani, 1996) of {len(embedding.prototypes.bias)} Gaussians with "
+            "one shrunken covariance was fitted there, and its tempered class posteriors were linked directly to each "
+            "member's output layer, beside the hidden nodes."
         )
     ridge, weights, rule = parameters["ridge"], parameters["class_weight"], parameters["pruning"]
     penalty = "0.1 x trace(H'WH) / samples" if ridge == "auto" else f"{ridge:g}"

@@ -44,7 +44,9 @@ class Evaluation:
     metrics : DataFrame
         The ``estimate`` and the 95% interval (``low``, ``high``) of ``accuracy``, ``balanced_accuracy``, ``g_mean``,
         ``macro_f1`` and ``auc``; with two classes, also of ``sensitivity`` and ``specificity``.
-        The positive class is the one that the estimator's ``sensitivity`` names, or else the second.
+        These are of the class ``positive``.
+    positive : label or None
+        Of two classes: the one that was named here or in the estimator's ``sensitivity``, or else the second.
     class_metrics : DataFrame
         By label and metric: each class's ``sensitivity``, ``specificity`` and ``auc`` against the rest, likewise.
     versus_baseline : DataFrame or None
@@ -118,9 +120,10 @@ class Evaluation:
             answers.probabilities.reshape(*shape, len(classes)),
             baseline.reshape(*shape, baseline.shape[1]),
             _model.provenance["seed"],
-            _positive_class(_model),
+            _positive_class(_model) if _design.positive is None else _design.positive,
         )
 
+        self.positive = classes[self._evidence.positive] if len(classes) == 2 else None
         self.folds = tables.fold_table(_trials, sizes, _design)
         self.scores = tables.score_table(counts.pooled(_targets.sizes), self.folds, _design)
         unassigned = np.bincount(self._numbers, self._reasons > 0) / sizes.sum(axis=1)
@@ -134,7 +137,9 @@ class Evaluation:
         self.levels = level_table(_model, self.confusion.to_numpy(), _design)
         self.calibration_error = calibration_error(self._reliability)
         self.p_value = permutation_p_value(self.scores["balanced_accuracy"].iloc[0], _permuted) if _permuted else None
-        self.methods = methods_paragraph(_model, _design, [int(trial.outcome.n_members[0]) for trial in _trials])
+        self.methods = methods_paragraph(
+            _model, _design, self.positive, [int(trial.outcome.n_members[0]) for trial in _trials]
+        )
         self.comparison = tables.comparison_table(self.scores, self.folds) if _design.compare else None
         self.sweep: pd.DataFrame | None = None
         self.sweep_best: pd.DataFrame | None = None
@@ -226,6 +231,7 @@ class Evaluation:
             "compare": bool(design.compare),
             "sweep": list(design.sweep) or None,
             **({"n_permutations": design.n_permutations} if design.n_permutations else {}),
+            **({} if design.positive is None else {"positive": text_of(self.positive)}),
         }
         validation = Validation(
             self.scores,
@@ -237,7 +243,7 @@ class Evaluation:
             n_repeats=design.n_repeats,
             facts=self._fold_facts(),
             design=keywords,
-            is_grouped=design.n_groups is not None,
+            is_grouped=design.has_groups,
             confined=self._confined,
             metrics=self.metrics,
             overall=self._overall(),
@@ -300,6 +306,7 @@ def summarise_validation(result: Evaluation) -> dict[str, Any]:
         "n_groups": design.n_groups,
         "baseline": design.baseline,
         "metrics": plain(result.metrics, "index"),
+        "positive": None if result.positive is None else text_of(result.positive),
         "class_metrics": {
             text_of(label): plain(rows.droplevel("label"), "index")
             for label, rows in result.class_metrics.groupby("label", sort=False)

@@ -12,7 +12,9 @@ from scipy.stats import wilcoxon
 
 from daskelm._core.arrays import Array
 from daskelm._core.metrics import scores_of
-from daskelm._errors import wrong_argument
+from daskelm._data.annotations import text_of
+from daskelm._data.labels.targets import class_numbers
+from daskelm._errors import DataError, listing, wrong_argument
 from daskelm._graphs.validation import Outcome
 from daskelm._model.rivals import COMPARED
 from daskelm._report.findings import External
@@ -32,6 +34,22 @@ def require_whole(name: str, value: Any, least: int) -> None:
         raise wrong_argument(name, value, f"a whole number of at least {least}")
 
 
+def positive_class(label: Any, classes: Array) -> int | None:
+    if label is None:
+        return None
+    if len(classes) != 2:
+        raise DataError(
+            f"--positive is one of two classes, and there are {len(classes)}. Leave it out: each class gets its own "
+            "sensitivity and specificity."
+        )
+    if not pd.api.types.is_scalar(label) or (at := int(class_numbers(np.array([label], object), classes)[0])) not in (
+        0,
+        1,
+    ):
+        raise wrong_argument("positive", label, f"one of {listing(map(text_of, classes))}")
+    return at
+
+
 @dataclass(frozen=True)
 class Design:
     n_folds: int
@@ -42,6 +60,8 @@ class Design:
     sweep: tuple[int, ...]
     batches: tuple[str, ...] = ()  # by fold, where each is left out in turn
     n_permutations: int = 0
+    positive: int | None = None  # where the user named one
+    has_groups: bool = False  # from the user; copies of samples also form groups
     external: External | None = None  # where a fitted model met another data set, whose batches are then the folds
 
     @property
