@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from daskelm._core.arrays import Block, spans, stack
-from daskelm._data.annotations import has_ids
-from daskelm._data.contents import Contents, Routine, UnclearOrientation, ids_naming
+from daskelm._core.arrays import Array, Block, spans, stack
+from daskelm._data.annotations import has_ids, text_of
+from daskelm._data.contents import Contents, Routine, UnclearOrientation
 from daskelm._data.lazy_table import some_ids
 from daskelm._data.matrix import Matrix, SampleSubset
 from daskelm._data.read_options import Hints
@@ -84,19 +84,17 @@ class Dataset:
 
         return xarray_of(self._contents())
 
+    def __len__(self) -> int:
+        """The number of samples."""
+        return self.shape[0]
+
     def __getitem__(self, mask: Any) -> Dataset:
-        """The samples that an array or Series of booleans marks. No values are read."""
+        """The samples that an array or Series of booleans marks, or a slice of their positions. No values are read."""
         contents = self._contents()
-        if (ids := ids_naming(mask, contents)) is not None and not ids.equals(contents.samples.index):
-            mask = pd.Series(np.asarray(mask), ids)[~ids.duplicated(keep=False)].reindex(contents.samples.index)
-        if (
-            np.shape(mask) != self.shape[:1]
-            or pd.api.types.infer_dtype(mask, skipna=False) != "boolean"
-            or np.any(pd.isna(mask))
-        ):
-            raise DataError(f"A dataset is indexed with True or False for each of its {self.shape[0]:,} samples.")
-        if not len(rows := np.flatnonzero(mask)):
-            raise DataError(f"The mask is False for all {self.shape[0]:,} samples, and a dataset cannot be empty.")
+        rows = _sliced(mask, len(self)) if isinstance(mask, slice) else _marked(mask, contents.samples)
+        if not len(rows):
+            what = "slice leaves out" if isinstance(mask, slice) else "mask is False for"
+            raise DataError(f"The {what} all {len(self):,} samples, and a dataset cannot be empty.")
         samples = contents.samples.iloc[rows]
         samples = samples if has_ids(contents.samples) else samples.reset_index(drop=True)
         part = replace(contents, matrix=SampleSubset(contents.matrix, rows), table=samples, notes=())
@@ -125,6 +123,41 @@ class Dataset:
 
 def contents_in(dataset: Dataset) -> Contents:
     return dataset._contents()
+
+
+def _sliced(part: slice, length: int) -> Array:
+    try:
+        return np.arange(*part.indices(length))
+    except (TypeError, ValueError):
+        raise DataError(f"A dataset is sliced by position, as in dataset[10:20], and not with {part}.") from None
+
+
+def _marked(mask: Any, samples: pd.DataFrame) -> Array:
+    wanted = f"A dataset is indexed with a slice, or with True or False for each of its {len(samples):,} samples."
+    if len(getattr(mask, "dims", ())) == 1:
+        mask = mask.to_series()
+    if isinstance(mask, pd.Series) and (mask := _aligned(mask, samples)) is None:
+        raise DataError(
+            f"{wanted} The mask's index does not name each of them once. Index it like dataset.samples; or, if it is "
+            "in their order, pass mask.to_numpy()."
+        )
+    is_boolean = np.shape(mask) == (len(samples),) and pd.api.types.infer_dtype(mask, skipna=False) == "boolean"
+    if not is_boolean or np.any(pd.isna(mask)):
+        raise DataError(wanted)
+    return np.flatnonzero(mask)
+
+
+def _aligned(mask: pd.Series, samples: pd.DataFrame) -> pd.Series | None:
+    """In the samples' order. None if its index cannot be matched with theirs."""
+    counts_rows = mask.index.equals(pd.RangeIndex(len(samples)))
+    if mask.index.equals(samples.index) or (counts_rows and isinstance(mask.index, pd.RangeIndex)):
+        return mask
+    ours, theirs = (pd.Index(list(map(text_of, index)), dtype=object) for index in (samples.index, mask.index))
+    single = mask.set_axis(theirs)[~theirs.duplicated(keep=False)]
+    # A selection numbers its rows anew, so more row numbers than it has are those of another dataset.
+    if ours.isin(single.index).all() and (has_ids(samples) or len(mask) == len(samples)):
+        return single.reindex(ours)
+    return mask if counts_rows or ours.equals(theirs) else None
 
 
 def _loaded(matrix: Matrix, source: str) -> Block:
