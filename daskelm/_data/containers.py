@@ -16,16 +16,21 @@ from daskelm._data.limits import arrays_in, require_loadable, require_plausible_
 from daskelm._data.matrix import READ_VALUES, Matrix, canonical, read_compressed
 from daskelm._data.spool import SparseSpool
 from daskelm._data.stores.description import SPARSE
-from daskelm._errors import DataError
+from daskelm._errors import DataError, import_extra
 from daskelm._files import damage_as, filesystem, is_remote, open_binary, reading
+
+
+def _reporting_damage(location: str) -> Any:
+    faults = (OSError, LookupError, ValueError, RuntimeError, TypeError, AttributeError, OverflowError)
+    return damage_as(
+        faults, f"{location} is damaged, cut short or laid out in an unknown way", "Copy or export it again."
+    )
 
 
 @contextmanager
 def open_container(location: str, is_zarr: bool, shared_as: str | None = None) -> Iterator[Any]:
     """The root group. What goes wrong while it is open is reported as damage to the file."""
-    faults = (OSError, LookupError, ValueError, RuntimeError, TypeError, AttributeError, OverflowError)
-    damaged = f"{location} is damaged, cut short or laid out in an unknown way"
-    with damage_as(faults, damaged, "Copy or export it again."):
+    with _reporting_damage(location):
         if is_zarr:
             from daskelm._data.stores.zarr_access import open_group
 
@@ -49,18 +54,30 @@ def _open_hdf5(source: Any) -> Any:
         return h5py.File(source, "r", locking=False)
 
 
+def decodable(array: Any, location: str) -> Any:
+    """The array, once this process has the filters that it is compressed with. Importing hdf5plugin registers them."""
+    if hasattr(array, "id"):
+        from h5py import h5z
+
+        filters = array.id.get_create_plist()
+        if not all(h5z.filter_avail(filters.get_filter(at)[0]) for at in range(filters.get_nfilters())):
+            import_extra("hdf5plugin", "hdf5", f"The compression of {location}")
+    return array
+
+
 def read_vector(array: Any, location: str) -> Array:
     require_loadable([array], location)
-    return decoded(array[:])
+    return decoded(decodable(array, location)[:])
 
 
-def check_frame(frame: Any, location: str) -> None:
-    """Before a group of annotations is loaded."""
-    require_loadable(list(arrays_in(frame)), location)
-    if hasattr(frame, "store"):
-        from daskelm._data.stores.omitted_chunks import require_all_ids
+def check_columns(ids: Any, columns: list[Any], location: str) -> None:
+    """Before a table's elements are loaded."""
+    require_loadable([decodable(array, location) for part in (ids, *columns) for array in arrays_in(part)], location)
+    if hasattr(ids, "store"):
+        from daskelm._data.stores.omitted_chunks import check_column
 
-        require_all_ids(frame, location)
+        for part in (ids, *columns):
+            check_column(part, location, is_distinct=part is ids)
 
 
 def require_annotated(shape: tuple[int, int], samples: pd.DataFrame, genes: pd.DataFrame, location: str) -> None:
@@ -76,60 +93,76 @@ class ContainedMatrix(Matrix):
     """A dense array or a CSR group at ``path`` within a container."""
 
     is_portable = True
+    # The first chunk's key, in a dense zarr array that has none.
+    _only_gap: str | None = None
 
     def __init__(self, location: str, is_zarr: bool, path: str, shape: tuple[int, int], is_transposed: bool = False):
         self.location, self.is_zarr, self.path, self.shape = location, is_zarr, path, shape
         self.is_transposed, self._opened_as = is_transposed, self._stamp()
         # Every read opens the file anew, and would fetch a remote one's index again.
         self._token = uuid.uuid4().hex
-        with self._open() as root:
-            self.is_sparse = is_sparse = not hasattr(root[path], "dtype")
-            for name in [f"{path}/{part}" for part in SPARSE] if is_sparse else [path]:
-                require_readable(root[name], location)
-            self.dtype = np.dtype(root[f"{path}/data" if is_sparse else path].dtype)
-            if is_sparse:
-                self._check_sparse(root)
+        with self._open() as element:
+            self.is_sparse = not hasattr(element, "dtype")
+            arrays = [element[name] for name in SPARSE] if self.is_sparse else [element]
+            for array in arrays:
+                require_readable(array, location)
+            self.dtype = np.dtype(arrays[0].dtype)
+            if self.is_sparse:
+                self._check_sparse(element)
+            if is_zarr and self.dtype.kind in "biuf":
+                self._check_chunks(element)
         if self.dtype.kind not in "biuf":
             raise DataError(f"{location}: {path} holds {self.dtype} values, not numbers. Export a numeric matrix.")
         # Neither zarr's codecs nor SciPy's sparse types take every type that HDF5 holds.
         self.dtype = np.dtype(np.float32) if self.dtype == np.float16 else self.dtype.newbyteorder("=")
 
-    def _check_sparse(self, root: Any) -> None:
-        (self.n_entries,), (n_offsets,) = root[f"{self.path}/data"].shape, root[f"{self.path}/indptr"].shape
+    def _check_sparse(self, group: Any) -> None:
+        (self.n_entries,), (n_offsets,) = group["data"].shape, group["indptr"].shape
         if n_offsets != self.shape[0] + 1:
             raise DataError(
                 f"{self.location}: {self.path} has {n_offsets:,} offsets (indptr), and its shape calls for "
                 f"{self.shape[0] + 1:,}. It is corrupt; write it again from its source."
             )
-        if self.is_zarr:
-            from daskelm._data.stores.omitted_chunks import check_omitted_chunks
 
-            check_omitted_chunks(root, self.path, self.location)
+    def _check_chunks(self, element: Any) -> None:
+        from daskelm._data.stores.omitted_chunks import check_dense, check_sparse
 
-    def _open(self) -> Any:
-        return open_container(self.location, self.is_zarr, self._token)
+        if self.is_sparse:
+            check_sparse(element, self.location)
+        else:
+            self._only_gap = check_dense(element, self.location)
 
-    def read(self, start: int, stop: int) -> Block:
-        with self._open() as root:
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
+        with open_container(self.location, self.is_zarr, self._token) as root:
             if self._stamp() != self._opened_as:
                 raise DataError(f"{self.location} has been rewritten since it was opened. Open it again.")
+            yield root[self.path]
+
+    def read(self, start: int, stop: int) -> Block:
+        if self._only_gap:
+            raise DataError(
+                f"{self.location}: the chunk {self._only_gap} is missing, as is every other of its matrix. Restore "
+                "them from a copy; or, if the matrix is all zeros, choose another (--layer)."
+            )
+        with self._open() as element:
             if self.is_transposed:
-                return np.ascontiguousarray(root[self.path][:, start:stop].T, self.dtype)
+                return np.ascontiguousarray(self._checked(element)[:, start:stop].T, self.dtype)
             if not self.is_sparse:
-                return self._array(root, self.path)[start:stop].astype(self.dtype, copy=False)
-            data, indices, indptr = (self._array(root, f"{self.path}/{name}") for name in SPARSE)
+                return self._checked(element)[start:stop].astype(self.dtype, copy=False)
+            data, indices, indptr = (self._checked(element[name]) for name in SPARSE)
             return canonical(read_compressed(data, indices, indptr, start, stop, self.shape[1], self.location))
 
     def offsets(self) -> Array:
-        with self._open() as root:
-            return np.asarray(root[f"{self.path}/indptr"][:], np.int64)
+        with self._open() as group:
+            return np.asarray(self._checked(group["indptr"])[:], np.int64)
 
-    def _array(self, root: Any, path: str) -> Any:
+    def _checked(self, array: Any) -> Any:
         if not self.is_zarr:
-            return root[path]
+            return decodable(array, self.location)
         from daskelm._data.stores.zarr_access import CheckedArray
 
-        return CheckedArray(root, path, self.location)
+        return CheckedArray({array.path: array}, array.path, self.location)
 
     def _stamp(self) -> str:
         fs, path = filesystem(self.location)
@@ -138,6 +171,31 @@ class ContainedMatrix(Matrix):
                 path = next(p for p in (f"{path}/zarr.json", f"{path}/.zgroup") if fs.exists(p))
             details = fs.info(path)
         return repr([details.get(key) for key in ("size", "mtime", "ETag", "LastModified", "Last-Modified")])
+
+
+class OpenMatrix(ContainedMatrix):
+    """An array or a CSR group that the caller holds open. It is read through that handle, so only in this process."""
+
+    is_portable = False
+
+    def __init__(self, element: Any, shape: tuple[int, int]) -> None:
+        self.element, is_zarr = element, hasattr(element, "store")
+        self._folder = getattr(element.store, "root", None) if is_zarr else None
+        super().__init__(str(self._folder or "X") if is_zarr else element.file.filename, is_zarr, element.name, shape)
+
+    def _check_chunks(self, element: Any) -> None:
+        if self._folder:
+            super()._check_chunks(element)
+
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
+        if not self.is_zarr and not self.element.id.valid:
+            raise DataError(f"{self.location} has been closed. Keep it open until its values have been read.")
+        with _reporting_damage(self.location):
+            yield self.element
+
+    def _stamp(self) -> str:
+        return ""
 
 
 def transposed(by_gene: ContainedMatrix) -> Matrix:

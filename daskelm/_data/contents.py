@@ -33,6 +33,7 @@ class Contents:
     source: str  # how messages refer to it
     format: str = "in memory"
     notes: tuple[str, ...] = ()  # each thing that was inferred, with the way to override it
+    unread: dict[str, str] = field(default_factory=dict)  # each sample column that could not be read, and why
     # So that a fault is laid to the file that has it: the labels file that gave each sample column, and the gene map.
     label_files: dict[str, str] = field(default_factory=dict)
     gene_map: str = ""
@@ -72,6 +73,8 @@ class Contents:
             if is_it.sum() != 1:
                 if is_column:
                     continue
+                if name in self.unread:
+                    raise unreadable(self.source, name, self.unread[name])
                 files = " with ".join(dict.fromkeys(self.label_files.values()))
                 advice = "" if files else self.of_a_file(", or give a labels file (--labels)")
                 raise DataError(
@@ -87,6 +90,10 @@ class Contents:
             if not is_column or _is_recoding(values, contents.column(name)):
                 contents = contents.with_genes(np.flatnonzero(~is_it))
         return contents
+
+
+def unreadable(source: str, column: str, reason: str) -> DataError:
+    return DataError(f"{source}: the column {column!r} cannot be read, as {reason}. Upgrade anndata and zarr.")
 
 
 def _is_recoding(values: Array, column: pd.Series) -> bool:

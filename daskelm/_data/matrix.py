@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 from abc import ABC, abstractmethod
 from typing import Any
@@ -75,7 +76,7 @@ class MemoryMatrix(Matrix):
 
 
 class SlicedMatrix(Matrix):
-    """Any array that loads only the rows that are sliced from it: zarr, h5py, lazy xarray, backed AnnData."""
+    """Any array that loads only the rows that are sliced from it, such as xarray's lazy ones."""
 
     def __init__(self, array: Any) -> None:
         self.array, self.shape, self.dtype = array, tuple(array.shape), np.dtype(array.dtype)
@@ -83,7 +84,7 @@ class SlicedMatrix(Matrix):
 
     def read(self, start: int, stop: int) -> Block:
         block = self.array[start:stop]
-        return canonical(sp.csr_array(block)) if self.is_sparse else np.asarray(block)
+        return canonical(sp.csr_array(well_formed(block))) if self.is_sparse else np.asarray(block)
 
 
 class GeneSubset(Matrix):
@@ -137,6 +138,43 @@ def are_positions(values: Array, length: int) -> bool:
     return values.ndim == 1 and values.dtype.kind in "iu" and bool(np.all((values >= 0) & (values < length)))
 
 
+def well_formed(values: Any) -> Any:
+    """Another program's sparse matrix, checked before any kernel, SciPy's or ours, follows its indices blindly."""
+    if not sp.issparse(values):
+        return values
+    try:
+        if values.format in ("csr", "csc", "bsr"):
+            # SciPy's check passes over the offsets where the last is zero, and alters the object that it checks.
+            if _decrease(values.indptr) or {values.indptr.dtype.kind, values.indices.dtype.kind} - {"i", "u"}:
+                raise ValueError("its offsets (indptr) decrease, or its indices are not whole numbers")
+            copy.copy(values).check_format()
+        elif values.format == "coo":
+            sp.coo_array((values.data, values.coords), values.shape)
+        elif values.format == "dia":
+            sp.dia_array((values.data, values.offsets), values.shape)
+        elif values.format == "lil":
+            if len(values.rows) != values.shape[0] or list(map(len, values.rows)) != list(map(len, values.data)):
+                raise ValueError("its rows and its data differ in length")
+            well_formed(values.tocsr())
+    except DataError:
+        raise
+    except ValueError as error:
+        raise DataError(f"X is a malformed sparse matrix ({error}). Build it again from its source.") from None
+    return values
+
+
+def _decrease(offsets: Array) -> bool:
+    """A difference could overflow."""
+    return bool(np.any(offsets[1:] < offsets[:-1]))
+
+
+def _are_whole(values: Array) -> bool:
+    """Some programs write offsets and indices as floats."""
+    return values.dtype.kind in "iu" or (
+        values.dtype.kind == "f" and bool(np.all(np.isfinite(values) & (values == np.floor(values))))
+    )
+
+
 def canonical(block: Block) -> Block:
     """A CSR block with sorted indices and repeated entries summed, so that storage order changes no sum."""
     if not block.has_canonical_format:
@@ -147,16 +185,18 @@ def canonical(block: Block) -> Block:
 
 def read_compressed(data: Any, indices: Any, indptr: Any, start: int, stop: int, width: int, source: str) -> Block:
     """Rows of a CSR matrix from its three sliceable arrays, checked because SciPy would follow bad offsets blindly."""
-    offsets = np.asarray(indptr[start : stop + 1]).astype(np.int64)
-    first, last = int(offsets[0]), int(offsets[-1])
-    if len(offsets) != stop - start + 1 or first < 0 or last > data.shape[0] or np.any(np.diff(offsets) < 0):
+    offsets = np.asarray(indptr[start : stop + 1])
+    first, last = map(int, offsets[[0, -1]]) if len(offsets) and _are_whole(offsets) else (-1, -1)
+    is_within = (first >= 0 if start else first == 0) and last <= data.shape[0]
+    if len(offsets) != stop - start + 1 or not is_within or _decrease(offsets):
         raise DataError(
             f"{source}: the sparse matrix's offsets (indptr) decrease or overrun between rows {start:,} and {stop:,}. "
             "It is corrupt, perhaps from a 32-bit overflow; write it again from its source."
         )
     require_memory(16 * (last - first), f"Rows {start:,} to {stop:,} of {source}", "Check its offsets (indptr).")
     columns = np.asarray(indices[first:last])
-    if len(columns) != last - first or (len(columns) and (columns.min() < 0 or columns.max() >= width)):
+    is_outside = len(columns) and not (_are_whole(columns) and columns.min() >= 0 and columns.max() < width)
+    if len(columns) != last - first or is_outside:
         raise DataError(
             f"{source}: the sparse matrix has an index outside 0 to {width - 1:,} between rows {start:,} and {stop:,}. "
             "It is corrupt; write it again from its source."

@@ -13,7 +13,7 @@ from dask.utils import key_split
 from daskelm._core.arrays import Array, Block, dense
 from daskelm._core.layout import Layout
 from daskelm._data.blocks import BlockSpan
-from daskelm._data.matrix import Matrix, canonical
+from daskelm._data.matrix import Matrix, canonical, well_formed
 from daskelm._graphs.graph import Graph
 from daskelm._graphs.reading import Reader
 
@@ -38,19 +38,21 @@ class DaskMatrix(Matrix):
     from the first pass over the data to the last."""
 
     def __init__(self, array: Any) -> None:
-        self.values, self.shape, self.dtype = Computed(array), array.shape, array.dtype
-        self.is_sparse, self.chunk_edges = (
-            sp.issparse(meta_from_array(array)),
-            np.unique(np.cumsum([0, *array.chunks[0]])),
-        )
+        like = meta_from_array(array)
+        self.shape, self.dtype, self.is_sparse = array.shape, array.dtype, sp.issparse(like)
+        self.chunk_edges = np.unique(np.cumsum([0, *array.chunks[0]]))
         if key_split(array.name) in ("array", "from-zarr") and max(array.chunks[0]) > self.rows_per_read:
             # Dask reads just a slice of a wrapped array, so its long chunks need not be held whole.
             self.chunk_edges = np.union1d(self.chunk_edges, np.arange(0, self.shape[0], self.rows_per_read))
+        elif self.is_sparse:
+            # Dask would slice and join the chunks before a read could check them.
+            array = array.map_blocks(well_formed, meta=like)
+        self.values = Computed(array)
         self.is_portable = self.values.is_portable
 
     def read(self, start: int, stop: int) -> Block:
         block = self.values[start:stop]
-        return canonical(sp.csr_array(block)) if self.is_sparse else np.asarray(dense(block))
+        return canonical(sp.csr_array(well_formed(block))) if self.is_sparse else np.asarray(dense(block))
 
 
 def _is_small_recipe(array: Any) -> bool:

@@ -14,13 +14,15 @@ import scipy.sparse as sp
 from sklearn.utils import check_array
 
 from daskelm._api.data.dataset import Dataset
-from daskelm._api.data.layers import layer_of
-from daskelm._api.data.opening import open_dataset, open_with
+from daskelm._api.data.layers import layer_of, values_of
+from daskelm._api.data.on_disk import matrix_on_disk
+from daskelm._api.data.opening import open_with
 from daskelm._data.annotations import table_of
+from daskelm._data.containers import require_annotated
 from daskelm._data.contents import Contents
 from daskelm._data.genes.feature_types import of_one_type
 from daskelm._data.genes.id_column import named_genes
-from daskelm._data.matrix import Matrix, MemoryMatrix, SlicedMatrix
+from daskelm._data.matrix import Matrix, MemoryMatrix, selected, well_formed
 from daskelm._data.read_options import Hints, ReadOptions
 from daskelm._errors import DataError, listing, suggestion
 
@@ -52,9 +54,8 @@ def contents_of(X: Any, hints: Hints, layer: str | None = None) -> Contents:
     return contents.with_columns(hints.columns)
 
 
-def matrix_of(values: Any) -> Matrix:
-    is_lazy = _is(values, "zarr", "Array") or _is(values, "h5py", "Dataset") or hasattr(values, "to_memory")
-    if is_lazy or _is(values, "dask.array", "Array"):
+def matrix_of(values: Any, *, is_backing: bool = False) -> Matrix:
+    if _is_on_disk(values) or _is(values, "dask.array", "Array"):
         if len(values.shape) != 2 or not np.all(np.array(values.shape) > 0) or values.dtype.kind not in "biuf":
             raise DataError(
                 f"X has shape {values.shape} and type {values.dtype}; it must be numbers, samples x genes, of a known "
@@ -62,15 +63,21 @@ def matrix_of(values: Any) -> Matrix:
             )
         from daskelm._api.data.dask_arrays import DaskMatrix
 
-        return SlicedMatrix(values) if is_lazy else DaskMatrix(values)
+        return matrix_on_disk(values, is_backing) if _is_on_disk(values) else DaskMatrix(values)
     _require_array_like(values)
     if isinstance(values, np.ma.MaskedArray):
         values = np.ma.filled(values.astype(np.float64), np.nan)
+    well_formed(values)
     try:
         # Infinities are left to the engine, which names the sample and the gene.
         return MemoryMatrix(check_array(values, accept_sparse="csr", ensure_all_finite=False, input_name="X"))
     except ValueError as error:
         raise DataError(str(error)) from None
+
+
+def _is_on_disk(values: Any) -> bool:
+    kinds = [("zarr", "Array"), ("h5py", "Dataset"), ("anndata.abc", "CSRDataset"), ("anndata.abc", "CSCDataset")]
+    return any(_is(values, *kind) for kind in kinds)
 
 
 def _require_array_like(values: Any) -> None:
@@ -166,15 +173,18 @@ def _of_anndata(data: Any, layer: str | None) -> Contents:
     from daskelm._data.readers.anndata_file import annotations_of
 
     holder, key = layer_of(data, layer)
-    if key is not None:
-        matrix = matrix_of(data.layers[key])
-    elif data.isbacked and not data.is_view:
-        # Workers can then read the file themselves.
-        matrix = open_dataset(data.filename, layer=layer, feature_type="all")._contents().matrix
-    elif holder.X is None:
-        raise DataError("The AnnData has no X. Set X to the values to use, or name a layer (--layer).")
+    # A view's own X would load all that it selects, and anndata has no public names for what that is.
+    whole = data._adata_ref if data.is_view else data
+    values = values_of(whole, layer)
+    if not data.is_view or _is_on_disk(values):
+        matrix = matrix_of(values, is_backing=whole.isbacked and key is None)
+        if data.is_view:
+            parts = (data._oidx, data._vidx if holder is data else slice(None))
+            matrix = selected(matrix, *(np.arange(n)[part] for n, part in zip(matrix.shape, parts, strict=True)))
     else:
-        matrix = matrix_of(holder.X)
+        well_formed(values)
+        matrix = matrix_of(values_of(data, layer))
     obs, var = (table if isinstance(table, pd.DataFrame) else table.to_memory() for table in (data.obs, holder.var))
+    require_annotated(matrix.shape, obs, var, "the AnnData")
     genes = named_genes(annotations_of(var), None, [])
     return of_one_type(Contents(matrix, annotations_of(obs), genes, "the AnnData"), None)

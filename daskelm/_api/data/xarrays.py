@@ -15,9 +15,10 @@ from daskelm._data.annotations import has_ids, table_of
 from daskelm._data.contents import Contents
 from daskelm._data.genes.feature_types import of_one_type
 from daskelm._data.genes.id_column import named_genes
-from daskelm._data.matrix import Matrix, SlicedMatrix, are_positions, canonical, read_compressed, selected
-from daskelm._data.stores.description import DIMENSIONS, MARKER, POSITIONS, SPARSE
-from daskelm._data.stores.zarr_access import zarr_store
+from daskelm._data.matrix import Matrix, SlicedMatrix, are_positions, selected
+from daskelm._data.stores.description import DIMENSIONS, MARKER, POSITIONS, SPARSE, require_known_order
+from daskelm._data.stores.matrix import read_stored
+from daskelm._data.stores.zarr_access import open_group, zarr_store
 from daskelm._errors import DataError, listing
 from daskelm._files import reading, resolve
 
@@ -41,7 +42,7 @@ class _CsrVariables(Matrix):
 
     def read(self, start: int, stop: int) -> Block:
         data, indices, indptr = self.variables
-        return canonical(read_compressed(data, indices, indptr, start, stop, self.shape[1], "X"))
+        return read_stored(data, indices, indptr, start, stop, self.shape[1], "X")
 
 
 def contents_of_xarray(X: Any, matrix_of: Callable[[Any], Matrix]) -> Contents:
@@ -119,6 +120,7 @@ def _as_stored(dataset: xr.Dataset) -> xr.Dataset:
     if "source" not in dataset.encoding:
         raise DataError(f"X has sparse values, but does not say which store they are from. {HOW_TO_SELECT}")
     source = resolve(dataset.encoding["source"])
+    require_known_order(open_group(source), source)
     with reading(source):
         return xr.open_zarr(zarr_store(source), consolidated=False, chunks=None)
 

@@ -12,20 +12,23 @@ import pandas as pd
 from daskelm._data.annotations import decoded, table_of
 from daskelm._data.containers import (
     ContainedMatrix,
-    check_frame,
+    check_columns,
     open_container,
     read_vector,
     require_annotated,
     transposed,
 )
-from daskelm._data.contents import Contents
+from daskelm._data.contents import Contents, unreadable
 from daskelm._data.droplets import noting_empty_droplets
-from daskelm._data.genes.feature_types import GENE_WORDS, of_one_type
+from daskelm._data.genes.feature_types import FILTERED, GENE_WORDS, of_one_type
 from daskelm._data.genes.id_column import named_genes
 from daskelm._data.matrix import Matrix
 from daskelm._data.read_options import ReadOptions
-from daskelm._data.vocabulary import heading
+from daskelm._data.vocabulary import as_numbers, heading, is_id_heading
 from daskelm._errors import DataError, listing, require_choice
+
+# By encoding: the attribute, or else the array, that names a group's members, and how their keys begin.
+NUMBERED = {"dataframe 0.3.0": ("df:columns", "columns", "column"), "dict 0.2.0": ("dict:keys", "keys", "item")}
 
 
 def annotations_of(frame: pd.DataFrame) -> pd.DataFrame:
@@ -41,7 +44,7 @@ def read_h5ad(location: str, options: ReadOptions, is_zarr: bool = False) -> Con
                 f"Of MuData's modalities {listing(sorted(file['mod']))}, {modality!r} is used (--feature-type)."
             )
             root, prefix, feature_type = file["mod"][modality], f"mod/{modality}/", None
-        layers = _layers(root)
+        layers = _layers(root, location)
         if not layers or (options.layer is None and "X" not in layers and len(layers) > 1):
             raise DataError(f"{location} has no matrix X. Write one, or choose among {listing(layers)} with --layer.")
         layer = options.layer or next(iter(layers))
@@ -49,12 +52,15 @@ def read_h5ad(location: str, options: ReadOptions, is_zarr: bool = False) -> Con
         if list(layers) != ["X"]:
             notes.append(f"Of {listing(layers, 12)}, the values are those of {layer!r} (--layer).")
         path, gene_path = layers[layer]
-        samples = _read_frame(root, "obs", location)
+        unread: dict[str, str] = {}
+        samples = _read_frame(root, "obs", location, unread)
         if prefix and "obs" in file:
-            samples = _with_shared_columns(samples, _read_frame(file, "obs", location))
-        genes = named_genes(_read_frame(root, gene_path, location), options.id_column, notes)
+            samples = _with_shared_columns(samples, _read_frame(file, "obs", location, unread))
+        genes = _read_genes(root, gene_path, location, options.id_column, notes)
+        notes += [f"The sample column {name!r} is left out, as {reason}." for name, reason in unread.items()]
         matrix = _matrix(location, is_zarr, prefix + path, root[path], samples, genes)
-    contents = Contents(matrix, samples, genes, location, "AnnData-zarr" if is_zarr else "h5ad", tuple(notes))
+    format = "AnnData-zarr" if is_zarr else "h5ad"
+    contents = Contents(matrix, samples, genes, location, format, tuple(notes), unread=unread)
     return of_one_type(noting_empty_droplets(contents), feature_type)
 
 
@@ -78,27 +84,75 @@ def _with_shared_columns(own: pd.DataFrame, shared: pd.DataFrame) -> pd.DataFram
     return own.assign(**{name: shared[name].reindex(own.index).array for name in shared if name not in own})
 
 
-def _layers(root: Any) -> dict[str, tuple[str, str]]:
+def _layers(root: Any, location: str) -> dict[str, tuple[str, str]]:
     """Each matrix's path, and that of its genes."""
     layers = {"X": ("X", "var"), "raw": ("raw.X", "raw.var") if "raw.X" in root else ("raw/X", "raw/var")}
-    for name in root.get("layers", ()):
-        layers[f"layers/{name}" if name in layers and layers[name][0] in root else name] = (f"layers/{name}", "var")
+    for name, key in (_keys(root["layers"], location) if "layers" in root else {}).items():
+        layers[f"layers/{name}" if name in layers and layers[name][0] in root else name] = (f"layers/{key}", "var")
     return {
         name: paths for name, paths in layers.items() if paths[0] in root and getattr(root[paths[0]], "ndim", 2) == 2
     }
 
 
-def _read_frame(root: Any, path: str, location: str) -> pd.DataFrame:
+def _keys(group: Any, location: str) -> dict[str, str]:
+    """The key of each member of a table or a mapping, by name. anndata 0.14 can number them, and list their names."""
+    attribute, array, prefix = NUMBERED.get(_encoding(group), (None, None, None))
+    if prefix is None:
+        names = decoded(np.ravel(group.attrs["column-order"])).tolist() if "column-order" in group.attrs else group
+        return {name: name for name in names}
+    names = group.attrs[attribute] if attribute in group.attrs else read_vector(group[array], location)
+    return {str(name): f"{prefix}_{at}" for at, name in enumerate(names)}
+
+
+def _encoding(element: Any) -> str:
+    return " ".join(_text(element.attrs.get(f"encoding-{part}", "")) for part in ("type", "version"))
+
+
+def _read_genes(root: Any, path: str, location: str, id_column: str | None, notes: list[str]) -> pd.DataFrame:
+    unread: dict[str, str] = {}
+    genes = _read_frame(root, path, location, unread)
+    for name, reason in unread.items():
+        is_id = name == id_column or (id_column is None and is_id_heading(name) and as_numbers(list(genes.index)))
+        if is_id or name == FILTERED or heading(name) in ("featuretype", "featuretypes"):
+            raise unreadable(location, name, reason)
+        notes.append(f"The gene column {name!r} is left out, as {reason}.")
+    return named_genes(genes, id_column, notes)
+
+
+def _read_frame(root: Any, path: str, location: str, unread: dict[str, str]) -> pd.DataFrame:
+    """A column in an unknown encoding is left out, and entered in ``unread`` with the reason."""
     from anndata.io import read_elem
 
-    element = root[path]
-    if hasattr(element, "dtype"):
-        return _from_records(read_vector(element, location), root, location)
-    check_frame(element, location)
-    if _text(element.attrs.get("encoding-version", "0.1.0")) == "0.1.0":
-        return _from_columns(element, location)
-    with warnings.catch_warnings(action="ignore"):
-        return annotations_of(read_elem(element))
+    group = root[path]
+    if hasattr(group, "dtype"):
+        return _from_records(read_vector(group, location), root, location)
+    index = _text(group.attrs.get("_index", "_index"))
+    if _text(group.attrs.get("encoding-version", "0.1.0")) == "0.1.0":
+        check_columns(group[index], [group[name] for name in group if name != index], location)
+        return _from_columns(group, location)
+    keys, elements, columns = _keys(group, location), dict[Any, Any](), dict[Any, Any]()
+    index_key = f"column_{group.attrs['df:index']}" if "df:index" in group.attrs else index
+    # An index may be stored once, and be a column too.
+    names = [name for name, key in keys.items() if key != index_key or name == index]
+    for name in names:
+        try:
+            elements[name] = group[keys[name]]
+        except ValueError as error:  # zarr's word for a data type or a codec that it does not know
+            unread[name] = f"zarr cannot open it ({error})"
+    check_columns(ids := group[index_key], list(elements.values()), location)
+    for column, element in (elements | {None: ids}).items():
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                columns[column] = read_elem(element)
+        except Exception as error:
+            # anndata does not export this class.
+            if type(error).__name__ != "IORegistryError":
+                raise
+            reason = f"the installed anndata does not know its encoding, {_encoding(element)!r}"
+            if column is None:
+                raise unreadable(location, f"{path}/{index_key}", reason) from None
+            unread[column] = reason
+    return table_of(columns.pop(None), columns)
 
 
 def _from_columns(group: Any, location: str) -> pd.DataFrame:

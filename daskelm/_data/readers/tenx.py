@@ -32,7 +32,7 @@ def read_h5(location: str, options: ReadOptions) -> Contents:
                 read_vector(group["genes"], location), {"symbol": read_vector(group["gene_names"], location)}
             )
         samples = table_of(read_vector(group["barcodes"], location))
-        n_genes, n_samples = map(int, group["shape"][:2])
+        n_genes, n_samples = map(int, read_vector(group["shape"], location)[:2])
     require_annotated((n_samples, n_genes), samples, genes, location)
     matrix = ContainedMatrix(location, False, name, (n_samples, n_genes))
     require_distinct(samples.index, location)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import math
 import warnings
 from typing import Any
 
 from daskelm._errors import DataError
-from daskelm._files import reading
+from daskelm._files import filesystem, reading
 
 FORMAT_VERSION = 1
 # The attribute under which the group and its arrays describe themselves.
@@ -34,6 +35,23 @@ def description_of(group: Any, location: str) -> dict[str, Any]:
             f"version {FORMAT_VERSION}. Upgrade daskelm."
         )
     return description
+
+
+def require_known_order(group: Any, location: str) -> None:
+    """xarray moves a sparse store's ids and columns, and not its values. Only the positions record how."""
+    if SPARSE[0] not in group or all(name in group for name in POSITIONS.values()):
+        return
+    fs, root = filesystem(location)
+    with reading(location):
+        is_consolidated = json.loads(fs.cat_file(f"{root}/zarr.json")).get("consolidated_metadata")
+    # Values that describe themselves were written with positions. The other two marks are xarray's, and its
+    # appending, which moves nothing, clears the group's attributes.
+    if {MARKER, "_FillValue"} & set(group[SPARSE[0]].attrs) or (is_consolidated and MARKER in group.attrs):
+        raise DataError(
+            f"{location} is a sparse store that was saved again without {' and '.join(POSITIONS.values())}, so which "
+            "values belong to which sample and gene cannot be told. Convert the original with `daskelm convert`, and "
+            "select from that."
+        )
 
 
 def vectors_of(group: Any, location: str) -> dict[str, dict[str, Any]]:

@@ -62,8 +62,7 @@ class StoreMatrix(Matrix):
     def _read(self, arrays: list[Any], start: int, stop: int) -> Block:
         if self.is_sparse:
             data, indices, indptr = arrays
-            block = read_compressed(data, indices, indptr, start, stop, self.shape[1], self.location)
-            block.has_canonical_format = True
+            block = read_stored(data, indices, indptr, start, stop, self.shape[1], self.location)
         else:
             block = arrays[0][start:stop]
         # The store may have been replaced before its chunks were read, or meanwhile.
@@ -92,6 +91,17 @@ class StoreMatrix(Matrix):
         if marked.attrs.get(MARKER, {}).get("id") != self.store_id:
             raise DataError(f"{self.location} has been rewritten since it was opened. Open it again.")
         return group
+
+
+def read_stored(data: Any, indices: Any, indptr: Any, start: int, stop: int, width: int, source: str) -> Block:
+    """A store's rows are sorted. One that is not may have taken another's entries, and have more than fit."""
+    block = read_compressed(data, indices, indptr, start, stop, width, source)
+    if not block.has_canonical_format:
+        raise DataError(
+            f"{source}: a row between {start:,} and {stop:,} names a gene twice or out of order, so its indices or "
+            "offsets (indptr) are corrupt. Restore the store from a copy, or write it again."
+        )
+    return block
 
 
 def require_shape(checked: CheckedArray, shape: tuple[int, ...]) -> None:

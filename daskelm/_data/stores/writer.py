@@ -86,8 +86,11 @@ def _create(group: Any, name: str, shape: Any, dtype: Any, dimensions: Any, chun
 def _write_vector(group: Any, name: str, values: Array, dimension: str) -> Any:
     is_text = values.dtype == object
     dtype = str if is_text else values.dtype
-    # xarray, when it writes a column again, deletes the chunks that hold only the fill value.
-    fill = None if values.astype(bool).any() else "-" if is_text else values.dtype.type(1)
+    # xarray, when it writes a column again, leaves out the chunks that hold only the fill value.
+    if values.dtype == bool:
+        fill: Any = not values.any()
+    else:
+        fill = "\ufffd" if is_text else (np.finfo if values.dtype.kind == "f" else np.iinfo)(values.dtype).max
     array = _create(group, name, values.shape, dtype, (dimension,), (2**17,), fill)
     array[:] = values
     return array
