@@ -13,8 +13,8 @@ from sklearn.model_selection import StratifiedKFold
 
 from daskelm import ELMEnsembleClassifier
 from daskelm._api.training.fitting import prepare_fit
-from daskelm._core.metrics import g_mean
-from daskelm._core.pruning import prune
+from daskelm._core.evidence.metrics import g_mean
+from daskelm._core.pruning.rules import prune
 from daskelm._graphs.graph import Graph
 from daskelm._graphs.training import add_training
 from daskelm._model.predictor import Predictor

@@ -8,12 +8,12 @@ import scipy.sparse as sp
 from helpers import assert_same_model, cells, graph_of, prepared, values_of
 
 from daskelm import ELMEnsembleClassifier, load_model
-from daskelm._core import shards
-from daskelm._core.directions import n_spikes
-from daskelm._core.elm import least_squares, solve
-from daskelm._core.moments import class_sums
-from daskelm._core.prototypes import fit_prototypes
-from daskelm._core.relevance import score_genes, score_markers
+from daskelm._core.embedding.directions import n_spikes
+from daskelm._core.embedding.discriminant import fit_prototypes
+from daskelm._core.embedding.relevance import score_genes, score_markers
+from daskelm._core.members import shards
+from daskelm._core.members.elm import least_squares, solve
+from daskelm._core.stats import class_sums
 from daskelm._model.adapter import adapter_for
 from daskelm._plan import census
 from daskelm._runtime.runner import ThreadRunner

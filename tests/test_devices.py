@@ -11,7 +11,8 @@ from helpers import cells, cohort, run
 from numpy.testing import assert_allclose
 
 from daskelm import DataError, ELMEnsembleClassifier, cross_validate, load_model
-from daskelm._core import devices, elm
+from daskelm._core import devices
+from daskelm._core.members import elm
 
 ELSEWHERE, HOST = xp.Device("device1"), xp.Device("CPU_DEVICE")
 STRICT = devices.Device(lambda x: xp.asarray(x, device=ELSEWHERE), lambda x: np.asarray(x.to_device(HOST)))

@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from daskelm import DataError, ELMEnsembleClassifier
-from daskelm._core.pruning import RULES
+from daskelm._core.pruning.rules import RULES
 
 X, Y = cohort()
 QUERY, TRUTH = cohort(seed=1)

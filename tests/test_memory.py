@@ -9,7 +9,7 @@ import pytest
 from helpers import cells, prepared, write_store
 
 from daskelm import DataError, ELMEnsembleClassifier
-from daskelm._core.detection import Profile, detect_scale
+from daskelm._core.scale.detection import Profile, detect_scale
 from daskelm._graphs.graph import Graph, Parcel
 from daskelm._plan.memory import BASELINE, USABLE, Capacity, Memory, Stage, plan_memory
 from daskelm._runtime.runner import ThreadRunner

@@ -15,7 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from daskelm import ELMEnsembleClassifier, open_dataset
-from daskelm._core import elm, moments
+from daskelm._core import stats as moments
+from daskelm._core.members import elm
 
 DATA = cells(200, 80, density=0.2)
 SEEDS = st.integers(0, 2**16)

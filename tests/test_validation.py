@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 
 from daskelm import DataError, ELMEnsembleClassifier, cross_validate
 from daskelm._api.validation.result import summarise_validation
-from daskelm._core.pruning import RULES
+from daskelm._core.pruning.rules import RULES
 from daskelm._data.blocks import Stretch
 from daskelm._plan.memory import Memory
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from daskelm._core.arrays import Array, Record
-from daskelm._core.directions import extended, principal_directions
-from daskelm._core.prototypes import k_means, nearest_centres
+from daskelm._core.embedding.directions import extended, principal_directions
+from daskelm._core.embedding.discriminant import k_means, nearest_centres
 from daskelm._core.reference import Reference, floored
 from daskelm._core.splits import rows_by_class
 

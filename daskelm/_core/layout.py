@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from daskelm._core.arrays import SLAB_VALUES, Block, spans
-from daskelm._core.mixing import Logged, Unlogged
+from daskelm._core.scale.mixtures import Logged, Unlogged
 
 BLOCK_VALUES = 2**22
 MOST_BLOCK_ROWS = 8192

@@ -12,9 +12,9 @@ import pandas as pd
 import scipy.sparse as sp
 
 from daskelm._core.arrays import Array, Block, dense, spans, stack, stored, with_values, within
-from daskelm._core.detection import Probe
 from daskelm._core.layout import Layout
-from daskelm._core.mixing import Logged
+from daskelm._core.scale.detection import Probe
+from daskelm._core.scale.mixtures import Logged
 from daskelm._data.contents import Contents
 from daskelm._data.lazy_table import LazyTable, ids_of
 from daskelm._data.matrix import Matrix, MemoryMatrix, read_rows

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from daskelm._core.arrays import Array
-from daskelm._core.copies import Sketcher, merge_value_sums, value_sum
+from daskelm._core.evidence.copies import Sketcher, merge_value_sums, value_sum
 from daskelm._data.blocks import BlockSpan
 from daskelm._data.matrix import Matrix
 from daskelm._graphs.graph import Ref

@@ -9,9 +9,9 @@ import numpy as np
 
 from daskelm._core.arrays import Array, Block, dense_columns, stack
 from daskelm._core.devices import open_device
-from daskelm._core.embedding import Embedding, Projection
-from daskelm._core.fits import Fit, chosen_genes, directions_of, embed_fit, gram_of, summarise_fit
-from daskelm._core.moments import (
+from daskelm._core.embedding.fitting import Fit, chosen_genes, directions_of, embed_fit, gram_of, summarise_fit
+from daskelm._core.embedding.projection import Embedding, Projection
+from daskelm._core.stats import (
     ClassSums,
     Ranges,
     class_sums,

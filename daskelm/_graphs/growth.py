@@ -7,12 +7,12 @@ from collections.abc import Callable
 import numpy as np
 
 from daskelm._core.arrays import Array, dense_columns, random_stream
-from daskelm._core.fits import chosen_genes
+from daskelm._core.embedding.fitting import chosen_genes
 from daskelm._core.growth import moments_of
-from daskelm._core.moments import ClassSums, class_sums, merge_class_sums, sums_without
 from daskelm._core.reference import Reference
-from daskelm._core.scale import Scale
+from daskelm._core.scale.normalisation import Scale
 from daskelm._core.splits import draw_rows
+from daskelm._core.stats import ClassSums, class_sums, merge_class_sums, sums_without
 from daskelm._data.blocks import BlockSpan
 from daskelm._data.matrix import Matrix
 from daskelm._graphs.graph import Ref

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from daskelm._core import shards, streaming
+from daskelm._core.align.batches import Corrections
 from daskelm._core.arrays import Array, spans
-from daskelm._core.batches import Corrections
 from daskelm._core.devices import open_device
-from daskelm._core.elm import HiddenLayer, Member
-from daskelm._core.embedding import Embedding
-from daskelm._core.fits import place_block, with_prototypes
-from daskelm._core.members import Placed, coordinates_of, merge_placed, train_member
+from daskelm._core.embedding.fitting import place_block, with_prototypes
+from daskelm._core.embedding.projection import Embedding
+from daskelm._core.members import shards, streaming
+from daskelm._core.members.elm import HiddenLayer, Member
+from daskelm._core.members.pool import Placed, coordinates_of, merge_placed, train_member
 from daskelm._data.blocks import BlockSpan
 from daskelm._data.matrix import Matrix
 from daskelm._graphs.graph import Ref

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from daskelm._core.arrays import Array, Block, random_stream, within
+from daskelm._core.members.voting import Tally, merge_tallies
 from daskelm._core.splits import rows_by_class
-from daskelm._core.voting import Tally, merge_tallies
 from daskelm._data.blocks import BlockSpan
 from daskelm._data.matrix import Matrix
 from daskelm._graphs.graph import FAN_IN, Ref, few_at_a_time

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from daskelm._core import selection
 from daskelm._core.arrays import Record
-from daskelm._core.diversity import merge_dissimilarities
-from daskelm._core.pruning import prune
+from daskelm._core.pruning import selection
+from daskelm._core.pruning.diversity import merge_dissimilarities
+from daskelm._core.pruning.rules import prune
 from daskelm._data.matrix import Matrix
 from daskelm._graphs.embedding import add_projections, add_ranges
 from daskelm._graphs.graph import Graph, Ref, few_at_a_time

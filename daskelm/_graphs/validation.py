@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from daskelm._core.arrays import Array, Block, Record, random_stream
-from daskelm._core.metrics import hits_by_class
+from daskelm._core.evidence.metrics import hits_by_class
 from daskelm._core.splits import draw_rows
 from daskelm._data.blocks import BlockSpan
 from daskelm._data.matrix import Matrix

@@ -7,7 +7,9 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 import scipy.sparse as sp
 
-from daskelm._core import cohort_alignment as cohorts
+from daskelm._core.align import cohorts
+from daskelm._core.align.cells import CellAlignment
+from daskelm._core.align.cohorts import CohortAlignment
 from daskelm._core.arrays import (
     SLAB_VALUES,
     Array,
@@ -20,13 +22,11 @@ from daskelm._core.arrays import (
     stored,
     with_values,
 )
-from daskelm._core.cell_alignment import CellAlignment
-from daskelm._core.cohort_alignment import CohortAlignment
-from daskelm._core.detection import HANDFUL
-from daskelm._core.embedding import Embedding
-from daskelm._core.fused import can_fuse, project
+from daskelm._core.embedding.fused import can_fuse, project
+from daskelm._core.embedding.projection import Embedding
 from daskelm._core.reference import Reference
-from daskelm._core.scale import Scale, undo_log
+from daskelm._core.scale.detection import HANDFUL
+from daskelm._core.scale.normalisation import Scale, undo_log
 from daskelm._model.ensemble import Ensemble
 
 Alignment = CellAlignment | CohortAlignment

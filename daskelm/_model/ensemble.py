@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from daskelm._core.arrays import Array, Record
-from daskelm._core.calibration import Calibration
-from daskelm._core.detection import Profile
-from daskelm._core.elm import Member
-from daskelm._core.embedding import Embedding
+from daskelm._core.calls.calibration import Calibration
+from daskelm._core.calls.novelty import Novelty
+from daskelm._core.embedding.projection import Embedding
 from daskelm._core.growth import Moments
-from daskelm._core.novelty import Novelty
+from daskelm._core.members.elm import Member
+from daskelm._core.pruning.selection import Selection
 from daskelm._core.reference import Reference
-from daskelm._core.scale import Scale
-from daskelm._core.selection import Selection
+from daskelm._core.scale.detection import Profile
+from daskelm._core.scale.normalisation import Scale
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from itertools import product
 import numpy as np
 
 from daskelm._core.arrays import SLAB_VALUES, Array, Block, spans
-from daskelm._core.elm import Member
-from daskelm._core.embedding import Embedding
+from daskelm._core.embedding.projection import Embedding
+from daskelm._core.members.elm import Member
 from daskelm._model.ensemble import Model
 from daskelm._model.predictor import Predictor
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from daskelm._core.label_tree import LabelTree
+from daskelm._core.calls.label_tree import LabelTree
 from daskelm._model.ensemble import Model
 
 

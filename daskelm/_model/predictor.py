@@ -7,13 +7,14 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from daskelm._core import cell_alignment, cohort_alignment
+from daskelm._core.align import cells as cell_alignment
+from daskelm._core.align import cohorts as cohort_alignment
+from daskelm._core.align.batches import by_batch, in_row_order
 from daskelm._core.arrays import SLAB_VALUES, Array, Block, Record, random_stream, spans, stack
-from daskelm._core.batches import by_batch, in_row_order
+from daskelm._core.calls.novelty import centroid_typicality
 from daskelm._core.devices import open_device
-from daskelm._core.elm import scores_side_by_side
-from daskelm._core.novelty import centroid_typicality
-from daskelm._core.voting import Tally, cast_vote, empty_tally
+from daskelm._core.members.elm import scores_side_by_side
+from daskelm._core.members.voting import Tally, cast_vote, empty_tally
 from daskelm._model.adapter import Adapter, Alignment, Embedded, adapter_for, join_embedded
 from daskelm._model.ensemble import Ensemble
 

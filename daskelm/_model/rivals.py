@@ -12,12 +12,12 @@ import scipy.sparse as sp
 from scipy.special import softmax
 
 from daskelm._core.arrays import Array, Block, Record, spans, stack
-from daskelm._core.diversity import Dissimilarity
-from daskelm._core.elm import Member
-from daskelm._core.embedding import Embedding
-from daskelm._core.members import TrainedMember
-from daskelm._core.pruning import RULES, Pruning, prune
-from daskelm._core.voting import cast_vote, empty_tally
+from daskelm._core.embedding.projection import Embedding
+from daskelm._core.members.elm import Member
+from daskelm._core.members.pool import TrainedMember
+from daskelm._core.members.voting import cast_vote, empty_tally
+from daskelm._core.pruning.diversity import Dissimilarity
+from daskelm._core.pruning.rules import RULES, Pruning, prune
 from daskelm._model.ensemble import Ensemble
 
 # The rivals of a comparison, in the order in which they are counted.

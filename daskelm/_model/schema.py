@@ -11,17 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from daskelm._core.calibration import Calibration
-from daskelm._core.detection import Profile
-from daskelm._core.elm import HiddenLayer, Member
-from daskelm._core.embedding import Embedding
+from daskelm._core.calls.calibration import Calibration
+from daskelm._core.calls.novelty import Novelty
+from daskelm._core.embedding.discriminant import Prototypes
+from daskelm._core.embedding.projection import Embedding
 from daskelm._core.growth import Moments, States
-from daskelm._core.novelty import Novelty
-from daskelm._core.prototypes import Prototypes
-from daskelm._core.pruning import Pruning
+from daskelm._core.members.elm import HiddenLayer, Member
+from daskelm._core.pruning.rules import Pruning
+from daskelm._core.pruning.selection import Selection
 from daskelm._core.reference import Reference
-from daskelm._core.scale import Scale
-from daskelm._core.selection import Selection
+from daskelm._core.scale.detection import Profile
+from daskelm._core.scale.normalisation import Scale
 from daskelm._model.ensemble import Ensemble, Model
 
 FORMAT_VERSION = 3

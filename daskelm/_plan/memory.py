@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskelm._core.arrays import SLAB_VALUES, nbytes
-from daskelm._core.fits import MOST_GRAM_GENES
-from daskelm._core.pruning import MOST_SAMPLES_FOR_SEARCH
+from daskelm._core.embedding.fitting import MOST_GRAM_GENES
+from daskelm._core.pruning.rules import MOST_SAMPLES_FOR_SEARCH
 from daskelm._errors import DataError
 from daskelm._plan.plan import Plan
 

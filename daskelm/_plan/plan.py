@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from daskelm._core.align.batches import Batches
 from daskelm._core.arrays import Array, Block, Record, random_stream
-from daskelm._core.batches import Batches
-from daskelm._core.detection import Probe, Profile
-from daskelm._core.elm import needs_float64
 from daskelm._core.layout import Layout
-from daskelm._core.members import PoolDesign
-from daskelm._core.pruning import most_kept
-from daskelm._core.scale import Scale, fit_scale, on_housekeepers
+from daskelm._core.members.elm import needs_float64
+from daskelm._core.members.pool import PoolDesign
+from daskelm._core.pruning.rules import most_kept
+from daskelm._core.scale.detection import Probe, Profile
+from daskelm._core.scale.normalisation import Scale, fit_scale, on_housekeepers
 from daskelm._core.splits import Roles, draw_rows
 from daskelm._plan.census import MOST_CANDIDATES, Column, candidates, census
 from daskelm._plan.roles import (

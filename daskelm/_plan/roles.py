@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from daskelm._core.arrays import Array, random_stream
-from daskelm._core.embedding import Projection
-from daskelm._core.fits import MOST_GRAM_GENES
+from daskelm._core.embedding.fitting import MOST_GRAM_GENES
+from daskelm._core.embedding.projection import Projection
 from daskelm._core.layout import Layout
 from daskelm._core.splits import assign_folds, draw_rows, hold_out
 from daskelm._plan.settings import Recipe, Settings

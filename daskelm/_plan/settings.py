@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
-from daskelm._core.detection import HANDFUL, SCALES, Profile
 from daskelm._core.devices import DEVICES
-from daskelm._core.elm import ACTIVATIONS, HiddenLayer, gaussian_layer, uniform_layer
-from daskelm._core.embedding import Projection
-from daskelm._core.prototypes import FEWEST_TO_SPLIT, SAMPLES_PER_PROTOTYPE
-from daskelm._core.pruning import RULES
+from daskelm._core.embedding.discriminant import FEWEST_TO_SPLIT, SAMPLES_PER_PROTOTYPE
+from daskelm._core.embedding.projection import Projection
+from daskelm._core.members.elm import ACTIVATIONS, HiddenLayer, gaussian_layer, uniform_layer
+from daskelm._core.pruning.rules import RULES
+from daskelm._core.scale.detection import HANDFUL, SCALES, Profile
 from daskelm._errors import DataError, require_choice, wrong_argument
 
 SELECTIONS = ("folds", "holdout", "training")

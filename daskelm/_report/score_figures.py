@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from daskelm._core.arrays import Array
-from daskelm._core.calibration import calibration_error
+from daskelm._core.calls.calibration import calibration_error
 from daskelm._errors import DataError
 from daskelm._report.canvas import (
     BLUE,

@@ -3,10 +3,10 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.stats import rankdata
 
-from daskelm._core.batches import pool_batches
-from daskelm._core.class_plane import class_plane
-from daskelm._core.moments import class_sums
-from daskelm._core.scale import rank_shares
+from daskelm._core.align.batches import pool_batches
+from daskelm._core.calls.class_plane import class_plane
+from daskelm._core.scale.normalisation import rank_shares
+from daskelm._core.stats import class_sums
 
 HAS = np.array([[1, 1, 1, 1, 1, 0], [1, 1, 1, 0, 1, 1], [1, 1, 0, 1, 1, 1]], bool)
 

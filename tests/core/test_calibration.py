@@ -4,8 +4,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 from sklearn.metrics import log_loss
 
-from daskelm._core.calibration import Calibration, calibration_error, fit_calibration, reliability
-from daskelm._core.voting import Tally, cast_vote, empty_tally
+from daskelm._core.calls.calibration import Calibration, calibration_error, fit_calibration, reliability
+from daskelm._core.members.voting import Tally, cast_vote, empty_tally
 
 NOTHING = np.empty(0)
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from daskelm._core import evidence
+from daskelm._core.evidence import intervals as evidence
 
 
 def true_scores(sizes, recalls):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from daskelm._core.detection import Profile, detect_scale
+from daskelm._core.scale.detection import Profile, detect_scale
 
 SHAPE = (24, 2000)
 LOGS = {"log1p": np.log, "log2p1": np.log2, "log10p1": np.log10}

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import cohen_kappa_score
 
-from daskelm._core.diversity import (
+from daskelm._core.pruning.diversity import (
     dissimilarity_of_one,
     kappa,
     merge_dissimilarities,

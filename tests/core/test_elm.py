@@ -5,7 +5,7 @@ from scipy.special import expit
 from sklearn.linear_model import Ridge
 from sklearn.utils.class_weight import compute_class_weight
 
-from daskelm._core import elm
+from daskelm._core.members import elm
 
 WEIGHTS = np.array([0.5, 1.0, 3.0])
 EQUAL = np.ones(3)

@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import subspace_angles
 from scipy.spatial.distance import cdist
 
-from daskelm._core.embedding import common_frame, fit_embedding
-from daskelm._core.moments import gene_ranges, range_embedding
-from daskelm._core.relevance import score_genes
+from daskelm._core.embedding.projection import common_frame, fit_embedding
+from daskelm._core.embedding.relevance import score_genes
+from daskelm._core.stats import gene_ranges, range_embedding
 
 
 def cohort(n_samples, n_genes, n_factors=4):

@@ -5,8 +5,8 @@ from scipy.special import softmax
 from scipy.stats import binomtest
 from sklearn.metrics import f1_score, roc_auc_score
 
-from daskelm._core import evidence
-from daskelm._core.evidence import differences, intervals, permutation_p_value, permuted_labels, resample
+from daskelm._core.evidence import intervals as evidence
+from daskelm._core.evidence.intervals import differences, intervals, permutation_p_value, permuted_labels, resample
 
 
 def answers(n_samples, n_classes=2, effect=1.0, seed=0):

@@ -4,7 +4,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 from daskelm._core import arrays
-from daskelm._core.moments import class_sums, gene_ranges, merge_class_sums, merge_ranges, sums_without
+from daskelm._core.stats import class_sums, gene_ranges, merge_class_sums, merge_ranges, sums_without
 
 either_storage = pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
 

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cosine
 
-from daskelm._core.novelty import LOUDER, QUANTILES, centroid_typicality, cosines, fit_novelty
+from daskelm._core.calls.novelty import LOUDER, QUANTILES, centroid_typicality, cosines, fit_novelty
 
 
 @pytest.mark.parametrize("quantile", [0.01, 0.05, 0.5])

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from daskelm._core import pruning
-from daskelm._core.diversity import dissimilarity_of_one, merge_dissimilarities
-from daskelm._core.pruning import RULES, kept_size, prune
-from daskelm._core.voting import score_by_size
+from daskelm._core.members.voting import score_by_size
+from daskelm._core.pruning import rules as pruning
+from daskelm._core.pruning.diversity import dissimilarity_of_one, merge_dissimilarities
+from daskelm._core.pruning.rules import RULES, kept_size, prune
 
 CLASSES = range(3)
 

@@ -4,8 +4,8 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 from daskelm._core.arrays import dense
-from daskelm._core.detection import Profile
-from daskelm._core.scale import fit_scale
+from daskelm._core.scale.detection import Profile
+from daskelm._core.scale.normalisation import fit_scale
 
 pytestmark = pytest.mark.parametrize("storage", [np.array, sp.csr_array])
 KINDS = [("counts", True), ("counts", False), ("intensity", False), ("none", False)]

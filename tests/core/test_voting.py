@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import balanced_accuracy_score, confusion_matrix
 
-from daskelm._core import metrics
-from daskelm._core.voting import GrowingVote, Tally, cast_vote, empty_tally, merge_tallies, score_by_size
+from daskelm._core.evidence import metrics
+from daskelm._core.members.voting import GrowingVote, Tally, cast_vote, empty_tally, merge_tallies, score_by_size
 
 
 def tally_of(scores, with_scores=slice(None)):

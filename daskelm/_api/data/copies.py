@@ -9,9 +9,9 @@ import pandas as pd
 
 from daskelm._api.data.labelling import Batching
 from daskelm._core.arrays import Array
-from daskelm._core.copies import Sketcher, with_copies_joined
-from daskelm._core.detection import Probe
+from daskelm._core.evidence.copies import Sketcher, with_copies_joined
 from daskelm._core.layout import Layout
+from daskelm._core.scale.detection import Probe
 from daskelm._data.blocks import name_of, naming_bad_values
 from daskelm._data.contents import Contents
 from daskelm._data.labels.targets import Targets

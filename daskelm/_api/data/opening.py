@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from daskelm._api.data.dataset import Dataset
-from daskelm._core.detection import LOGS
+from daskelm._core.scale.detection import LOGS
 from daskelm._data.blocks import probe_of
 from daskelm._data.combining import combine
 from daskelm._data.contents import Contents

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from daskelm._core.arrays import Array, Block, stored, with_values
-from daskelm._core.detection import HANDFUL, LOGS, Probe, are_scaled_cells
-from daskelm._core.mixing import two_scales
-from daskelm._core.padding import Padding, least_class_means, padded_counts, padded_in_training, padded_levels
-from daskelm._core.scale import Scale, undo_log
+from daskelm._core.scale.detection import HANDFUL, LOGS, Probe, are_scaled_cells
+from daskelm._core.scale.mixtures import two_scales
+from daskelm._core.scale.normalisation import Scale, undo_log
+from daskelm._core.scale.padding import Padding, least_class_means, padded_counts, padded_in_training, padded_levels
 from daskelm._data.annotations import text_of
 from daskelm._data.blocks import name_of, naming_bad_values, require_usable
 from daskelm._data.contents import Contents

@@ -14,7 +14,7 @@ from daskelm._api.describing.summary import describe_contents
 from daskelm._api.querying.calls import REASONS, Thresholds
 from daskelm._api.querying.query import Query
 from daskelm._core.arrays import Array, random_stream
-from daskelm._core.class_plane import class_plane
+from daskelm._core.calls.class_plane import class_plane
 from daskelm._data.annotations import text_of
 from daskelm._data.blocks import naming_bad_values
 from daskelm._errors import listing, redact

@@ -8,7 +8,7 @@ from numbers import Real
 import numpy as np
 
 from daskelm._core.arrays import Array
-from daskelm._core.label_tree import LabelTree
+from daskelm._core.calls.label_tree import LabelTree
 from daskelm._data.annotations import text_of
 from daskelm._errors import DataError, wrong_argument
 from daskelm._model.predictor import Answers

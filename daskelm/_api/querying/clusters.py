@@ -13,7 +13,7 @@ import pandas as pd
 
 from daskelm._api.data.labelling import per_sample
 from daskelm._core.arrays import Array
-from daskelm._core.label_tree import LabelTree, count_calls
+from daskelm._core.calls.label_tree import LabelTree, count_calls
 from daskelm._data.contents import Contents
 from daskelm._data.labels.targets import is_missing
 from daskelm._errors import DataError

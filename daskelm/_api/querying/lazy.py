@@ -13,7 +13,7 @@ from daskelm._api.querying.clusters import Clusters, cluster_calls, counts_in
 from daskelm._api.querying.notices import FILLED, doubted_mix, is_doubted, mapped, too_small
 from daskelm._api.querying.query import Query
 from daskelm._core.arrays import Array
-from daskelm._core.label_tree import LabelTree
+from daskelm._core.calls.label_tree import LabelTree
 from daskelm._data.annotations import has_ids, text_of
 from daskelm._data.lazy_table import LazyTable, LazyVector
 from daskelm._errors import worded

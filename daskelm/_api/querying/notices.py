@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from daskelm._core.cohort_alignment import CohortAlignment
+from daskelm._core.align.cohorts import CohortAlignment
 from daskelm._errors import listing
 from daskelm._model.adapter import Alignment
 from daskelm._model.predictor import Predictor, fewest_to_align

@@ -20,10 +20,10 @@ from daskelm._api.querying.clusters import clusters_of
 from daskelm._api.querying.query import Coverage, Query
 from daskelm._api.querying.suitability import query_scale, warn_of_zeros
 from daskelm._core.arrays import Array, column_sums, stored, with_values
-from daskelm._core.detection import HANDFUL, Probe
 from daskelm._core.devices import DEVICES
 from daskelm._core.layout import Layout
-from daskelm._core.mixing import usual_samples
+from daskelm._core.scale.detection import HANDFUL, Probe
+from daskelm._core.scale.mixtures import usual_samples
 from daskelm._core.splits import rows_by_class
 from daskelm._data.annotations import has_ids, table_of
 from daskelm._data.blocks import probe_of

@@ -15,7 +15,7 @@ from daskelm._api.querying.calls import Thresholds, call_columns
 from daskelm._api.querying.clusters import Clusters, with_cluster_calls
 from daskelm._api.querying.notices import FILLED, MOSTLY_UNLIKE, doubted_mix, is_doubted, mapped, too_small
 from daskelm._core.arrays import Array
-from daskelm._core.label_tree import LabelTree
+from daskelm._core.calls.label_tree import LabelTree
 from daskelm._core.layout import Layout
 from daskelm._data.annotations import text_of
 from daskelm._data.blocks import naming_bad_values

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from daskelm._core.arrays import Array, Block
-from daskelm._core.detection import HANDFUL, LARGEST_LOG, LOGS, SCALES, Probe, Profile
+from daskelm._core.scale.detection import HANDFUL, LARGEST_LOG, LOGS, SCALES, Probe, Profile
 from daskelm._errors import DataError, require_choice, warn
 from daskelm._model.ensemble import Model
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from daskelm._api.data.labelling import Batching
 from daskelm._api.data.screening import screen_training
+from daskelm._core.align.batches import Batches, fit_batches
 from daskelm._core.arrays import Array, column_sums, stored, with_values
-from daskelm._core.batches import Batches, fit_batches
-from daskelm._core.detection import HANDFUL, Probe
+from daskelm._core.scale.detection import HANDFUL, Probe
 from daskelm._core.splits import rows_by_class
 from daskelm._data.blocks import probe_of
 from daskelm._data.contents import Contents

@@ -24,7 +24,7 @@ from daskelm._api.training.parameters import checked_settings, class_multipliers
 from daskelm._api.training.provenance import shareable, study_records, today
 from daskelm._core.arrays import Array
 from daskelm._core.layout import Layout
-from daskelm._core.mixing import usual_samples
+from daskelm._core.scale.mixtures import usual_samples
 from daskelm._data.annotations import has_ids
 from daskelm._data.blocks import naming_bad_values, probe_of
 from daskelm._data.contents import Contents

@@ -17,8 +17,8 @@ import scipy.sparse as sp
 from daskelm._api.data.labelling import Batching
 from daskelm._api.data.objects import is_list
 from daskelm._api.training.genes import each_once
-from daskelm._core.detection import Probe
 from daskelm._core.layout import Layout
+from daskelm._core.scale.detection import Probe
 from daskelm._data.annotations import text_of
 from daskelm._data.blocks import naming_bad_values, probe_of
 from daskelm._data.contents import Contents

@@ -17,13 +17,13 @@ from daskelm._api.querying.preparing import prepare_query
 from daskelm._api.training.parameters import checked_settings, class_multipliers
 from daskelm._api.training.provenance import fingerprint, today, trained_on, value_sum_of
 from daskelm._core.arrays import Array, random_stream
-from daskelm._core.contradictions import better_names
-from daskelm._core.detection import Probe
-from daskelm._core.fits import score_reference
+from daskelm._core.calls.novelty import silent_genes
+from daskelm._core.embedding.fitting import score_reference
+from daskelm._core.evidence.contradictions import better_names
+from daskelm._core.evidence.metrics import confusion_matrix
 from daskelm._core.growth import Moments, merged, simulated
 from daskelm._core.layout import Layout
-from daskelm._core.metrics import confusion_matrix
-from daskelm._core.novelty import silent_genes
+from daskelm._core.scale.detection import Probe
 from daskelm._core.splits import quotas
 from daskelm._data.annotations import text_of
 from daskelm._data.blocks import naming_bad_values

@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.metrics import roc_curve
 
 from daskelm._core.arrays import Array
-from daskelm._core.evidence import Resampled, differences, intervals, resample
+from daskelm._core.evidence.intervals import Resampled, differences, intervals, resample
 
 LIMITS = ["estimate", "low", "high"]
 MOST_CURVES, MOST_POINTS = 10, 400

@@ -18,11 +18,11 @@ from daskelm._api.querying.query import Query
 from daskelm._api.training.provenance import trained_on
 from daskelm._api.validation.result import Evaluation
 from daskelm._api.validation.tables import Design, Trial, positive_class, precision_for, require_whole
+from daskelm._core.align.batches import by_batch
 from daskelm._core.arrays import Array, random_stream
-from daskelm._core.batches import by_batch
-from daskelm._core.contradictions import better_names
-from daskelm._core.evidence import permuted_labels
-from daskelm._core.metrics import balanced_accuracy, hits_by_class
+from daskelm._core.evidence.contradictions import better_names
+from daskelm._core.evidence.intervals import permuted_labels
+from daskelm._core.evidence.metrics import balanced_accuracy, hits_by_class
 from daskelm._data.annotations import text_of
 from daskelm._data.blocks import probe_of
 from daskelm._data.labels.targets import Targets, encode_groups

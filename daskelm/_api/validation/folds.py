@@ -16,7 +16,7 @@ from daskelm._api.training.fitting import Fitting, prepare_fit
 from daskelm._api.validation.result import Evaluation
 from daskelm._api.validation.tables import Counts, Design, Trial, positive_class, precision_for, require_whole
 from daskelm._core.arrays import Array, random_stream
-from daskelm._core.evidence import permuted_labels
+from daskelm._core.evidence.intervals import permuted_labels
 from daskelm._core.splits import assign_folds
 from daskelm._data.blocks import naming_bad_values
 from daskelm._data.labels.targets import Targets

@@ -19,9 +19,9 @@ from daskelm._api.validation.evidence import Evidence
 from daskelm._api.validation.levels import level_table
 from daskelm._api.validation.methods import methods_paragraph
 from daskelm._core.arrays import Array
-from daskelm._core.calibration import calibration_error, reliability
-from daskelm._core.evidence import permutation_p_value
-from daskelm._core.metrics import confusion_matrix
+from daskelm._core.calls.calibration import calibration_error, reliability
+from daskelm._core.evidence.intervals import permutation_p_value
+from daskelm._core.evidence.metrics import confusion_matrix
 from daskelm._data.annotations import text_of
 from daskelm._data.labels.targets import Targets, class_numbers, confined_classes
 from daskelm._errors import printable

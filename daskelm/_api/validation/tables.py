@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.stats import wilcoxon
 
 from daskelm._core.arrays import Array
-from daskelm._core.metrics import scores_of
+from daskelm._core.evidence.metrics import scores_of
 from daskelm._data.annotations import text_of
 from daskelm._data.labels.targets import class_numbers
 from daskelm._errors import DataError, listing, wrong_argument

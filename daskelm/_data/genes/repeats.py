@@ -10,8 +10,8 @@ import pandas as pd
 import scipy.sparse as sp
 
 from daskelm._core.arrays import Array, Block, stored, with_values
-from daskelm._core.detection import LOGS
-from daskelm._core.scale import undo_log
+from daskelm._core.scale.detection import LOGS
+from daskelm._core.scale.normalisation import undo_log
 from daskelm._data.annotations import has_ids
 from daskelm._data.contents import Contents
 from daskelm._data.genes.matching import dates_among, gene_keys

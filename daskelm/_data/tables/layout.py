@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from daskelm._core.detection import HANDFUL
+from daskelm._core.scale.detection import HANDFUL
 from daskelm._data import vocabulary as words
 from daskelm._data.read_options import ReadOptions
 from daskelm._data.tables.header import Table

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskelm._core.arrays import Array, Record, spans
-from daskelm._core.metrics import hits_by_class
+from daskelm._core.evidence.metrics import hits_by_class
 
 
 @dataclass(frozen=True)

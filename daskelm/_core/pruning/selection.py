@@ -7,18 +7,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from daskelm._core.align.batches import by_batch
 from daskelm._core.arrays import Array, Record
-from daskelm._core.batches import by_batch
-from daskelm._core.calibration import Calibration, cut_for, fit_calibration, fit_siblings
-from daskelm._core.contradictions import better_names
-from daskelm._core.diversity import Dissimilarity, dissimilarity_of_one, merge_dissimilarities, pool_diversity
-from daskelm._core.elm import Member
-from daskelm._core.members import Coordinates, TrainedMember
-from daskelm._core.metrics import balanced_accuracy, confusion_matrix
-from daskelm._core.novelty import Novelty, fit_novelty
-from daskelm._core.pruning import Pruning
+from daskelm._core.calls.calibration import Calibration, cut_for, fit_calibration, fit_siblings
+from daskelm._core.calls.novelty import Novelty, fit_novelty
+from daskelm._core.evidence.contradictions import better_names
+from daskelm._core.evidence.metrics import balanced_accuracy, confusion_matrix
+from daskelm._core.members.elm import Member
+from daskelm._core.members.pool import Coordinates, TrainedMember
+from daskelm._core.members.voting import Tally, cast_vote, empty_tally, merge_tallies
+from daskelm._core.pruning.diversity import Dissimilarity, dissimilarity_of_one, merge_dissimilarities, pool_diversity
+from daskelm._core.pruning.rules import Pruning
 from daskelm._core.splits import Roles
-from daskelm._core.voting import Tally, cast_vote, empty_tally, merge_tallies
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_softmax, softmax
 
 from daskelm._core.arrays import Array, Record
-from daskelm._core.voting import Tally
+from daskelm._core.members.voting import Tally
 
 # Nearly all of a small cohort's votes are unanimous, so a free weight on them would flatten every confidence.
 VOTE_PENALTY = 10.0

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from daskelm._core.align.cohorts import GAIN_FLOOR
 from daskelm._core.arrays import Array, Block, Record, stack, stored, with_values
-from daskelm._core.cohort_alignment import GAIN_FLOOR
-from daskelm._core.detection import HANDFUL, Probe
-from daskelm._core.moments import ClassSums
 from daskelm._core.reference import Reference, floored
-from daskelm._core.scale import Scale, fit_ranks, fit_scale
+from daskelm._core.scale.detection import HANDFUL, Probe
+from daskelm._core.scale.normalisation import Scale, fit_ranks, fit_scale
+from daskelm._core.stats import ClassSums
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 from scipy.stats import rankdata
 
 from daskelm._core.arrays import Array, Block, Record, column_sums, dense_columns, random_stream, stored, with_values
-from daskelm._core.detection import HANDFUL
+from daskelm._core.scale.detection import HANDFUL
 
 MOST_GENES, SKETCH_SIZE = 256, 16
 # Copies differ by less than this share of the usual distance between samples. Rounding to two decimals moves a

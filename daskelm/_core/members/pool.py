@@ -13,8 +13,8 @@ import numpy as np
 
 from daskelm._core.arrays import SLAB_VALUES, Array, Block, Record, random_stream, spans
 from daskelm._core.devices import open_device
-from daskelm._core.elm import HiddenLayer, Member, class_weights, needs_float64, reduce_samples, solve
-from daskelm._core.embedding import Embedding, common_frame
+from daskelm._core.embedding.projection import Embedding, common_frame
+from daskelm._core.members.elm import HiddenLayer, Member, class_weights, needs_float64, reduce_samples, solve
 from daskelm._core.splits import Roles, draw_rows
 
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from daskelm._core.arrays import Array, random_stream
 from daskelm._core.devices import open_device
-from daskelm._core.elm import LeastSquares, Member, merge_least_squares, needs_float64, reduce_samples, solve
-from daskelm._core.members import PoolDesign
+from daskelm._core.members.elm import LeastSquares, Member, merge_least_squares, needs_float64, reduce_samples, solve
+from daskelm._core.members.pool import PoolDesign
 from daskelm._core.splits import quotas
 
 # By place in a team of kept members. None where a member has no samples, or pruning left the place empty.

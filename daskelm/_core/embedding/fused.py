@@ -8,9 +8,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from daskelm._core.arrays import Array, Block
-from daskelm._core.detection import LOGS
-from daskelm._core.embedding import Embedding
-from daskelm._core.scale import Scale
+from daskelm._core.embedding.projection import Embedding
+from daskelm._core.scale.detection import LOGS
+from daskelm._core.scale.normalisation import Scale
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ def can_fuse(block: Block, scale: Scale) -> bool:
 
 def add_to_sums(block: Block, scale: Scale, groups: Array, strata: Array, sums: Array, squares: Array) -> None:
     """A negative group leaves a row out."""
-    from daskelm._core.compiled import sum_rows
+    from daskelm._core.embedding.compiled import sum_rows
 
     # Group by group, so that one group's sums stay in the processor's cache.
     rows = np.argsort(groups, kind="stable")[np.count_nonzero(groups < 0) :]
@@ -38,7 +38,7 @@ def add_to_sums(block: Block, scale: Scale, groups: Array, strata: Array, sums: 
 
 def project(block: Block, scale: Scale, embedding: Embedding, matches: Array | None = None) -> Projected:
     """``matches`` gives for each of the block's genes a model's gene of its own, or -1."""
-    from daskelm._core.compiled import project_rows
+    from daskelm._core.embedding.compiled import project_rows
 
     assert embedding.basis is not None
     n_genes, n_dimensions = len(scale.fill), embedding.n_dimensions

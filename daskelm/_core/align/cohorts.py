@@ -12,7 +12,7 @@ from scipy.special import chdtrc, ndtri, softmax
 
 from daskelm._core.arrays import Array, Record
 from daskelm._core.reference import Reference, floored
-from daskelm._core.scale import rank_shares
+from daskelm._core.scale.normalisation import rank_shares
 
 # Added to a gene's spread, in median spreads: where it is a weight, and on both sides of a batch's gain.
 FLOOR, GAIN_FLOOR = 0.2, 1.0

@@ -13,8 +13,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from daskelm._core.arrays import Array, Block, column_sums, dense_columns, stored, with_values
-from daskelm._core.detection import HANDFUL, Profile
-from daskelm._core.embedding import Embedding
+from daskelm._core.embedding.projection import Embedding
+from daskelm._core.scale.detection import HANDFUL, Profile
 
 IMPROBABLE = 15
 # Of the genes that should show, this many and this share must be zero throughout.

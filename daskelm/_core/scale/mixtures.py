@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from daskelm._core.arrays import Array, Block, row_sums, stored, with_values
-from daskelm._core.detection import HANDFUL, LARGEST_LOG, LOGS
+from daskelm._core.scale.detection import HANDFUL, LARGEST_LOG, LOGS
 
 # A sample with fewer non-zero values shows no scale.
 FEWEST_VALUES = 10

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskelm._core.arrays import Array, Block, Record, column_sums, slabs, stored, with_values
-from daskelm._core.copies import merge_value_sums, value_sum
-from daskelm._core.embedding import Embedding
-from daskelm._core.fused import add_to_sums, can_fuse
-from daskelm._core.scale import Scale
+from daskelm._core.embedding.fused import add_to_sums, can_fuse
+from daskelm._core.embedding.projection import Embedding
+from daskelm._core.evidence.copies import merge_value_sums, value_sum
+from daskelm._core.scale.normalisation import Scale
 
 
 @dataclass(frozen=True)

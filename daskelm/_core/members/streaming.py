@@ -12,8 +12,16 @@ import numpy as np
 
 from daskelm._core.arrays import Array, Record, within
 from daskelm._core.devices import open_device
-from daskelm._core.elm import HiddenLayer, LeastSquares, Member, least_squares, merge_least_squares, side_by_side, solve
-from daskelm._core.members import PoolDesign, TrainedMember
+from daskelm._core.members.elm import (
+    HiddenLayer,
+    LeastSquares,
+    Member,
+    least_squares,
+    merge_least_squares,
+    side_by_side,
+    solve,
+)
+from daskelm._core.members.pool import PoolDesign, TrainedMember
 from daskelm._core.splits import Roles
 
 # By member of the team, and by fit.

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskelm._core.arrays import Array, Record, random_stream
-from daskelm._core.diversity import Dissimilarity, kappa
-from daskelm._core.metrics import g_mean, recalls
+from daskelm._core.evidence.metrics import g_mean, recalls
+from daskelm._core.members.voting import GrowingVote, score_by_size
+from daskelm._core.pruning.diversity import Dissimilarity, kappa
 from daskelm._core.splits import draw_rows
-from daskelm._core.voting import GrowingVote, score_by_size
 
 # A smaller vote matches the pool on a few dozen selection samples by luck too often.
 FEWEST_KEPT = 13

@@ -13,9 +13,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from daskelm._core.arrays import Array, Block, Record, spans
-from daskelm._core.directions import principal_directions
-from daskelm._core.embedding import Embedding
-from daskelm._core.novelty import cosines
+from daskelm._core.calls.novelty import cosines
+from daskelm._core.embedding.directions import principal_directions
+from daskelm._core.embedding.projection import Embedding
 
 FEWEST_CELLS = 20
 NEIGHBOURS = 15

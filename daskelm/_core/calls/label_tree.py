@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskelm._core.arrays import Array, Record
-from daskelm._core.metrics import scores_of
+from daskelm._core.evidence.metrics import scores_of
 
 
 @dataclass(frozen=True)

@@ -7,20 +7,20 @@ from itertools import zip_longest
 
 import numpy as np
 
+from daskelm._core.align.batches import Batches, Corrections, by_batch, in_row_order, pool_batches
 from daskelm._core.arrays import Array, Block, Record, dense_columns, random_stream, spans
-from daskelm._core.batches import Batches, Corrections, by_batch, in_row_order, pool_batches
+from daskelm._core.calls.novelty import silent_genes
 from daskelm._core.devices import Device
-from daskelm._core.directions import gram_directions
-from daskelm._core.embedding import Embedding, Projection, fit_embedding, gene_weights
-from daskelm._core.fused import can_fuse, project
-from daskelm._core.members import Placed, PoolDesign, join_placed, place_samples
-from daskelm._core.moments import ClassSums, sums_without
-from daskelm._core.novelty import silent_genes
-from daskelm._core.prototypes import fit_prototypes
+from daskelm._core.embedding.directions import gram_directions
+from daskelm._core.embedding.discriminant import fit_prototypes
+from daskelm._core.embedding.fused import can_fuse, project
+from daskelm._core.embedding.projection import Embedding, Projection, fit_embedding, gene_weights
+from daskelm._core.embedding.relevance import GeneScores, score_genes, score_markers
+from daskelm._core.members.pool import Placed, PoolDesign, join_placed, place_samples
 from daskelm._core.reference import Reference
-from daskelm._core.relevance import GeneScores, score_genes, score_markers
-from daskelm._core.scale import Scale
+from daskelm._core.scale.normalisation import Scale
 from daskelm._core.splits import Roles
+from daskelm._core.stats import ClassSums, sums_without
 
 # The Gram matrix is of the genes that were chosen first.
 MOST_GRAM_GENES = 3_000

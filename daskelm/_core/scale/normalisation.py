@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from scipy.special import ndtri
 
 from daskelm._core.arrays import Array, Block, Record, column_sums, dense, row_sums, stored, with_values
-from daskelm._core.detection import LOGS, Profile
+from daskelm._core.scale.detection import LOGS, Profile
 
 CELL_TOTAL = 1e4
 # Fewer reference genes than this give a noisier size factor than the plain total does.

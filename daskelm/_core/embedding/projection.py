@@ -8,10 +8,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from daskelm._core.arrays import Array, Block, Record, dense_columns, random_stream, row_sums
-from daskelm._core.detection import HANDFUL
-from daskelm._core.directions import extended, principal_directions
-from daskelm._core.prototypes import Prototypes
-from daskelm._core.relevance import GeneScores
+from daskelm._core.embedding.directions import extended, principal_directions
+from daskelm._core.embedding.discriminant import Prototypes
+from daskelm._core.embedding.relevance import GeneScores
+from daskelm._core.scale.detection import HANDFUL
 
 # Many classes need more genes than a recipe's usual number.
 GENES_PER_CLASS, MOST_MARKERS = 20, 10_000

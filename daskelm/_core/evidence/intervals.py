@@ -13,7 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from daskelm._core.arrays import Array, random_stream
-from daskelm._core.metrics import g_mean
+from daskelm._core.evidence.metrics import g_mean
 
 N_RESAMPLES = 2_000
 # More samples or groups than this are dealt at random into so many units, which leaves a sum's variance as it is.

@@ -1,0 +1,1 @@
+"""Batch effects: measuring them, and taking them off."""

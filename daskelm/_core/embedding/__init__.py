@@ -1,0 +1,1 @@
+"""From normalised genes to the members' inputs."""

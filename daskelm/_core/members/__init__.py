@@ -1,0 +1,1 @@
+"""The Extreme Learning Machines, their training and their vote."""

@@ -1,0 +1,1 @@
+"""How the members differ, and which are kept."""

@@ -1,0 +1,1 @@
+"""What kind of values a matrix holds, and how they are normalised."""
