@@ -21,7 +21,7 @@ from daskelm._api.querying.into_anndata import annotate_in_place, check_key
 from daskelm._api.querying.preparing import prepare_query
 from daskelm._api.querying.query import Query
 from daskelm._api.training.fitting import prepare_fit
-from daskelm._api.training.parameters import changes_since
+from daskelm._api.training.parameters import checked_parameters
 from daskelm._api.training.updating import updated
 from daskelm._api.validation.external import validate_model
 from daskelm._api.validation.result import Evaluation
@@ -208,7 +208,7 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         """
         require_device(self.device)
         fitting = prepare_fit(self.get_params(), X, y, groups, batches, layer)
-        return self._adopt(fitting.run(fitting.checkpoint(checkpoint)))
+        return self._adopt(fitting.run(fitting.checkpoint(checkpoint, self.random_state)))
 
     def fit_delayed(self, X: Any, y: Any, groups: Any = None, *, batches: Any = None, layer: Any = None) -> Delayed:
         """The graph that `fit` computes, as a ``dask.delayed`` object. Its value is a fitted copy of this estimator.
@@ -426,7 +426,8 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
 
     def save(self, path: Location) -> None:
         """Write the model to a file or URL, for `load_model`. An earlier file is replaced only by a whole one."""
-        save_model(replace(model := model_of(self), changes=changes_since(model.parameters, self.get_params())), path)
+        settings = checked_parameters(self.get_params(), model_of(self).parameters.random_state)
+        save_model(replace(self._model, settings=settings), path)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -452,7 +453,7 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
             self.feature_names_in_ = np.array(model.gene_ids, object)
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
-        if model.parameters["panel"] is not None:
+        if model.parameters.panel is not None:
             self.panel_ = model.panel
         elif hasattr(self, "panel_"):
             del self.panel_
@@ -478,10 +479,4 @@ def _fitted(estimator: ELMEnsembleClassifier, finish: Callable[[Trained], Model]
 def load_model(path: Location) -> ELMEnsembleClassifier:
     """Read a model that `ELMEnsembleClassifier.save` or `daskelm train` wrote. Nothing in the file is executed."""
     model = read_model(path)
-    # A later release may have saved parameters that this one does not know, without changing the format.
-    known = ELMEnsembleClassifier().get_params()
-    parameters = {name: value for name, value in model.settings.items() if name in known}
-    for name in ("class_weight", "rename", "hierarchy"):
-        if isinstance(parameters.get(name), list):
-            parameters[name] = dict(parameters[name])
-    return ELMEnsembleClassifier(**parameters)._adopt(model)
+    return ELMEnsembleClassifier(**model.settings.keywords())._adopt(model)

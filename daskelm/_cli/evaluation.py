@@ -148,7 +148,7 @@ def explain(model_path: str, data: str | None, top: int, **options: Any) -> None
         if data is None:
             write(explanation(model, top).set_index("label"))
             return
-        least = model.settings["min_coverage"]
+        least = model.settings.min_coverage
         query = prepare_query(model, open_data(data, options, model), options["scale"], min_coverage=least)
         with cluster(options):
             for table in sample_explanations(model, query, top, verbose=True):

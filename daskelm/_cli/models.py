@@ -65,7 +65,7 @@ def train(data: tuple[str, ...], output: str, dry_run: bool, **options: Any) -> 
         memory.require_fit()
     if dry_run:
         return
-    checkpoint = fitting.checkpoint(options["checkpoint"])
+    checkpoint = fitting.checkpoint(options["checkpoint"], estimator(options).random_state)
     check_output(output)
     with cluster(options):
         model = fitting.run(checkpoint)
@@ -151,7 +151,7 @@ def predict(model_path: str, data: str, probabilities: bool, report_path: str | 
         model = read_model(model_path)
         thresholds = Thresholds(**given(options, ["min_confidence", "novelty_quantile", "unassigned"]))
         thresholds.check(tree_of(model).names)
-        least = (model.settings | given(options, ["min_coverage"]))["min_coverage"]
+        least = given(options, ["min_coverage"]).get("min_coverage", model.settings.min_coverage)
         with noting(notices):
             query = prepare_query(
                 model,

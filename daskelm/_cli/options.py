@@ -145,7 +145,7 @@ alignment_options = together(
 
 def estimator(options: Options) -> ELMEnsembleClassifier:
     from daskelm._api.estimator import ELMEnsembleClassifier
-    from daskelm._api.training.parameters import checked_settings
+    from daskelm._api.training.parameters import checked_parameters, trainable
     from daskelm._data.genes.lists import read_gene_list
     from daskelm._files import resolve
 
@@ -158,5 +158,5 @@ def estimator(options: Options) -> ELMEnsembleClassifier:
             raise click.UsageError("--genes names a panel and --panel chooses one. Give one of them.")
         parameters["panel"] = read_gene_list(resolve(options["genes"]))
     model.set_params(**parameters, verbose=True)
-    checked_settings(model.get_params())  # so that a mistake shows before any file is read
+    trainable(checked_parameters(model.get_params()))  # so that a mistake shows before any file is read
     return model

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
+# A saved field declares its array's dimensions, which are checked when a model is read.
+Array1D: TypeAlias = Annotated[Array, 1]
+Array2D: TypeAlias = Annotated[Array, 2]
+# The metadata of a field that a model's file leaves out.
+UNSAVED = {"saved": False}
 # Samples x genes: an ndarray or a csr_array. SciPy ships no types, so a union would check nothing.
 Block: TypeAlias = Any
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from daskelm._core.arrays import Array, Record
+from daskelm._core.arrays import Array, Array1D, Array2D, Record
 from daskelm._core.embedding.directions import extended, principal_directions
 from daskelm._core.embedding.discriminant import k_means, nearest_centres
 from daskelm._core.reference import Reference, floored
@@ -25,9 +25,9 @@ SAMPLES_PER_STATE, FEWEST_IN_STATE, MOST_STATES = 25, 10, 256
 class States(Record):
     """Of the classes that had samples enough to split."""
 
-    classes: Array  # (states,)
-    sizes: Array  # (states,) the samples that each stands for
-    offsets: Array  # (states, genes) from the class's mean
+    classes: Array1D  # (states,)
+    sizes: Array1D  # (states,) the samples that each stands for
+    offsets: Array2D  # (states, genes) from the class's mean
 
     def joined(self, other: States) -> States:
         """The largest of both."""
@@ -38,10 +38,10 @@ class States(Record):
 
 @dataclass(frozen=True)
 class Moments(Record):
-    sizes: Array  # (classes,)
-    means: Array  # (classes, genes)
-    within: Array  # (genes,) standard deviation within classes
-    factors: Array  # (genes, factors) whose outer product is the genes' covariance within states, off its diagonal
+    sizes: Array1D  # (classes,)
+    means: Array2D  # (classes, genes)
+    within: Array1D  # (genes,) standard deviation within classes
+    factors: Array2D  # (genes, factors) whose outer product is the genes' covariance within states, off its diagonal
     states: States
 
     @property

@@ -7,16 +7,16 @@ from functools import cached_property
 
 import numpy as np
 
-from daskelm._core.arrays import Array, Record
+from daskelm._core.arrays import Array, Array1D, Array2D, Record
 
 
 @dataclass(frozen=True)
 class Reference(Record):
     """On the model's scale, with the batches' offsets taken out."""
 
-    means: Array  # (classes, genes); the middle for a class with no samples
-    within: Array  # (genes,) standard deviation within classes
-    mix: Array  # (classes,) shares of the training samples
+    means: Array2D  # (classes, genes); the middle for a class with no samples
+    within: Array1D  # (genes,) standard deviation within classes
+    mix: Array1D  # (classes,) shares of the training samples
 
     @classmethod
     def of(cls, sums: Array, squares: Array, sizes: Array) -> Reference:

@@ -46,10 +46,10 @@ def add_training(graph: Graph, matrix: Matrix, plan: Plan) -> Training:
     n_missing = graph.call("count-missing", getattr, sums, "missing")
     reference = (
         graph.milestone(graph.call("reference", getattr, fits[-1], "reference"))
-        if fits and not plan.settings.panel
+        if fits and not plan.parameters.panel_size
         else None
     )
-    moments = graph.milestone(add_training_moments(reader, plan, sums, fits[-1])) if plan.settings.updatable else None
+    moments = graph.milestone(add_training_moments(reader, plan, sums, fits[-1])) if plan.parameters.updatable else None
     if plan.is_streamed:
         final, coordinates = [embeddings[0][-1]], list[Ref]()
         members = add_streamed_members(reader, plan, final[0])
@@ -59,12 +59,14 @@ def add_training(graph: Graph, matrix: Matrix, plan: Plan) -> Training:
 
     graph.stage = "selection"
     leaves = [graph.call("count-matrices", selection.compare_members, few, roles) for few in few_at_a_time(members)]
-    matrices, settings = graph.tree("merge-matrices", merge_dissimilarities, leaves), plan.settings
-    pruning = graph.call("prune", prune, matrices, settings.pruning, settings.n_keep, len(final), settings.seed)
+    matrices, parameters = graph.tree("merge-matrices", merge_dissimilarities, leaves), plan.parameters
+    pruning = graph.call(
+        "prune", prune, matrices, parameters.pruning, parameters.n_keep, len(final), parameters.random_state
+    )
     votes = graph.vote(selection.count_votes, selection.merge_votes, members, pruning)
     scored = graph.call("selection-score", selection.summarise, matrices, pruning, votes, roles)
     calibration, novelty = (
-        graph.call("calibrate", selection.calibrate, votes, roles, plan.families, settings.sensitivity),
+        graph.call("calibrate", selection.calibrate, votes, roles, plan.families, plan.sensitivity),
         None,
     )
     if plan.judges_novelty:

@@ -52,10 +52,10 @@ class Outcome(Record):
 
 def add_fold(graph: Graph, matrix: Matrix, fold: Fold, *, baseline: bool, compare: bool) -> list[Ref]:
     """The parts of its `outcome_of`. Each block's go straight to the client, since they grow with the samples."""
-    reader, settings, votes = Reader(graph, matrix, fold.plan.layout), fold.plan.settings, []
+    reader, parameters, votes = Reader(graph, matrix, fold.plan.layout), fold.plan.parameters, []
     model = add_training(graph, matrix, fold.plan)
     if compare:
-        choice = (model.matrices, settings.n_keep, settings.seed)
+        choice = (model.matrices, parameters.n_keep, parameters.random_state)
         votes.append(graph.call("other-votes", compared_votes, model.ensemble, model.members, *choice))
     trainings = [model, *(add_training(graph, matrix, plan) for plan in fold.sweep)]
     votes += [graph.call("other-votes", swept_votes, swept.ensemble, swept.members) for swept in trainings[1:]]
@@ -95,7 +95,7 @@ def _predictor(ensemble: Ensemble, plan: Plan, batch: int | None, with_probabili
 def _add_baseline(reader: Reader, plan: Plan, ensemble: Ref) -> Ref:
     graph, labels = reader.graph, plan.roles.labels[0 : plan.layout.shape[0]]
     n_samples, width = plan.baseline_size(int(plan.class_sizes.sum()))
-    rows = draw_rows(labels, n_samples, random_stream(plan.settings.seed, "baseline"), power=0.5)
+    rows = draw_rows(labels, n_samples, random_stream(plan.parameters.random_state, "baseline"), power=0.5)
     graph.stage = "baseline"
     if width < plan.layout.row_values:
         genes = graph.call("baseline-genes", _embedded_genes, ensemble)

@@ -35,6 +35,8 @@ def write_archive(file: IO[bytes], document: dict[str, Any]) -> None:
         if isinstance(value, list | tuple):
             return [item if type(item) is str else to_json(item, f"{path}/{at}") for at, item in enumerate(value)]
         value = value.item() if isinstance(value, np.generic) else value
+        if isinstance(value, bytes):
+            return {"$bytes": value.decode("latin-1")}
         return {"$float": repr(value)} if isinstance(value, float) and not math.isfinite(value) else value
 
     text = json.dumps(to_json(document, ""), allow_nan=False)
@@ -68,6 +70,8 @@ def read_archive(file: IO[bytes], check: Callable[[dict[str, Any]], None] | None
         def from_json(value: dict[str, Any]) -> Any:
             if value.keys() == {"$array"}:
                 return array_of(value["$array"])
+            if value.keys() == {"$bytes"}:
+                return value["$bytes"].encode("latin-1")
             return float(value["$float"]) if value.keys() == {"$float"} else value
 
         text = read(DOCUMENT)

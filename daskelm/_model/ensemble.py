@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
-from daskelm._core.arrays import Array, Record
+from daskelm._core.arrays import Array, Array1D, Record
 from daskelm._core.calls.calibration import Calibration
 from daskelm._core.calls.novelty import Novelty
 from daskelm._core.embedding.projection import Embedding
@@ -17,6 +16,8 @@ from daskelm._core.pruning.selection import Selection
 from daskelm._core.reference import Reference
 from daskelm._core.scale.detection import Profile
 from daskelm._core.scale.normalisation import Scale
+from daskelm._model.parameters import Parameters
+from daskelm._model.provenance import Provenance
 
 
 @dataclass(frozen=True)
@@ -44,28 +45,25 @@ class Model:
     """An ensemble with the names and history that make its numbers mean something."""
 
     ensemble: Ensemble
-    classes: Array
-    class_sizes: Array
+    classes: Array1D
+    class_sizes: Array1D
     n_genes: int
     gene_ids: list[str] | None
     gene_columns: dict[str, list[str]]  # other names of the genes, such as symbols
     profile: Profile  # of the training values
     recipe: str
-    parameters: dict[str, Any]  # the estimator's, in training
-    provenance: dict[str, Any]
-    hierarchy: list[list[str]] = field(default_factory=list)  # pairs of child and parent
-    changes: dict[str, Any] = field(default_factory=dict)  # parameters that were set since
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """The estimator's parameters when it was saved."""
-        return self.parameters | self.changes
+    hierarchy: list[list[str]]  # pairs of child and parent
+    sample_columns: list[str]  # those that gave training its labels, groups and batches, and so are no genes
+    parameters: Parameters  # in training
+    settings: Parameters  # when the model was saved
+    provenance: Provenance
+    least_coverage: float = 1.0  # the narrowest training study's share of the genes' importance
 
     @property
     def panel(self) -> Array:
         """The names, or else the numbers, of the genes that a query of a panel needs."""
         genes = np.array(self.gene_ids, object) if self.gene_ids else np.arange(self.n_genes)
-        return genes[self.ensemble.panel] if isinstance(self.parameters["panel"], int) else genes
+        return genes[self.ensemble.panel] if self.parameters.panel_size else genes
 
     @property
     def gene_names(self) -> frozenset[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,19 +11,16 @@ from daskelm._errors import DataError
 from daskelm._files import Location, open_binary, replacing, resolve
 from daskelm._model.archive import DAMAGE, DOCUMENT, read_archive, write_archive
 from daskelm._model.ensemble import Model
-from daskelm._model.schema import FORMAT_VERSION, MODEL, migrated
+from daskelm._model.migrations import FORMAT_VERSION, migrated
+from daskelm._model.schema import from_document, to_document
 
 FORMAT = "daskelm-model"
 LONGEST_CLASS_BYTES = 2**20
 
 
 def save_model(model: Model, location: Location) -> None:
-    document: dict[str, Any] = {"format": FORMAT, "format_version": FORMAT_VERSION} | MODEL.write(model)
-    labels = model.classes.tolist()
-    document["classes"] = {"dtype": _class_type(model.classes), "values": labels}
-    if isinstance(labels[0], bytes):
-        document = _with_labels(document, lambda x: x.decode("latin-1") if isinstance(x, bytes) else x)
-        document["classes"]["bytes"] = True
+    document = {"format": FORMAT, "format_version": FORMAT_VERSION} | to_document(model)
+    document["classes"] = {"dtype": _class_type(model.classes), "values": model.classes.tolist()}
     with replacing(location, "model") as file:
         write_archive(file, document)
 
@@ -62,16 +58,6 @@ def _class_type(classes: Array) -> str:
     return classes.dtype.str if classes.dtype.kind in "biufSU" else "object"
 
 
-def _with_labels(document: dict[str, Any], convert: Callable[[Any], Any]) -> dict[str, Any]:
-    document = document | {
-        "classes": document["classes"] | {"values": list(map(convert, document["classes"]["values"]))}
-    }
-    for key in ("parameters", "changes"):
-        if isinstance(weights := document.get(key, {}).get("class_weight"), list):
-            document[key] = document[key] | {"class_weight": [[convert(label), weight] for label, weight in weights]}
-    return document
-
-
 def _check_format(document: dict[str, Any], location: str) -> None:
     if document["format"] != FORMAT:
         raise ValueError(f"its format is {document['format']!r}")
@@ -83,13 +69,12 @@ def _check_format(document: dict[str, Any], location: str) -> None:
 
 
 def _model_of(document: dict[str, Any]) -> Model:
-    if document["classes"].get("bytes"):
-        document = _with_labels(document, lambda x: x.encode("latin-1") if isinstance(x, str) else x)
+    document = migrated(document)
     if np.dtype(document["classes"]["dtype"]).itemsize > LONGEST_CLASS_BYTES:
         raise ValueError(f"it declares classes of the type {document['classes']['dtype']}")
     classes = np.array(document["classes"]["values"], document["classes"]["dtype"])
-    model = MODEL.read(migrated(document) | {"classes": classes})
-    if not all(type(pair) is list and list(map(type, pair)) == [str, str] for pair in model.hierarchy):
+    model = from_document(Model, document | {"classes": classes})
+    if any(len(pair) != 2 for pair in model.hierarchy):
         raise ValueError("its hierarchy is not pairs of names")
     if model.n_genes != len(model.ensemble.scale.fill):
         raise ValueError(f"it declares {model.n_genes:,} genes, and has {len(model.ensemble.scale.fill):,}")

@@ -17,6 +17,7 @@ from daskelm._core.pruning.rules import most_kept
 from daskelm._core.scale.detection import Probe, Profile
 from daskelm._core.scale.normalisation import Scale, fit_scale, on_housekeepers
 from daskelm._core.splits import Roles, draw_rows
+from daskelm._model.parameters import Parameters
 from daskelm._plan.census import MOST_CANDIDATES, Column, candidates, census
 from daskelm._plan.roles import (
     MOST_DIRECTIONS,
@@ -30,7 +31,7 @@ from daskelm._plan.roles import (
     sizes_by_fit,
     split,
 )
-from daskelm._plan.settings import Recipe, Settings, choose_recipe
+from daskelm._plan.settings import Recipe, choose_recipe
 
 MOST_SCORE_VALUES = 2**17
 # Up to this size, a member that trains on every sample gets them all in its one task.
@@ -43,7 +44,7 @@ MOST_BASELINE_VALUES = 2**25
 
 @dataclass(frozen=True)
 class Plan(Record):
-    settings: Settings
+    parameters: Parameters
     recipe: Recipe
     profile: Profile
     scale: Scale
@@ -56,6 +57,7 @@ class Plan(Record):
     labelled_blocks: list[tuple[int, int]]
     most_directions: int  # principal ones
     families: Array | None = None  # (classes,) equal for siblings in a hierarchy
+    sensitivity: tuple[int, float] | None = None  # a class's number, and the share of it to find
 
     def scaled(self, block: Block, rows: Array) -> Block:
         """``rows`` are the block's."""
@@ -80,7 +82,7 @@ class Plan(Record):
 
     @property
     def most_kept(self) -> int:
-        return most_kept(self.settings.pruning, self.settings.n_keep, self.pool.n_members)
+        return most_kept(self.parameters.pruning, self.parameters.n_keep, self.pool.n_members)
 
     @property
     def width(self) -> int:
@@ -105,7 +107,7 @@ class Plan(Record):
 
 
 def plan_training(
-    settings: Settings,
+    parameters: Parameters,
     layout: Layout,
     probe: Probe,
     given: str,
@@ -119,23 +121,29 @@ def plan_training(
     counted, counts = layout.block_rows, census(labels, layout.blocks, n_classes)
     (n_rows, n_genes), class_sizes = layout.shape, counts.sum(axis=0, dtype=int)
     n_samples = int(class_sizes.sum())
-    recipe = choose_recipe(settings, probe.profile, n_samples, n_genes, n_classes)
+    recipe = choose_recipe(parameters, probe.profile, n_samples, n_genes, n_classes)
     scale = batches.common if batches else fit_scale(probe.values, probe.profile, given, cells=recipe.of_cells)
-    if settings.panel and recipe.projection:
-        scale = on_housekeepers(scale, probe.values, max(min(settings.panel, n_genes) // GENES_PER_HOUSEKEEPER, 1))
-        recipe = replace(recipe, projection=recipe.projection.of_panel(settings.panel, scale.housekeepers, n_genes))
+    if parameters.panel_size and recipe.projection:
+        scale = on_housekeepers(
+            scale, probe.values, max(min(parameters.panel_size, n_genes) // GENES_PER_HOUSEKEEPER, 1)
+        )
+        recipe = replace(
+            recipe, projection=recipe.projection.of_panel(parameters.panel_size, scale.housekeepers, n_genes)
+        )
     is_streamed = not recipe.is_bounded and n_samples * max(n_genes, recipe.n_hidden) > MOST_VALUES_FOR_ONE_TASK
-    layout = _suited(layout, recipe, scale, batches, exact=not is_streamed or needs_float64(settings.ridge, n_samples))
+    layout = _suited(
+        layout, recipe, scale, batches, exact=not is_streamed or needs_float64(parameters.ridge, n_samples)
+    )
     counts = counts if layout.block_rows == counted else census(labels, layout.blocks, n_classes)
     projection = recipe.projection
 
     # Beyond this point only the candidates' labels are at hand, and places among them stand for rows.
-    is_plain = groups is None and batches is None and settings.selection in ("auto", "holdout")
+    is_plain = groups is None and batches is None and parameters.selection in ("auto", "holdout")
     if is_plain and recipe.is_bounded and n_samples > MOST_CANDIDATES:
         rows, own = candidates(labels, layout.blocks, counts, MOST_GATHERED_SAMPLES + most_held_out(n_classes))
     else:
         rows, own = np.arange(n_rows), labels[0:n_rows]
-    method, n_held_parts, parts = split(own, groups, batches.codes if batches else None, n_classes, layout, settings)
+    method, n_held_parts, parts = split(own, groups, batches.codes if batches else None, n_classes, layout, parameters)
     sizes = sizes_by_fit(method, n_held_parts, own, parts, class_sizes, always_refit=batches is not None)
 
     n_gram = gram_size(recipe, n_samples)
@@ -143,22 +151,22 @@ def plan_training(
     most_directions = max(n_leading, min(n_gram // SAMPLES_PER_DIRECTION, MOST_DIRECTIONS))
     n_dimensions = min(most_directions + n_classes, n_genes)
     pool = PoolDesign(
-        n_members=settings.n_members,
+        n_members=parameters.n_members,
         n_embeddings=len(projection.powers) if projection else 1,
         draw_layer=recipe.draw_layer,
         activation=recipe.activation,
         n_inputs=2 * min(n_leading + n_classes, n_genes) if projection else n_genes,
         n_hidden=recipe.n_hidden,
-        ridge=settings.ridge,
+        ridge=parameters.ridge,
         most_samples=int(np.clip(100 * n_classes, 1e4, 2e4)) if recipe.is_bounded else n_rows,
         sizes=sizes,
         multipliers=multipliers,
         predicts_training=method == "training",
-        seed=settings.seed,
-        device=settings.device,
+        seed=parameters.random_state,
+        device=parameters.device,
     )
 
-    rng, nobody = random_stream(settings.seed, "roles"), np.empty(0, np.int64)
+    rng, nobody = random_stream(parameters.random_state, "roles"), np.empty(0, np.int64)
     held = own if method == "training" else np.where(parts < n_held_parts, own, -1)
     if batches and method != "training" and (judged := of_taught_classes(held, parts, sizes)).max() >= 0:
         held = judged
@@ -180,7 +188,7 @@ def plan_training(
     roles = Roles(method, *columns, rows[selection], with_scores, rows[gathered], rows[basis], rows[gram])
     blocks = list(compress(layout.blocks, counts.sum(axis=1)))
     return Plan(
-        settings,
+        parameters,
         recipe,
         probe.profile,
         scale,

@@ -9,7 +9,8 @@ from daskelm._core.embedding.fitting import MOST_GRAM_GENES
 from daskelm._core.embedding.projection import Projection
 from daskelm._core.layout import Layout
 from daskelm._core.splits import assign_folds, draw_rows, hold_out
-from daskelm._plan.settings import Recipe, Settings
+from daskelm._model.parameters import Parameters
+from daskelm._plan.settings import Recipe
 
 # Up to these numbers of samples: five inner folds, then three. Beyond, one part is held out.
 FIVE_FOLDS_UP_TO = 2_000
@@ -30,12 +31,12 @@ FEWEST_FOR_GRAM = 15_000
 
 
 def split(
-    labels: Array, groups: Array | None, batches: Array | None, n_classes: int, layout: Layout, settings: Settings
+    labels: Array, groups: Array | None, batches: Array | None, n_classes: int, layout: Layout, parameters: Parameters
 ) -> tuple[str, int, Array]:
     """The selection method, the number of parts that are held out in turn, and each sample's part."""
     if groups is None and batches is not None and len(np.unique(batches[labels >= 0])) > 1:
         # Whole batches are held out, unless their classes are so much their own that little could then be judged.
-        method, n_parts, parts = split(labels, batches, None, n_classes, layout, settings)
+        method, n_parts, parts = split(labels, batches, None, n_classes, layout, parameters)
         held, sizes = (
             np.where(parts < n_parts, labels, -1),
             sizes_by_fit(method, n_parts, labels, parts, np.bincount(labels[labels >= 0], minlength=n_classes)),
@@ -43,8 +44,8 @@ def split(
         is_judged = of_taught_classes(held, parts, sizes) >= 0
         if method == "training" or (2 * is_judged.sum() >= np.sum(held >= 0) and np.all((sizes > 0).sum(axis=1) > 1)):
             return method, n_parts, parts
-    rng = random_stream(settings.seed, "selection")
-    n_samples, method = int(np.count_nonzero(labels >= 0)), settings.selection
+    rng = random_stream(parameters.random_state, "selection")
+    n_samples, method = int(np.count_nonzero(labels >= 0)), parameters.selection
     n_folds = min(5 if n_samples <= FIVE_FOLDS_UP_TO else 3, n_samples)
     if method == "auto":
         affordable = (

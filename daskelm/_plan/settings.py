@@ -4,20 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from numbers import Integral, Real
 from typing import Any
 
-from daskelm._core.devices import DEVICES
 from daskelm._core.embedding.discriminant import FEWEST_TO_SPLIT, SAMPLES_PER_PROTOTYPE
 from daskelm._core.embedding.projection import Projection
-from daskelm._core.members.elm import ACTIVATIONS, HiddenLayer, gaussian_layer, uniform_layer
-from daskelm._core.pruning.rules import RULES
-from daskelm._core.scale.detection import HANDFUL, SCALES, Profile
-from daskelm._errors import DataError, require_choice, wrong_argument
-
-SELECTIONS = ("folds", "holdout", "training")
-# Votes are tallied in 16 bits.
-MOST_MEMBERS = 10_000
+from daskelm._core.members.elm import HiddenLayer, gaussian_layer, uniform_layer
+from daskelm._core.scale.detection import HANDFUL, Profile
+from daskelm._model.parameters import Parameters
 
 
 @dataclass(frozen=True)
@@ -52,60 +45,8 @@ PAPERS: dict[str, dict[str, Any]] = {
 }
 
 
-@dataclass(frozen=True)
-class Settings:
-    """The estimator's training parameters, checked. See ``ELMEnsembleClassifier`` for their meaning."""
-
-    n_members: int
-    pruning: str
-    n_keep: int | float | str
-    n_hidden: int | str
-    activation: str
-    scale: str
-    selection: str
-    ridge: float | str
-    recipe: str
-    seed: int
-    device: str
-    updatable: bool = False
-    panel: int | None = None  # the genes to choose
-    sensitivity: tuple[int, float] | None = None  # a class's number, and the share of it to find
-
-    def __post_init__(self) -> None:
-        require_choice("device", self.device, DEVICES)
-        require_choice("pruning", self.pruning, RULES)
-        require_choice("activation", self.activation, ("auto", *ACTIVATIONS))
-        require_choice("scale", self.scale, ("auto", *SCALES))
-        require_choice("selection", self.selection, ("auto", *SELECTIONS))
-        require_choice("recipe", self.recipe, ("auto", *RECIPES))
-        self._require("n_members", int, 1, MOST_MEMBERS, f"a whole number from 1 to {MOST_MEMBERS:,}")
-        if self.n_hidden != "auto":
-            self._require("n_hidden", int, 1, float("inf"), "'auto' or a whole number of at least 1")
-        if self.ridge != "auto":
-            self._require("ridge", float, 0, 1e300, "'auto' or a number of at least 0")
-        if self.panel is not None:
-            self._require("panel", int, 2, float("inf"), "a list of gene names, or a whole number of at least 2")
-        if self.recipe == "paper" and (self.updatable or self.panel):
-            raise DataError("The papers' recipes take neither --updatable nor --panel. Use the default recipe.")
-        if self.updatable and self.panel:
-            raise DataError("An update would change a chosen panel's genes. Leave out --updatable or --panel.")
-        wanted = f"'auto', a count from 1 to the {self.n_members} members, or a share above 0 and up to 1.0"
-        if isinstance(self.n_keep, Integral):
-            self._require("n_keep", int, 1, MOST_MEMBERS if self.pruning == "none" else self.n_members, wanted)
-        elif self.n_keep != "auto":
-            self._require("n_keep", float, 1e-9, 1, wanted)
-
-    def _require(self, name: str, kind: type, low: float, high: float, wanted: str) -> None:
-        value = getattr(self, name)
-        is_number = isinstance(value, Integral if kind is int else Real) and not isinstance(value, bool)
-        if not is_number or not low <= value <= high:
-            raise wrong_argument(name, value, wanted)
-        # A NumPy scalar becomes a plain one, which JSON can hold.
-        object.__setattr__(self, name, kind(value))
-
-
-def choose_recipe(settings: Settings, profile: Profile, n_samples: int, n_genes: int, n_classes: int = 2) -> Recipe:
-    name = settings.recipe
+def choose_recipe(parameters: Parameters, profile: Profile, n_samples: int, n_genes: int, n_classes: int = 2) -> Recipe:
+    name = parameters.recipe
     if name == "auto":
         # Bulk libraries have many zeros too where every annotated gene is listed, but their counts are deep.
         shallow = profile.zero > 0.5 and profile.small > 0.8
@@ -120,7 +61,7 @@ def choose_recipe(settings: Settings, profile: Profile, n_samples: int, n_genes:
     n_hidden = recipe.n_hidden // (1 + is_split)
     return replace(
         recipe,
-        activation=recipe.activation if settings.activation == "auto" else settings.activation,
-        n_hidden=settings.n_hidden if isinstance(settings.n_hidden, int) else n_hidden,
-        projection=recipe.projection and recipe.projection.suited_to(n_genes, n_classes, settings.n_members),
+        activation=recipe.activation if parameters.activation == "auto" else parameters.activation,
+        n_hidden=parameters.n_hidden if isinstance(parameters.n_hidden, int) else n_hidden,
+        projection=recipe.projection and recipe.projection.suited_to(n_genes, n_classes, parameters.n_members),
     )

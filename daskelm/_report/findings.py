@@ -95,10 +95,5 @@ class QueryFindings:
     map: QueryMap
 
 
-def has_given_panel(model: Model) -> bool:
-    """Whether the user listed the genes, by a choice that no fold can check."""
-    return isinstance(model.parameters.get("panel"), list)
-
-
 def require_matplotlib() -> None:
     import_extra("matplotlib", "report", "A report or plot")

@@ -11,9 +11,10 @@ import pandas as pd
 
 from daskelm._errors import printable
 from daskelm._html import facts_table
+from daskelm._model.schema import to_document
 from daskelm._report import model_figures, query_figures, repeating, score_figures
 from daskelm._report.canvas import COLOURS, as_svg
-from daskelm._report.findings import Findings, QueryFindings, has_given_panel
+from daskelm._report.findings import Findings, QueryFindings
 from daskelm._report.tables import html_table
 
 MOST_MISTAKES = 10
@@ -39,7 +40,7 @@ def render(findings: Findings, facts: Mapping[str, str], genes: pd.DataFrame) ->
         validation=findings.validation,
         external=findings.validation and findings.validation.external,
         source=repeating.file_name(findings),
-        has_given_panel=has_given_panel(model),
+        has_given_panel=bool(model.parameters.panel_genes),
         facts=facts,
         is_few=len(model.classes) <= model_figures.MOST_PANELS,
         most_panels=model_figures.MOST_PANELS,
@@ -48,7 +49,7 @@ def render(findings: Findings, facts: Mapping[str, str], genes: pd.DataFrame) ->
         svg=lambda name: as_svg(figures[name], name),
         command=repeating.command(findings),
         python=repeating.python(findings),
-        settings={name: value for name, value in model.parameters.items() if name != "panel"},
+        settings={name: value for name, value in to_document(model.parameters).items() if name != "panel"},
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from daskelm._errors import flag_of
 from daskelm._model.ensemble import Model
-from daskelm._report.findings import External, Findings, has_given_panel
+from daskelm._report.findings import External, Findings
 
 FLAGS = {
     "random_state": "--seed",
@@ -23,6 +23,8 @@ FLAGS = {
     "scale": "--scale",
     "selection": "--selection",
 }
+# Parameters for which zero or None is a choice.
+ALWAYS_SHOWN = ("class_weight", "min_coverage", "random_state", "ridge")
 # What the provenance calls data that came from no file.
 IN_MEMORY = ("X", "the AnnData")
 
@@ -30,12 +32,12 @@ IN_MEMORY = ("X", "the AnnData")
 def file_name(findings: Findings) -> str | None:
     if external := findings.validation and findings.validation.external:
         return None if external.source in IN_MEMORY else external.source
-    return findings.model.provenance["source"] if _files(findings.model) else None
+    return findings.model.provenance.source if _files(findings.model) else None
 
 
 def _files(model: Model) -> list[str]:
     """None, if any of the data came from memory."""
-    sources = model.provenance.get("studies", [model.provenance["source"]])
+    sources = model.provenance.files
     return [] if set(sources) & set(IN_MEMORY) else sources
 
 
@@ -45,32 +47,34 @@ def command(findings: Findings) -> str | None:
     if validation and validation.external:
         return _validate_command(validation.external)
     parameters, provenance, sources = model.parameters, model.provenance, _files(model)
-    if "updates" in provenance:
+    if provenance.updates:
         return None
-    if not sources or _given_as_values(findings) or isinstance(parameters["class_weight"], list):
+    if not sources or _given_as_values(findings) or isinstance(parameters.class_weight, list):
         return None
-    layers, renames = set(_by_study(model, "layer")), parameters.get("rename") or []
-    if len(layers) > 1 or isinstance(parameters.get("hierarchy"), list) or not all(map(_is_typable, renames)):
+    layers, renames = {study.layer for study in provenance.studies}, parameters.rename or []
+    if len(layers) > 1 or isinstance(parameters.hierarchy, list) or not all(map(_is_typable, renames)):
         return None
-    words = ["daskelm", "cv" if validation else "train", *(f"./{x}" if x.startswith("-") else x for x in sources)]
-    for column in [provenance["label"]] if "label" in provenance else _by_study(model, "label"):
+    words: list[Any] = [
+        "daskelm",
+        "cv" if validation else "train",
+        *(f"./{x}" if x.startswith("-") else x for x in sources),
+    ]
+    for column in [provenance.label] if provenance.label else [study.label for study in provenance.studies]:
         words += ["--label", column]
     words += [word for layer in layers if layer for word in ("--layer", layer)]
     words += [word for old, new in renames for word in ("--rename", f"{old}={new}")]
     for name in ("hierarchy", "description"):
-        words += [] if parameters.get(name) is None else [f"--{name}", parameters[name]]
+        words += [] if getattr(parameters, name) is None else [f"--{name}", getattr(parameters, name)]
     for role in ("group", "batch"):
-        words += [] if provenance.get(role) is None else [f"--{role}", provenance[role]]
+        words += [] if getattr(provenance, role) is None else [f"--{role}", getattr(provenance, role)]
     for name, flag in FLAGS.items():
-        words += [] if parameters.get(name, "auto") == "auto" else [flag, parameters[name]]
-    words += ["--class-weight", "none"] if parameters["class_weight"] is None else []
-    words += ["--drop-rare"] if parameters.get("drop_rare") else []
-    words += ["--updatable"] if parameters.get("updatable") else []
-    words += [
-        w for pair in (parameters.get("sensitivity") or {}).items() for w in ("--sensitivity", "{}={}".format(*pair))
-    ]
-    if panel := parameters.get("panel"):
-        words += ["--genes", "panel.txt"] if has_given_panel(model) else ["--panel", panel]
+        words += [] if getattr(parameters, name) == "auto" else [flag, getattr(parameters, name)]
+    words += ["--class-weight", "none"] if parameters.class_weight is None else []
+    words += ["--drop-rare"] if parameters.drop_rare else []
+    words += ["--updatable"] if parameters.updatable else []
+    words += [w for pair in (parameters.sensitivity or {}).items() for w in ("--sensitivity", "{}={}".format(*pair))]
+    if panel := parameters.panel:
+        words += ["--genes", "panel.txt"] if parameters.panel_genes else ["--panel", panel]
     return shlex.join(map(str, words + (_design_words(validation.design) if validation else ["-o", "model.delm"])))
 
 
@@ -78,14 +82,9 @@ def python(findings: Findings) -> str:
     if findings.validation and findings.validation.external:
         return _validate_python(findings.validation.external)
     model, values = findings.model, _given_as_values(findings)
-    parameters = {name: _plain(value) for name, value in model.parameters.items() if value != "auto"}
-    if isinstance(parameters["class_weight"], list):
-        parameters["class_weight"] = {_plain(label): _plain(weight) for label, weight in parameters["class_weight"]}
-    for name in ("rename", "hierarchy", "description", "sensitivity"):
-        if (value := parameters.pop(name, None)) is not None:
-            parameters[name] = dict(value) if isinstance(value, list) else value
-    parameters = {name: value for name, value in parameters.items() if value or name not in ("panel", "updatable")}
-    lines, layers = ["import daskelm", ""], _by_study(model, "layer")
+    keywords = model.parameters.keywords()
+    keywords = {name: x for name, x in keywords.items() if x != "auto" and (x or name in ALWAYS_SHOWN)}
+    lines, layers = ["import daskelm", ""], [study.layer for study in model.provenance.studies]
     opened = [
         f"daskelm.open_dataset({source!r}{f', layer={layer!r}' if layer else ''})"
         for source, layer in zip(_files(model), layers, strict=False)
@@ -94,19 +93,21 @@ def python(findings: Findings) -> str:
         lines.append(f"# Given from memory, and so yours to supply: {', '.join(yours)}")
     if opened:
         lines.append(f"data = [{', '.join(opened)}]" if opened[1:] else f"data = {opened[0]}")
-    has_panel = has_given_panel(model) and bool(parameters.pop("panel"))
+    has_panel = bool(model.parameters.panel_genes and keywords.pop("panel"))
     lines += ["with open('panel.txt') as file:", "    panel = file.read().splitlines()"] if has_panel else []
-    lines.append(f"model = daskelm.ELMEnsembleClassifier({_keywords(parameters)}{', panel=panel' * has_panel})")
+    lines.append(f"model = daskelm.ELMEnsembleClassifier({_keywords(keywords)}{', panel=panel' * has_panel})")
 
     data = "data, " + (
-        "labels" if "labels" in values else repr(model.provenance.get("label", _by_study(model, "label")))
+        "labels"
+        if "labels" in values
+        else repr(model.provenance.label or [study.label for study in model.provenance.studies])
     )
     data += f", layer={layers if layers[1:] else layers[0]!r}" if any(layers) and not opened else ""
     for role, name in (("group", "groups"), ("batch", "batches")):
-        if (column := model.provenance.get(role)) is not None or name in values:
+        if (column := getattr(model.provenance, role)) is not None or name in values:
             data += f", {name}={name if column is None else repr(column)}"
     if findings.validation is None:
-        return "\n".join([*lines, f"model.fit({data})", *(["# Then its updates."] * ("updates" in model.provenance))])
+        return "\n".join([*lines, f"model.fit({data})", *(["# Then its updates."] * bool(model.provenance.updates))])
     design = _keywords(findings.validation.design)
     return "\n".join([*lines, f"result = daskelm.cross_validate(model, {data}, {design})"])
 
@@ -138,19 +139,13 @@ def _validate_python(external: External) -> str:
 def _given_as_values(findings: Findings) -> list[str]:
     """The arguments that were not the name of a column. A model alone does not know whether it had groups."""
     provenance, is_grouped = findings.model.provenance, findings.validation and findings.validation.is_grouped
-    is_batched = len(provenance.get("batches", ())) > len(provenance.get("studies", ()))
+    is_batched = len(provenance.batches) > len(provenance.studies)
     used = {
-        "label": ("labels", not all(_by_study(findings.model, "label"))),
+        "label": ("labels", not all(study.label for study in provenance.studies)),
         "group": ("groups", is_grouped),
         "batch": ("batches", is_batched),
     }
-    return [name for role, (name, is_used) in used.items() if is_used and provenance.get(role) is None]
-
-
-def _by_study(model: Model, key: str) -> list[Any]:
-    """Each study's label column or layer, where it had one."""
-    unrecorded: list[dict[str, Any]] = [{}] * len(model.provenance.get("studies", [None]))
-    return [study.get(key) for study in model.provenance.get("data", unrecorded)]
+    return [name for role, (name, is_used) in used.items() if is_used and getattr(provenance, role) is None]
 
 
 def _is_typable(rename: list[Any]) -> bool:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import hashlib
 import json
 import logging
-from dataclasses import asdict, fields, is_dataclass
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 from daskelm._core.arrays import Record
@@ -36,6 +36,7 @@ logger = logging.getLogger(__name__)
 
 MANIFEST = "daskelm-checkpoint.json"
 KIND = "checkpoint"
+NOT_OF_TRAINING = ("class_weight", "description", "min_coverage", "verbose")
 
 
 class Checkpoint:
@@ -123,7 +124,7 @@ def _identity(matrix: Matrix, plan: Plan) -> dict[str, Any]:
         "batches": plan.batches and hashlib.sha256(plan.batches.codes.tobytes()).hexdigest(),
         "held-out samples": _digest_of(roles.parts, plan),
         "class_weight": None if multipliers is None else multipliers.tolist(),
-    } | asdict(plan.settings)
+    } | {name: repr(x) for name, x in vars(plan.parameters).items() if name not in NOT_OF_TRAINING}
 
 
 def _digest_of(column: Any, plan: Plan) -> str:

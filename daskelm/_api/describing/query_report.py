@@ -65,7 +65,7 @@ def write_query_report(
         "read": describe_contents(query.contents),
         "genes": str(query.coverage),
         "batches": listing(query.batching.names, 12) if query.batching else "none: each sample is judged alone",
-        "model": f"trained on {model.provenance['source']}: {model.class_sizes.sum():,} samples, recipe {model.recipe}",
+        "model": f"trained on {model.provenance.source}: {model.class_sizes.sum():,} samples, recipe {model.recipe}",
         "thresholds": f"confidence {thresholds.min_confidence:g}, novelty quantile {thresholds.novelty_quantile:g}",
     }
     # A report travels, so it names no folder.

@@ -32,14 +32,13 @@ def model_findings(model: Model) -> Findings:
 
 def data_facts(model: Model) -> dict[str, str]:
     provenance = model.provenance
+    columns = {"label": provenance.label, "group": provenance.group, "batch": provenance.batch}
     return {
-        "source": provenance["source"],
+        "source": provenance.source,
         "data": f"{model.class_sizes.sum():,} samples x {model.n_genes:,} genes, {len(model.classes)} classes",
         "classes": describe_counts(dict(zip(model.classes.tolist(), model.class_sizes.tolist(), strict=True))),
-        **({"batches": listing(provenance["batches"], 12)} if "batches" in provenance else {}),
-        **{
-            f"{role} column": name for role in ("label", "group", "batch") if (name := provenance.get(role)) is not None
-        },
+        **({"batches": listing(provenance.batches, 12)} if provenance.batches else {}),
+        **{f"{role} column": name for role, name in columns.items() if name is not None},
         "scale": model.ensemble.scale.describe(),
         "recipe": model.recipe,
     }

@@ -16,6 +16,7 @@ from daskelm._data.contents import Contents
 from daskelm._data.lazy_table import LazyTable, some_ids
 from daskelm._errors import DataError, printable, redact
 from daskelm._model.ensemble import Model
+from daskelm._model.schema import to_document
 
 if TYPE_CHECKING:
     from daskelm._api.querying.query import Query
@@ -35,7 +36,7 @@ def describe_counts(counts: Mapping[Any, int]) -> str:
 
 
 def describe_members(model: Model) -> str:
-    selection, rule = model.ensemble.selection, model.parameters["pruning"]
+    selection, rule = model.ensemble.selection, model.parameters.pruning
     return f"kept {selection.pruning.n_kept} of {len(selection.hits)}, {'unpruned' if rule == 'none' else f'by {rule}'}"
 
 
@@ -64,7 +65,7 @@ def summarise_suitability(model: Model, data: Dataset, scale: str) -> dict[str, 
 
     with warnings.catch_warnings(record=True, action="always") as caught:
         try:
-            query = prepare_query(model, data, scale, min_coverage=model.settings["min_coverage"])
+            query = prepare_query(model, data, scale, min_coverage=model.settings.min_coverage)
         except DataError as error:
             return {"suits_model": False, "reason": str(error)}
     adapter, probe = query.predictor.adapters[0], probe_of(query.contents)
@@ -82,11 +83,11 @@ def summarise_suitability(model: Model, data: Dataset, scale: str) -> dict[str, 
 def summarise_model(model: Model) -> dict[str, Any]:
     selection = model.ensemble.selection
     return {
-        "trained_on": model.provenance["source"],
-        **({"batches": model.provenance["batches"]} if "batches" in model.provenance else {}),
+        "trained_on": model.provenance.source,
+        **({"batches": model.provenance.batches} if model.provenance.batches else {}),
         "samples": int(model.class_sizes.sum()),
         "genes": model.n_genes,
-        **({"panel": model.panel.tolist()} if isinstance(model.parameters["panel"], int) else {}),
+        **({"panel": model.panel.tolist()} if model.parameters.panel_size else {}),
         "classes": _class_sizes(model),
         "recipe": model.recipe,
         "scale": model.ensemble.scale.describe(),
@@ -96,16 +97,16 @@ def summarise_model(model: Model) -> dict[str, Any]:
         "selection_score" if selection.is_held_out else f"{selection.method}_score": round(selection.score, 4),
         "diversity": {name: None if pd.isna(x) else round(x, 4) for name, x in selection.diversity.items()},
         "parameters": shown_parameters(model),
-        "versions": model.provenance["versions"],
+        "versions": model.provenance.versions,
     }
 
 
 def shown_parameters(model: Model) -> dict[str, Any]:
-    """JSON has no bytes, and no NumPy numbers."""
-    if not isinstance(weights := model.settings["class_weight"], list):
-        return model.settings
-    pairs = [[label if isinstance(label, int | float) else text_of(label), float(weight)] for label, weight in weights]
-    return model.settings | {"class_weight": pairs}
+    """JSON has no bytes."""
+    shown = to_document(model.settings)
+    for pair in shown["class_weight"] if isinstance(shown["class_weight"], list) else ():
+        pair[0] = pair[0] if isinstance(pair[0], int | float) else text_of(pair[0])
+    return shown
 
 
 def summarise_training(contents: Contents, model: Model) -> dict[str, str]:

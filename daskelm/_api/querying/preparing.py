@@ -63,7 +63,7 @@ def prepare_query(
     """``columns`` are sample columns that ``X`` must have. The embedding comes with the probabilities."""
     require_share("min_coverage", min_coverage)
     # No training sample need have had all the genes of several studies, so the narrowest study is the measure.
-    min_coverage *= model.provenance.get("least_coverage", 1.0)
+    min_coverage *= model.least_coverage
     require_choice("device", device, DEVICES)
     contents = _contents(model, X, (*columns, *(name for name in (batches, clusters) if isinstance(name, str))), layer)
     tree = tree_of(model)
@@ -199,9 +199,7 @@ def _mix(model: Model, prevalence: Mapping[Any, float] | None, batching: Batchin
 def _contents(model: Model, X: Any, columns: tuple[str, ...], layer: str | None) -> Contents:
     """The columns that gave training its labels and groups are no genes here either."""
     genes = model.gene_names
-    own = [name for role in ("label", "group", "batch") if (name := model.provenance.get(role)) and name not in genes]
-    others = [*(study.get("label") for study in model.provenance.get("data", ())), model.parameters.get("hierarchy")]
-    own += [name for name in others if isinstance(name, str) and name not in genes]
+    own = [name for name in model.sample_columns if name not in genes]
     if isinstance(X, pd.DataFrame):
         columns = tuple(dict.fromkeys([*columns, *(name for name in own if name in X.columns)]))
     contents = contents_of(X, Hints(gene_ids=genes, columns=columns), layer)
@@ -211,11 +209,7 @@ def _contents(model: Model, X: Any, columns: tuple[str, ...], layer: str | None)
 def _matching(model: Model, contents: Contents) -> Matching:
     if model.gene_ids is not None and has_ids(contents.genes):
         return match_genes(table_of(model.gene_ids, model.gene_columns), contents.genes)
-    if (
-        isinstance(model.parameters["panel"], int)
-        and model.gene_ids is None
-        and len(contents.genes) == len(model.panel)
-    ):
+    if model.parameters.panel_size and model.gene_ids is None and len(contents.genes) == len(model.panel):
         return Matching(model.panel, [])
     if len(contents.genes) != model.n_genes:
         raise DataError(

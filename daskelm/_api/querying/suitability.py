@@ -34,7 +34,7 @@ def query_scale(
     on_model_genes = Probe(probe.values[:, matched], probe.rows)
     shared = on_model_genes.profile
     is_alike = _is_alike(model.profile, shared) or _is_alike(model.profile, whole)
-    if is_alike and model.parameters["scale"] != "auto":
+    if is_alike and model.parameters.scale != "auto":
         return trained.given
     if shared.largest <= LARGEST_LOG < whole.largest and not shared.whole:
         # What the model does not use may be no gene at all, but ages or totals.

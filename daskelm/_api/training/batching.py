@@ -16,7 +16,8 @@ from daskelm._core.splits import rows_by_class
 from daskelm._data.blocks import probe_of
 from daskelm._data.contents import Contents
 from daskelm._errors import DataError, listing, printable, warn
-from daskelm._plan.settings import Settings, choose_recipe
+from daskelm._model.parameters import Parameters
+from daskelm._plan.settings import choose_recipe
 
 logger = logging.getLogger(__name__)
 
@@ -25,10 +26,10 @@ FEWEST_ZEROS = 6
 
 
 def prepare_batches(
-    contents: Contents, batching: Batching, labels: Array, settings: Settings
-) -> tuple[Batches, Settings]:
-    """The settings come back with the recipe that suits every batch."""
-    if settings.recipe == "paper":
+    contents: Contents, batching: Batching, labels: Array, parameters: Parameters
+) -> tuple[Batches, Parameters]:
+    """The parameters come back with the recipe that suits every batch."""
+    if parameters.recipe == "paper":
         raise DataError("The papers' recipes know no batches. Use the default recipe, or join the studies as one.")
     n_genes, n_samples = contents.matrix.shape[1], int(np.count_nonzero(labels >= 0))
     has = np.ones((len(batching.names), n_genes), bool) if batching.has is None else batching.has.copy()
@@ -40,9 +41,9 @@ def prepare_batches(
         if not genes.any():
             raise DataError(f"The batch {name!r} has no values for any of the genes. Leave it out.")
         own = Probe(probe.values[:, np.flatnonzero(genes)], probe.rows)
-        recipes.append(choose_recipe(settings, own.profile, n_samples, int(genes.sum())).name)
-        screen_training(replace(contents, genes=contents.genes[genes], source=name), own, settings.scale)
-        given.append(own.scale if settings.scale == "auto" else settings.scale)
+        recipes.append(choose_recipe(parameters, own.profile, n_samples, int(genes.sum())).name)
+        screen_training(replace(contents, genes=contents.genes[genes], source=name), own, parameters.scale)
+        given.append(own.scale if parameters.scale == "auto" else parameters.scale)
         probes.append(Probe(with_values(probe.values, np.where(np.isnan(values), 0, values)), probe.rows))
         logger.info(
             "%s: %s samples, %s genes, scale %s.", printable(name), f"{len(rows):,}", f"{genes.sum():,}", given[-1]
@@ -58,4 +59,4 @@ def prepare_batches(
         is_seen = column_sums(with_values(probe.values, stored(probe.values) != 0)) > 0
         if len(probe.rows) >= FEWEST_ZEROS and is_seen.sum() >= HANDFUL:
             genes &= is_seen
-    return fit_batches(batching.codes, has, probes, given, cells=recipe == "cells"), replace(settings, recipe=recipe)
+    return fit_batches(batching.codes, has, probes, given, cells=recipe == "cells"), replace(parameters, recipe=recipe)

@@ -36,8 +36,6 @@ def _table(panel: Iterable[str]) -> pd.DataFrame:
 
 
 def _check_panel(contents: Contents, panel: Iterable[str]) -> None:
-    if isinstance(panel, str) or not isinstance(panel, Iterable):
-        raise DataError(f"panel is {panel!r}; it must be a list of gene names.")
     if not has_ids(contents.genes):
         raise DataError(f"{contents.source} does not name its genes, so a panel cannot be chosen. Select its columns.")
     wanted = _table(panel)

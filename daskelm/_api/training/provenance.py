@@ -30,6 +30,7 @@ from daskelm._graphs.copies import add_value_sum
 from daskelm._graphs.graph import Graph
 from daskelm._graphs.reading import Reader
 from daskelm._model.ensemble import Model
+from daskelm._model.provenance import Study
 from daskelm._runtime.choosing import runner_showing
 
 QUOTED = re.compile(r"""(?<!\w)(?:'([^']*)'|"([^"]*)")(?!\w)""")
@@ -56,18 +57,16 @@ def checksum(contents: Contents, probe: Probe) -> str:
     return digest.hexdigest()[:16]
 
 
-def fingerprint(contents: Contents, targets: Targets, probe: Probe | None = None) -> dict[str, Any]:
-    sizes = zip(targets.classes, targets.sizes.tolist(), strict=True)
-    classes = [[text_of(label), size] for label, size in sizes if size]
-    return {"classes": classes, "checksum": checksum(contents, probe or probe_of(contents))}
+def study_of(name: str, contents: Contents, targets: Targets, probe: Probe | None = None, **facts: Any) -> Study:
+    classes = [[text_of(x), size] for x, size in zip(targets.classes, targets.sizes.tolist(), strict=True) if size]
+    n_samples, n_genes = map(int, contents.matrix.shape)
+    return Study(name, n_samples, classes, n_genes, checksum=checksum(contents, probe or probe_of(contents)), **facts)
 
 
-def value_sum_of(contents: Contents, targets: Targets, panel: Any) -> int:
+def value_sum_of(contents: Contents, targets: Targets, panel: list[str] | None) -> int:
     """Add up the labelled samples' values as training does in its first pass. No order of the rows changes it."""
     probe, rows = probe_of(contents), np.flatnonzero(targets.labels >= 0)
-    contents = each_once(
-        contents, probe.scale, panel if isinstance(panel, Iterable) and not isinstance(panel, str) else None
-    )
+    contents = each_once(contents, probe.scale, panel)
     if not len(rows) or not len(contents.genes):
         return 0
     reader = Reader(Graph(), contents.matrix, Layout.of(contents.matrix.shape, probe.values))
@@ -77,39 +76,39 @@ def value_sum_of(contents: Contents, targets: Targets, panel: Any) -> int:
 
 def trained_on(model: Model, contents: Contents, targets: Targets) -> str | None:
     """The name of a study or an update of the model that had these values, and as many of each label."""
-    provenance, own = model.provenance, fingerprint(contents, targets)
-    if "data" not in provenance:
-        is_alike = os.path.basename(redact(contents.source)) == provenance["source"] and contents.format != "in memory"
-        return provenance["source"] if is_alike and np.array_equal(targets.sizes, model.class_sizes) else None
-    value_sum = cache(lambda: value_sum_of(contents, targets, model.parameters["panel"]))
-    for record in [*provenance["data"], *provenance.get("updates", ())]:
-        if record.get("classes") == own["classes"] and (
-            record["checksum"] == own["checksum"] or record.get("value_sum") == value_sum()
+    own, provenance = study_of(os.path.basename(redact(contents.source)), contents, targets), model.provenance
+    value_sum = cache(lambda: value_sum_of(contents, targets, model.parameters.panel_genes))
+    for study in [*provenance.studies, *(update.study for update in provenance.updates)]:
+        # Without a checksum, only a file's name is left to go by.
+        is_named = study.checksum is None and study.name == own.name and contents.format != "in memory"
+        if study.classes == own.classes and (
+            is_named or study.checksum == own.checksum or study.value_sum == value_sum()
         ):
-            return str(record.get("name") or record["source"])
+            return study.name
     return None
 
 
 def study_records(
-    contents: Contents, probe: Probe, targets: Targets, batching: Batching | None, panel: Any, **arguments: Any
-) -> list[dict[str, Any]]:
+    contents: Contents,
+    probe: Probe,
+    targets: Targets,
+    batching: Batching | None,
+    panel: list[str] | None,
+    **arguments: Any,
+) -> list[Study]:
     """``probe`` is of the labelled samples. The ``arguments`` are kept where they name a study's column or layer."""
     parts = list(batching.parts) if batching and batching.parts else [contents]
     names = study_names(parts) if parts[1:] else [os.path.basename(redact(contents.source))]
-    records, start = [], 0
+    studies, start = [], 0
     for at, (part, name) in enumerate(zip(parts, names, strict=True)):
-        n_samples, n_genes = part.matrix.shape
-        rows, start = slice(start, start + n_samples), start + n_samples
+        rows = slice(start, start := start + part.matrix.shape[0])
         labelled = replace(targets, labels=targets.labels[rows]) if parts[1:] else targets
-        is_whole = part is contents and labelled.sizes.sum() == n_samples
         own = {key: x[at] if is_list(x) and len(x) == len(parts) else x for key, x in arguments.items()}
-        records.append(
-            {"name": name, "samples": n_samples, "genes": n_genes}
-            | {key: value for key, value in own.items() if isinstance(value, str)}
-            | fingerprint(part, labelled, probe if is_whole else None)
-            | ({} if part is contents else {"value_sum": value_sum_of(part, labelled, panel)})
-        )
-    return records
+        facts: dict[str, Any] = {key: value for key, value in own.items() if isinstance(value, str)}
+        facts |= {} if part is contents else {"value_sum": value_sum_of(part, labelled, panel)}
+        is_whole = part is contents and labelled.sizes.sum() == part.matrix.shape[0]
+        studies.append(study_of(name, part, labelled, probe if is_whole else None, **facts))
+    return studies
 
 
 def shareable(messages: Iterable[str], sources: Sequence[Contents], classes: Iterable[Any]) -> list[str]:

@@ -14,8 +14,8 @@ from daskelm._api.data.naming import families_of, on_leaves, parents_among, rena
 from daskelm._api.describing.contradictions import contradicted
 from daskelm._api.querying.calls import Thresholds
 from daskelm._api.querying.preparing import prepare_query
-from daskelm._api.training.parameters import checked_settings, class_multipliers
-from daskelm._api.training.provenance import fingerprint, today, trained_on, value_sum_of
+from daskelm._api.training.parameters import class_multipliers
+from daskelm._api.training.provenance import study_of, today, trained_on, value_sum_of
 from daskelm._core.arrays import Array, random_stream
 from daskelm._core.calls.novelty import silent_genes
 from daskelm._core.embedding.fitting import score_reference
@@ -37,6 +37,7 @@ from daskelm._graphs.task import one_blas_thread
 from daskelm._graphs.training import add_training
 from daskelm._model.ensemble import Ensemble, Model
 from daskelm._model.predictor import Answers, join_answers
+from daskelm._model.provenance import Update
 from daskelm._plan.memory import plan_memory
 from daskelm._plan.plan import plan_training
 from daskelm._plan.settings import RECIPES
@@ -56,7 +57,7 @@ def updated(model: Model, X: Any, y: Any, parameters: Mapping[str, Any], *, new_
         raise DataError("This model keeps no sums to add to. Train it again with --updatable.")
     require_device(device)
     # New samples need not have training's column of parents.
-    named = [y, *([tree] if isinstance(tree, str) and tree != model.parameters["hierarchy"] else [])]
+    named = [y, *([tree] if isinstance(tree, str) and tree != model.parameters.hierarchy else [])]
     columns = tuple(name for name in named if isinstance(name, str))
     query = prepare_query(model, X, columns=columns, min_coverage=parameters["min_coverage"], device=device, **reading)
     answers = join_answers(list(query.answers(verbose=parameters["verbose"])))
@@ -95,15 +96,12 @@ def updated(model: Model, X: Any, y: Any, parameters: Mapping[str, Any], *, new_
         ensemble = _relearned(model, moments, classes[kept], device, runner)
     if (families := families_of(replace(targets, classes=classes[kept]))) is not None:
         ensemble = replace(ensemble, calibration=replace(ensemble.calibration, families=families))
-    update = {
-        "date": today(),
-        "source": os.path.basename(redact(query.contents.source)),
-        "samples": int(new.sizes.sum()),
-        "new_classes": added,
-        **fingerprint(query.contents, targets),
-        "value_sum": value_sum_of(query.contents, targets, model.parameters["panel"]),
-    }
-    provenance = model.provenance | {"updates": [*model.provenance.get("updates", []), update]}
+    name, value_sum = (
+        os.path.basename(redact(query.contents.source)),
+        value_sum_of(query.contents, targets, model.parameters.panel_genes),
+    )
+    study = replace(study_of(name, query.contents, targets, value_sum=value_sum), samples=int(new.sizes.sum()))
+    provenance = replace(model.provenance, updates=[*model.provenance.updates, Update(today(), study, added)])
     model = replace(model, classes=classes[kept], class_sizes=moments.sizes, hierarchy=hierarchy)
     return replace(model, ensemble=ensemble, provenance=provenance)
 
@@ -159,17 +157,16 @@ def _leaves(classes: Array, hierarchy: list[list[str]]) -> Array:
 
 
 def _relearned(model: Model, moments: Moments, classes: Array, device: str, runner: Runner) -> Ensemble:
-    settings = replace(
-        checked_settings(model.parameters | {"device": device}), scale="none", recipe=model.recipe, updatable=False
-    )
-    weights = model.parameters["class_weight"]
-    multipliers = class_multipliers(dict(weights) if isinstance(weights, list) else weights, classes)
+    settings = replace(model.parameters, device=device, scale="none", recipe=model.recipe, updatable=False)
+    multipliers = class_multipliers(settings, classes)
     with one_blas_thread():
         genes = _best_genes(model, moments)
         sizes = quotas(
             SIMULATED_FOR_EACH * moments.sizes, min(MOST_SIMULATED, MOST_SIMULATED_VALUES // len(genes)), 0.5
         )
-        values, labels = simulated(moments, genes, np.maximum(sizes, 2), random_stream(settings.seed, "simulation"))
+        values, labels = simulated(
+            moments, genes, np.maximum(sizes, 2), random_stream(settings.random_state, "simulation")
+        )
         probe = Probe(values[:256], np.arange(len(values))[:256])
         layout = Layout.of(values.shape, probe.values)
         plan = plan_training(settings, layout, probe, "none", labels, None, len(classes), multipliers)

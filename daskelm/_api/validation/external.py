@@ -61,7 +61,7 @@ def validate_model(model: Model, query: Query, arguments: dict[str, Any], rename
         facts["caution"] = f"the data seems to be {seen}, from which the model has learned"
     if pairs_taken := better_names(by_node[:n_classes], np.flatnonzero(targets.sizes)):
         warn(contradicted(source, "the model", pairs_taken, model.classes))
-    other_rename = None if pairs == list(map(list, model.parameters.get("rename") or ())) else pairs
+    other_rename = None if pairs == list(map(list, model.parameters.rename or ())) else pairs
     design = Design(
         n_folds=len(parts),
         n_repeats=1,
@@ -77,7 +77,7 @@ def validate_model(model: Model, query: Query, arguments: dict[str, Any], rename
     )
     permuted = []
     for number in range(design.n_permutations):
-        rng = random_stream(model.provenance["seed"], "permutation", number)
+        rng = random_stream(model.parameters.random_state, "permutation", number)
         labels = permuted_labels(targets.labels, targets.groups, codes, rng)
         permuted.append(balanced_accuracy(answers.labels[rows], labels[rows]))
     trials = [_trial(model, answers, targets.labels, at) for at in parts.values()]

@@ -147,7 +147,7 @@ def _permuted_scores(
 
     def folds() -> Iterator[Fold]:
         for number in range(design.n_permutations):
-            rng = random_stream(whole.plan.settings.seed, "permutation", number)
+            rng = random_stream(whole.plan.parameters.random_state, "permutation", number)
             labels = permuted_labels(
                 targets.labels, targets.groups, whole.batching.codes if whole.batching else None, rng
             )
@@ -212,7 +212,7 @@ def _test_sets(whole: Fitting, design: Design, left_out: Iterable[int]) -> Itera
         yield from ((whole.batching.codes == batch, batch) for batch in left_out)
         return
     for repeat in range(design.n_repeats):
-        rng = random_stream(whole.plan.settings.seed, "cross-validation", repeat)
+        rng = random_stream(whole.plan.parameters.random_state, "cross-validation", repeat)
         folds = assign_folds(targets.labels, targets.groups, design.n_folds, rng)
         yield from ((folds == fold, None) for fold in range(design.n_folds))
 
@@ -224,7 +224,7 @@ def _plan_fold(whole: Fitting, is_test: Array, sweep: tuple[int, ...], batch: in
     # With one group left, the inner folds can only split it.
     groups = groups if groups is not None and len(np.unique(groups[labels >= 0])) > 1 else None
     targets = replace(whole.targets, labels=labels, groups=groups)
-    n_hidden = whole.plan.settings.n_hidden
+    n_hidden = whole.plan.parameters.n_hidden
     first, *swept = (whole.replanned(targets, n_nodes) for n_nodes in (n_hidden, *sweep))
     return Fold(first, np.where(is_test, whole.targets.labels, -1), swept, batch)
 

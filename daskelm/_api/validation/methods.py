@@ -11,7 +11,6 @@ from daskelm._core.evidence.intervals import N_RESAMPLES
 from daskelm._data.annotations import text_of
 from daskelm._errors import printable
 from daskelm._model.ensemble import Model
-from daskelm._report.findings import has_given_panel
 
 SELECTIONS = {
     "folds": "predictions from inner folds of the training samples",
@@ -32,7 +31,7 @@ def _training(model: Model) -> list[str]:
     ensemble, parameters, provenance = model.ensemble, model.parameters, model.provenance
     selection, embedding, hidden = ensemble.selection, ensemble.embeddings[0], ensemble.members[0].hidden
     sizes = describe_counts(dict(zip(model.classes.tolist(), model.class_sizes.tolist(), strict=True)))
-    batches = f" from {len(provenance['batches'])} batches" if "batches" in provenance else ""
+    batches = f" from {len(provenance.batches)} batches" if provenance.batches else ""
     if embedding.basis is None:
         inputs = "Each gene was scaled to [-1, 1]."
     else:
@@ -46,7 +45,7 @@ def _training(model: Model) -> list[str]:
             "one shrunken covariance was fitted there, and its tempered class posteriors were linked directly to each "
             "member's output layer, beside the hidden nodes."
         )
-    ridge, weights, rule = parameters["ridge"], parameters["class_weight"], parameters["pruning"]
+    ridge, weights, rule = parameters.ridge, parameters.class_weight, parameters.pruning
     penalty = "0.1 x trace(H'WH) / samples" if ridge == "auto" else f"{ridge:g}"
     weighting = "classes weighted equally" if weights == "balanced" else "samples weighted equally"
     if isinstance(weights, list):
@@ -54,11 +53,15 @@ def _training(model: Model) -> list[str]:
     source = " (Shukla and Yadav, 2015)" if rule == "g-mean" else ""
     pruning = "kept unpruned" if rule == "none" else f"pruned to {selection.pruning.n_kept} by the {rule} rule{source}"
     return [
-        f"Samples were classified with daskelm {provenance['versions']['daskelm']} ({model.recipe} recipe, seed "
-        f"{provenance['seed']}), a majority vote of Extreme Learning Machines after Lu et al. (Neurocomputing, 2014).",
+        f"Samples were classified with daskelm {provenance.versions['daskelm']} ({model.recipe} recipe, seed "
+        f"{parameters.random_state}), a majority vote of Extreme Learning Machines after Lu et al. "
+        "(Neurocomputing, 2014).",
         f"The training data had {model.class_sizes.sum():,} samples{batches} and {model.n_genes:,} genes, in "
         f"{len(model.classes)} classes: {sizes}.",
-        *(["The genes were a supplied panel, whose choice this validation does not cover."] * has_given_panel(model)),
+        *(
+            ["The genes were a supplied panel, whose choice this validation does not cover."]
+            * bool(parameters.panel_genes)
+        ),
         *_choices(model),
         f"The scale was: {ensemble.scale.describe()}.",
         inputs,
@@ -71,18 +74,18 @@ def _training(model: Model) -> list[str]:
 
 def _choices(model: Model) -> Iterator[str]:
     parameters = model.parameters
-    if renames := parameters.get("rename"):
+    if renames := parameters.rename:
         pairs = (f"{old} was left out" if new is None else f"{old} became {new}" for old, new in renames)
         yield f"Of the labels, {', '.join(pairs)}."
     if model.hierarchy:
         yield "The classes were the leaves of a hierarchy, and samples labelled only with a parent were not trained on."
-    if isinstance(parameters["panel"], int):
+    if isinstance(parameters.panel, int):
         yield f"A panel of {len(model.ensemble.panel)} genes was chosen inside each fit."
-    for label, share in (parameters.get("sensitivity") or {}).items():
+    for label, share in (parameters.sensitivity or {}).items():
         yield f"The cut was set for a sensitivity of {share:g} for {label}, on held-out training samples."
-    if updates := model.provenance.get("updates"):
+    if updates := model.provenance.updates:
         yield (
-            f"Updates added {sum(update['samples'] for update in updates):,} of those samples, and the members were "
+            f"Updates added {sum(update.study.samples for update in updates):,} of those samples, and the members were "
             "then trained on samples simulated from the classes' merged means and covariance."
         )
 

@@ -30,7 +30,7 @@ from daskelm._html import card
 from daskelm._model.ensemble import Model
 from daskelm._model.hierarchy import tree_of
 from daskelm._model.predictor import Answers
-from daskelm._report.findings import Findings, Validation, has_given_panel
+from daskelm._report.findings import Findings, Validation
 from daskelm._report.tables import html_table, shown, with_intervals
 
 
@@ -119,7 +119,7 @@ class Evaluation:
             answers.labels.reshape(shape),
             answers.probabilities.reshape(*shape, len(classes)),
             baseline.reshape(*shape, baseline.shape[1]),
-            _model.provenance["seed"],
+            _model.parameters.random_state,
             _positive_class(_model) if _design.positive is None else _design.positive,
         )
 
@@ -269,7 +269,7 @@ class Evaluation:
         counts = {"counts": "of samples, as means over the repeats"} if design.n_repeats > 1 else {}
         panel = {"panel": "chosen outside this validation, which cannot vouch for it"}
         brackets = {"brackets": f"95% intervals, by resampling the {units}{spread}"}
-        return data | self._fold_facts() | (panel if has_given_panel(self._model) else {}) | brackets | counts
+        return data | self._fold_facts() | (panel if self._model.parameters.panel_genes else {}) | brackets | counts
 
     def _fold_facts(self) -> dict[str, str]:
         design = self._design
@@ -333,7 +333,7 @@ def predictions_with_probabilities(result: Evaluation) -> pd.DataFrame:
 
 
 def _positive_class(model: Model) -> int:
-    named = list(model.parameters.get("sensitivity") or ())
+    named = list(model.parameters.sensitivity or ())
     return int(class_numbers(np.array(named, object), model.classes)[0]) if named else 1
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_softmax, softmax
 
-from daskelm._core.arrays import Array, Record
+from daskelm._core.arrays import Array, Array1D, Array2D, Record
 from daskelm._core.members.voting import Tally
 
 # Nearly all of a small cohort's votes are unanimous, so a free weight on them would flatten every confidence.
@@ -23,10 +23,10 @@ class Calibration(Record):
 
     score_weight: float
     vote_weight: float
-    reliability: Array  # of the samples that it was fitted on
-    similarities: Array  # the quantiles for `centroid_typicality` in a model of format 1, and otherwise empty
+    reliability: Array2D  # of the samples that it was fitted on
+    similarities: Array1D  # the quantiles for `centroid_typicality` in a model of format 1, and otherwise empty
     # With a hierarchy: each class's family, whose probability its classes share as their own to the ``sibling_power``.
-    families: Array = field(default_factory=lambda: np.empty(0, np.int64))
+    families: Array1D = field(default_factory=lambda: np.empty(0, np.int64))
     sibling_power: float = 1.0
     cut: float | None = None  # of two classes, the second is given where its `margins` are above this
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskelm._core.arrays import Array, Record
+from daskelm._core.arrays import Array, Array1D, Record
 
 QUANTILES = np.linspace(0, 1, 201)
 # The silent genes together hold this share of the reference's expression.
@@ -22,9 +22,9 @@ class Novelty(Record):
     It is taken over the genes, since an embedding spans its own training samples' noise and no other sample's.
     """
 
-    typical: Array  # (classes,) the median held-out angle
-    ratios: Array  # the QUANTILES of held-out angles over their class's typical one
-    loudness: Array  # the QUANTILES of held-out cells' share of expression in silent genes
+    typical: Array1D  # (classes,) the median held-out angle
+    ratios: Array1D  # the QUANTILES of held-out angles over their class's typical one
+    loudness: Array1D  # the QUANTILES of held-out cells' share of expression in silent genes
 
     def typicality(self, ratios: Array, loudness: Array) -> Array:
         """The share of held-out samples that were stranger, by the test that finds the sample the strangest."""

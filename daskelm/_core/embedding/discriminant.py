@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskelm._core.arrays import SLAB_VALUES, Array, Record
+from daskelm._core.arrays import SLAB_VALUES, Array, Array1D, Array2D, Record
 
 # Of the within-class covariance towards its mean variance.
 SHRINKAGE = 0.3
@@ -20,9 +20,9 @@ FEWEST_TO_SPLIT, SAMPLES_PER_PROTOTYPE, MOST_PROTOTYPES = 10_000, 100, 32
 
 @dataclass(frozen=True)
 class Prototypes(Record):
-    weights: Array  # (dimensions, prototypes)
-    bias: Array  # (prototypes,)
-    starts: Array  # (classes,) each class's first prototype
+    weights: Array2D  # (dimensions, prototypes)
+    bias: Array1D  # (prototypes,)
+    starts: Array1D  # (classes,) each class's first prototype
 
     def __call__(self, coordinates: Array) -> Array:
         """The links (samples, classes): tempered posteriors under equal priors."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import scipy.sparse as sp
 
-from daskelm._core.arrays import Array, Block, Record, dense_columns, random_stream, row_sums
+from daskelm._core.arrays import UNSAVED, Array, Array1D, Array2D, Block, Record, dense_columns, random_stream, row_sums
 from daskelm._core.embedding.directions import extended, principal_directions
 from daskelm._core.embedding.discriminant import Prototypes
 from daskelm._core.embedding.relevance import GeneScores
@@ -44,17 +44,18 @@ class Projection:
 class Embedding(Record):
     """((x[genes] - centre) * gain) @ basis. The papers' recipes have no basis."""
 
-    genes: Array  # (kept,) sorted
-    centre: Array  # (kept,)
-    gain: Array  # (kept,)
-    centroids: Array  # (classes, dimensions) each class's mean coordinates
-    basis: Array | None  # (kept, dimensions), orthonormal columns
-    covariance: Array  # (dimensions, dimensions) of the coordinates; like noise, empty where there is no basis
-    noise: Array  # (kept,) a weighted gene's standard deviation around what the coordinates say of it
-    silent: Array = field(default_factory=lambda: np.empty(0, int))  # genes, of all, that no class of cells expresses
+    genes: Array1D  # (kept,) sorted
+    centre: Array1D  # (kept,)
+    gain: Array1D  # (kept,)
+    centroids: Array2D  # (classes, dimensions) each class's mean coordinates
+    basis: Array2D | None  # (kept, dimensions), orthonormal columns
+    covariance: Array2D  # (dimensions, dimensions) of the coordinates; like noise, empty where there is no basis
+    noise: Array1D  # (kept,) a weighted gene's standard deviation around what the coordinates say of it
+    silent: Array1D = field(default_factory=lambda: np.empty(0, int))  # genes, of all, that no class of cells expresses
     n_leading: int | None = None  # the dimensions that the members' random nodes read, where that is not all
     prototypes: Prototypes | None = None
-    profiles: Array | None = None  # (classes, kept) weighted class means, once the basis no longer gives them
+    # (classes, kept) weighted class means, once the basis no longer gives them
+    profiles: Array | None = field(default=None, metadata=UNSAVED)
 
     @property
     def n_dimensions(self) -> int:

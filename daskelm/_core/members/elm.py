@@ -8,7 +8,7 @@ from functools import reduce
 
 import numpy as np
 
-from daskelm._core.arrays import SLAB_VALUES, Array, Record, spans
+from daskelm._core.arrays import SLAB_VALUES, Array, Array1D, Array2D, Record, spans
 from daskelm._core.devices import CPU, Device, like, namespace_of, overwriting
 
 ACTIVATIONS = ("sigmoid", "rbf", "tanh", "relu")
@@ -21,8 +21,8 @@ class HiddenLayer(Record):
     """g(x @ weights + bias); for "rbf", exp(-bias * |x - weights| ** 2), with a centre in each column."""
 
     activation: str
-    weights: Array  # (inputs, nodes) float32
-    bias: Array  # (nodes,) float32
+    weights: Array2D  # (inputs, nodes) float32
+    bias: Array1D  # (nodes,) float32
 
     def __call__(self, inputs: Array) -> Array:
         """H (samples, nodes), in the precision of ``inputs``. Those that have no weights pass into it as they are."""
@@ -100,7 +100,7 @@ class Member(Record):
     number: int
     embedding: int  # which of the ensemble's embeddings it reads
     hidden: HiddenLayer
-    output: Array  # (nodes, classes)
+    output: Array2D  # (nodes, classes)
 
     def scores(self, inputs: Array) -> Array:
         """(samples, classes); a sample's label is its largest."""

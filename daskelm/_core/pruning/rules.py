@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskelm._core.arrays import Array, Record, random_stream
+from daskelm._core.arrays import Array, Array1D, Record, random_stream
 from daskelm._core.evidence.metrics import g_mean, recalls
 from daskelm._core.members.voting import GrowingVote, score_by_size
 from daskelm._core.pruning.diversity import Dissimilarity, kappa
@@ -132,8 +132,8 @@ RULES: dict[str, Callable[[Evidence], Array]] = {
 
 @dataclass(frozen=True)
 class Pruning(Record):
-    order: Array  # (members,) best first
-    score_by_size: Array  # (members,) the selection score of the first 1, 2, ... in that order
+    order: Array1D  # (members,) best first
+    score_by_size: Array1D  # (members,) the selection score of the first 1, 2, ... in that order
     n_kept: int
 
     @property

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from daskelm._core.align.batches import by_batch
-from daskelm._core.arrays import Array, Record
+from daskelm._core.arrays import Array, Array2D, Record
 from daskelm._core.calls.calibration import Calibration, cut_for, fit_calibration, fit_siblings
 from daskelm._core.calls.novelty import Novelty, fit_novelty
 from daskelm._core.evidence.contradictions import better_names
@@ -25,10 +25,10 @@ from daskelm._core.splits import Roles
 class Selection(Record):
     method: str  # "folds" or "holdout"; or "training" or "simulation", whose scores are no estimate of accuracy
     score: float  # the whole pool's balanced accuracy
-    disagreement: Array  # (members, members)
-    double_fault: Array  # (members, members)
-    hits: Array  # (members, classes)
-    confusion: Array  # (true class, label) counts of the kept members' vote
+    disagreement: Array2D  # (members, members)
+    double_fault: Array2D  # (members, members)
+    hits: Array2D  # (members, classes)
+    confusion: Array2D  # (true class, label) counts of the kept members' vote
     diversity: dict[str, float]
     pruning: Pruning
 

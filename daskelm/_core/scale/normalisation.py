@@ -8,7 +8,17 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.special import ndtri
 
-from daskelm._core.arrays import Array, Block, Record, column_sums, dense, row_sums, stored, with_values
+from daskelm._core.arrays import (
+    Array,
+    Array1D,
+    Block,
+    Record,
+    column_sums,
+    dense,
+    row_sums,
+    stored,
+    with_values,
+)
 from daskelm._core.scale.detection import LOGS, Profile
 
 CELL_TOTAL = 1e4
@@ -33,10 +43,10 @@ class Scale(Record):
     given: str  # the scale that the values arrive on
     method: str
     unit: float
-    share: Array  # (genes,) each gene's mean share of a sample's counts
-    reference: Array  # (genes,) geometric mean counts, 0 for genes that the size factor ignores
-    fill: Array  # (genes,) mean transformed value, which stands in for a missing one
-    levels: Array = field(default_factory=lambda: np.empty(0))  # quantiles of cells' non-zero normalised counts
+    share: Array1D  # (genes,) each gene's mean share of a sample's counts
+    reference: Array1D  # (genes,) geometric mean counts, 0 for genes that the size factor ignores
+    fill: Array1D  # (genes,) mean transformed value, which stands in for a missing one
+    levels: Array1D = field(default_factory=lambda: np.empty(0))  # quantiles of cells' non-zero normalised counts
 
     @property
     def of_counts(self) -> bool:

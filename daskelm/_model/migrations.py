@@ -1,0 +1,58 @@
+"""From the document of an earlier model format to today's. No other code knows of those formats."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+FORMAT_VERSION = 3
+
+Document = dict[str, Any]
+
+
+def migrated(document: Document) -> Document:
+    for version in range(document["format_version"], FORMAT_VERSION):
+        document = {1: _to_version_2, 2: _to_version_3}[version](document)
+    return document
+
+
+def _to_version_2(document: Document) -> Document:
+    """Such a model knows nothing of its training genes' spreads, so it maps no query and keeps its own novelty test."""
+    ensemble = document["ensemble"]
+    ensemble |= {"reference": None, "novelty": None, "of_cells": False, "moments": None}
+    ensemble["calibration"] |= {"cut": None, "families": np.empty(0, np.int64), "sibling_power": 1.0}
+    ensemble["scale"] |= {"levels": np.empty(0)}
+    for embedding in ensemble["embeddings"]:
+        embedding |= {"silent": np.empty(0, int), "n_leading": None, "prototypes": None}
+    provenance, sizes = document["provenance"], document["class_sizes"].tolist()
+    classes = [[str(label), size] for label, size in zip(document["classes"]["values"], sizes, strict=True)]
+    study = {"name": provenance["source"], "samples": sum(sizes), "genes": document["n_genes"], "classes": classes}
+    provenance["data"] = [study | {"label": provenance.get("label")}]
+    document["parameters"] |= dict.fromkeys(("sensitivity", "rename", "hierarchy", "description")) | {
+        "updatable": False
+    }
+    return document | {"hierarchy": []}
+
+
+def _to_version_3(document: Document) -> Document:
+    classes, parameters, provenance = document["classes"], document["parameters"], document["provenance"]
+    if classes.get("bytes"):
+        classes["values"] = [label.encode("latin-1") for label in classes["values"]]
+        for pair in parameters["class_weight"] if isinstance(parameters["class_weight"], list) else ():
+            pair[0] = pair[0].encode("latin-1") if isinstance(pair[0], str) else pair[0]
+    parameters |= {name: bool(parameters[name]) for name in ("drop_rare", "updatable")}
+    unknown = dict.fromkeys(("genes", "label", "layer", "checksum", "value_sum"))
+    columns = [provenance.get("group"), provenance.get("batch"), parameters["hierarchy"]]
+    columns += [study.get("label") for study in provenance["data"]]
+    provenance |= {
+        "studies": [unknown | study for study in provenance["data"]],
+        "files": provenance.get("studies", [provenance["source"]]),
+        "updates": [x | {"study": unknown | x | {"name": x["source"]}} for x in provenance.get("updates", [])],
+    }
+    return document | {
+        "provenance": {"batches": []} | dict.fromkeys(("group", "batch", "date", "warnings")) | provenance,
+        "settings": parameters,
+        "sample_columns": [name for name in columns if isinstance(name, str)],
+        "least_coverage": provenance.get("least_coverage", 1.0),
+    }

@@ -1,0 +1,46 @@
+"""Where a model came from. It is shown and compared, and no label depends on it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Study:
+    """A data set that a model has learned from. What is None was not given by name, or was not recorded."""
+
+    name: str  # its file's, without the folder
+    samples: int
+    classes: list[list[Any]]  # pairs of a class and its number of samples
+    genes: int | None = None
+    label: str | None = None  # the column
+    layer: str | None = None
+    checksum: str | None = None
+    value_sum: int | None = None
+
+
+@dataclass(frozen=True)
+class Update:
+    date: str
+    study: Study
+    new_classes: list[str]
+
+
+@dataclass(frozen=True)
+class Provenance:
+    source: str  # a name for all the training data
+    studies: list[Study]
+    files: list[str]  # by study, its name or what data in memory is called
+    batches: list[str]
+    group: str | None  # this and the next are the columns, where they were given by name
+    batch: str | None
+    versions: dict[str, str]
+    date: str | None
+    warnings: list[str] | None
+    updates: list[Update] = field(default_factory=list)
+
+    @property
+    def label(self) -> str | None:
+        """The column of labels, where all the studies have it under one name."""
+        return self.studies[0].label if len({study.label for study in self.studies}) == 1 else None
