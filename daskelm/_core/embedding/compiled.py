@@ -5,12 +5,17 @@ Importing and compiling take a few seconds, so only large work comes here. The N
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import suppress
+import pickle
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numba
 import numpy as np
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.serialize import dumps
 
 from daskelm._core.arrays import Array
 
@@ -20,12 +25,56 @@ TABLED = 16
 LANES = 8
 
 
+class _Checksummed(CompileResultCacheImpl):
+    """numba would run damaged machine code as it finds it."""
+
+    def reduce(self, compiled: Any) -> tuple[int, bytes]:
+        return zlib.crc32(code := dumps(super().reduce(compiled))), code
+
+    def rebuild(self, context: Any, stored: tuple[int, bytes]) -> Any:
+        checksum, code = stored
+        return super().rebuild(context, pickle.loads(code)) if zlib.crc32(code) == checksum else None
+
+
+class _Cache(FunctionCache):
+    """The cache only saves time. Where it fails, a kernel is compiled again."""
+
+    _impl_class = _Checksummed
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with suppress(Exception):  # a damaged pickle may raise anything
+            return super().load_overload(signature, context)
+        # A new index lets the kernel be saved again.
+        with suppress(OSError):
+            self.flush()
+        return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(signature, compiled)
+
+
+@contextmanager
+def _compiling() -> Iterator[None]:
+    """NUMBA_DISABLE_JIT is for debugging other code. As Python these kernels would take hours, and round otherwise."""
+    with global_compiler_lock:
+        settings: Any = numba.config
+        was_disabled, settings.DISABLE_JIT = settings.DISABLE_JIT, 0
+        try:
+            yield
+        finally:
+            settings.DISABLE_JIT = was_disabled
+
+
+@_compiling()
 def _compiled(function: Callable[..., Any]) -> Any:
     # NaN must survive, since it is how a missing value shows.
-    compiled = numba.njit(nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")(function)
+    compiled: Any = numba.njit(nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")(function)
+    compiled.compile = _compiling()(compiled.compile)
     # There may be no folder in which the machine code can be kept.
     with suppress(RuntimeError):
-        compiled.enable_caching()
+        # This is what cache=True does, but numba has no setting for the class.
+        compiled._cache = _Cache(function)
     return compiled
 
 
