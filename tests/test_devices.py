@@ -89,11 +89,29 @@ def no_driver(_):
     raise RuntimeError("cudaErrorNoDevice: no CUDA-capable device is detected")
 
 
+class CompileException(Exception):
+    """CuPy's class of this name also derives from Exception alone."""
+
+
+def no_headers(_):
+    raise CompileException('catastrophic error: cannot open source file "cuda_fp16.h"')
+
+
+def no_solver(_):
+    raise ImportError("libcusolver.so.11: cannot open shared object file")
+
+
+def cupy_with(ones=np.ones, qr=np.linalg.qr):
+    return SimpleNamespace(ones=ones, tanh=np.tanh, asarray=np.array, asnumpy=np.array, linalg=SimpleNamespace(qr=qr))
+
+
 @pytest.mark.parametrize(
     ("cupy", "problem"),
     [
         (None, "needs CuPy.*{}.*'gpu' extra"),
-        (SimpleNamespace(ones=no_driver, asnumpy=None), "needs a GPU.*{}.*NoDevice"),
+        (cupy_with(ones=no_driver), "needs a GPU.*{}.*NoDevice"),
+        (cupy_with(ones=no_headers), "needs a GPU.*{}.*cuda_fp16"),
+        (cupy_with(qr=no_solver), "needs a GPU.*{}.*libcusolver"),
     ],
 )
 def test_a_missing_gpu_is_an_error_before_any_data_is_read(monkeypatch, cupy, problem):

@@ -31,15 +31,16 @@ def _cuda() -> Device:
     needs, otherwise = "--device=cuda needs", "or use --device=cpu instead."
     try:
         import cupy
-    except ImportError as error:
+    except Exception as error:  # it loads CUDA's libraries, which fail in many ways
         raise DataError(
             f"{needs} CuPy, which cannot be imported on host {socket.gethostname()} ({_gist(error)}). Install "
             f"daskelm's 'gpu' extra wherever the work runs, {otherwise}"
         ) from None
     try:
-        # A product also loads cuBLAS, which CuPy does not bring.
-        cupy.asnumpy(cupy.ones((2, 2)) @ cupy.ones((2, 2)))
-    except (RuntimeError, ImportError, OSError) as error:
+        # CuPy brings none of what the kernels need: tanh is compiled by NVRTC, a product is cuBLAS's and QR cuSOLVER's.
+        nodes = cupy.tanh(cupy.ones((2, 2)))
+        cupy.asnumpy(cupy.linalg.qr(nodes @ nodes)[1])
+    except Exception as error:  # CuPy's compile errors have no narrower base class
         raise DataError(
             f"{needs} a GPU, and CuPy can use none on host {socket.gethostname()} ({_gist(error)}). Run where there "
             f"is one, with NVIDIA's driver and CUDA's libraries, {otherwise}"
