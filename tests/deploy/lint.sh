@@ -40,6 +40,16 @@ refused existingClaim $image --set job.command=train,job.data=/data/cells.zarr,j
 refused host $image --set ingress.enabled=true
 refused runAsUser $image --set podSecurityContext.runAsUser=0
 
+# An upgrade must not wait for a spare GPU, however the workers ask for theirs.
+for gpu in device=cuda 'worker.resources.limits.nvidia\.com/mig-1g\.10gb=1'; do
+    helm template test $chart $image --set "$gpu" --show-only templates/workers.yaml >"$rendered"
+    kubernetes-validate --strict --quiet "$rendered"
+    if ! grep -q 'maxSurge: 0' "$rendered"; then
+        echo "With $gpu, a new worker would wait for a GPU that an old one holds." >&2
+        exit 1
+    fi
+done
+
 # names RELEASE: every name of an object, and of one that is referred to.
 names() {
     helm template "$1" $chart $image --values tests/deploy/values/everything.yaml |

@@ -13,6 +13,14 @@ spec:
   {{- if not .Values.worker.autoscaling.enabled }}
   replicas: {{ .Values.worker.replicas }}
   {{- end }}
+  {{- $role := deepCopy .Values.worker }}
+  {{- if eq .Values.device "cuda" }}
+  {{- $_ := merge $role.resources.limits (dict "nvidia.com/gpu" 1) }}
+  {{- end }}
+  {{- if keys $role.resources.limits | join " " | contains "/" }}
+  # A limit with a vendor's prefix is a device. There may be no spare one, so an old worker leaves before a new one comes.
+  strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 0, maxUnavailable: 1}}
+  {{- end }}
   selector:
     matchLabels:
       {{- include "daskelm.selector" . | nindent 6 }}
@@ -28,10 +36,6 @@ spec:
       # Time to hand its results to the other workers.
       terminationGracePeriodSeconds: 120
       {{- $env := include "daskelm.workerEnv" . | fromYamlArray }}
-      {{- $role := deepCopy .Values.worker }}
-      {{- if eq .Values.device "cuda" }}
-      {{- $_ := merge $role.resources.limits (dict "nvidia.com/gpu" 1) }}
-      {{- end }}
       {{- include "daskelm.pod" (dict "root" . "role" $role "name" "worker" "hasData" true "env" $env) | nindent 6 }}
           command: [sh, /etc/dask/worker.sh]
           ports:
