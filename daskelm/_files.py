@@ -56,6 +56,10 @@ def filesystem(location: str, **options: Any) -> tuple[Any, str]:
             raise DataError(f"Cannot open {location}: its versionId would be ignored. Give the name without it.")
     # A cached listing would hide what another process has written since.
     options["use_listings_cache"] = False
+    if is_web(location):
+        from daskelm._web import WebFileSystem, open_session
+
+        return WebFileSystem(get_client=open_session, **options), location
     try:
         if "::" not in location or re.search(r"::\w+://|^(zip|tar)://", location):
             return fsspec.core.url_to_fs(location, **options)
@@ -117,7 +121,8 @@ def _open_remote(location: str, shared_as: str | None) -> IO[bytes]:
     fs, path = filesystem(location)
     if not fs.async_impl:
         return fs.open(path, "rb")
-    return io.BufferedReader(RemoteFile(_shared_pages(fs, path, shared_as) if shared_as else Pages(fs, path)))
+    pages = _shared_pages(fs, path, shared_as) if shared_as else Pages(fs, path)
+    return io.BufferedReader(RemoteFile(pages, lambda: reading(location)))
 
 
 @lru_cache(maxsize=2)

@@ -5,16 +5,31 @@ fsspec's caches fetch a fixed amount at each seek: too much for HDF5's scattered
 
 from __future__ import annotations
 
+import gc
 import io
 import tempfile
 import threading
 import weakref
 from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 PAGE = 2**15
 MOST_AHEAD = 2**24 // PAGE
 MOST_KEPT = 2**26 // PAGE
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """h5py holds its lock while it reads. Were fsspec's thread to collect an h5py object, it would wait for ever."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Pages:
@@ -36,6 +51,7 @@ class Pages:
             self._kept.move_to_end(number)
             return self._kept[number]
 
+    @_uncollected()
     def _fetch(self, first: int, n_wanted: int) -> None:
         start = self._run.start if self._run.start <= first <= self._run.stop + 1 else first
         last = first + min(max(n_wanted, (first - start) // 4), MOST_AHEAD)
@@ -65,8 +81,10 @@ class Pages:
 
 
 class RemoteFile(io.RawIOBase):
-    def __init__(self, pages: Pages) -> None:
-        self._pages, self._at = pages, 0
+    """It fetches within ``reporting``, since a format's reader would take a failed fetch for damage to the file."""
+
+    def __init__(self, pages: Pages, reporting: Callable[[], AbstractContextManager[None]]) -> None:
+        self._pages, self._reporting, self._at = pages, reporting, 0
 
     def readable(self) -> bool:
         return True
@@ -86,7 +104,8 @@ class RemoteFile(io.RawIOBase):
         stop = min(start + len(view), self._pages.size)
         while self._at < stop:
             number, skip = divmod(self._at, PAGE)
-            piece = self._pages.page(number, (stop - 1) // PAGE + 1 - number)[skip : skip + stop - self._at]
+            with self._reporting():
+                piece = self._pages.page(number, (stop - 1) // PAGE + 1 - number)[skip : skip + stop - self._at]
             if not piece:
                 raise OSError("less of it arrived than its size")
             view[self._at - start : self._at - start + len(piece)] = piece

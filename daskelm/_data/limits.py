@@ -91,7 +91,7 @@ def _stored_bytes(array: Any, location: str) -> int:
         return array.nbytes if _is_elsewhere(array) else array.id.get_storage_size()
     # Not every store can be listed, so a middle chunk stands for them all.
     grid, (fs, root) = chunk_grid(array), filesystem(location)
-    with suppress(FileNotFoundError):
+    with suppress(FileNotFoundError, PermissionError):  # some web servers forbid what they lack
         middle = chunk_key(array, tuple((count - 1) // 2 for count in grid))
         return math.prod(grid) * (fs.size(f"{root}/{middle}") or 0)
     return 0

@@ -8,7 +8,9 @@ import math
 import re
 import socket
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from http import HTTPStatus
+from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import unquote
 
@@ -50,20 +52,42 @@ class _WebStore(FsspecStore):
     """A static web server may list no folders, and may call a file that is not there forbidden."""
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        try:
-            return await super().get(key, prototype, byte_range)
-        except Exception as error:
-            if getattr(error, "status", None) == HTTPStatus.FORBIDDEN and key.endswith(METADATA_FILES):
-                return None
-            raise
+        with reading(self.path):
+            with suppress(PermissionError):
+                return await super().get(key, prototype, byte_range)
+            is_there = await asyncio.to_thread(is_stored, self.path, key)
+            return await super().get(key, prototype, byte_range) if is_there else None
 
     async def list_dir(self, prefix: str) -> AsyncIterator[str]:
         fs, folder = filesystem(f"{self.path}/{prefix}".rstrip("/") + "/")
-        if await asyncio.to_thread(fs.exists, folder):
+        with reading(self.path), suppress(FileNotFoundError, PermissionError):
             # Of a page's links, only those to subfolders can be arrays.
             for link in await asyncio.to_thread(fs.ls, folder, detail=False):
                 if name := re.fullmatch(r"([^/?#]+)/", link.removeprefix(folder)):
                     yield unquote(name[1])
+
+
+def is_stored(location: str, key: str) -> bool:
+    """Whether a store has this chunk or metadata file. One that is withheld is an error, and never called absent."""
+    fs, root = filesystem(location)
+    try:
+        fs.info(f"{root}/{key}")
+    except FileNotFoundError:
+        return False
+    except PermissionError:
+        if not is_web(location) or not _may_be_absent(fs, root, key):
+            raise
+        return bool(fs.exists(f"{root}/{key}"))
+    return True
+
+
+def _may_be_absent(fs: Any, root: str, key: str) -> bool:
+    """A web server that forbids what it lacks also forbids a made-up name, and still sends the metadata above."""
+    if key.endswith(METADATA_FILES):
+        return any(fs.exists(f"{root}/{name}") for name in ("zarr.json", ".zgroup"))
+    above = [re.sub(r"/c[./\d]*$", "/zarr.json", key), *(f"{up}/.zarray" for up in PurePosixPath(key).parents)]
+    is_forbidding = all(fs.refusal(f"{root}/{name}") == HTTPStatus.FORBIDDEN for name in (key, "absent"))
+    return is_forbidding and any(fs.exists(f"{root}/{name}") for name in above)
 
 
 def zarr_store(location: str, *, read_only: bool = True) -> Any:
@@ -107,20 +131,20 @@ class CheckedArray:
 
     def require_last_chunk(self) -> None:
         """In a strict store, this shows that an array is as long as it declares."""
-        (fs, root), last = filesystem(self.location), tuple(count - 1 for count in chunk_grid(self.array))
+        last = tuple(count - 1 for count in chunk_grid(self.array))
         with reading(self.location):
-            if 0 not in self.shape and not fs.exists(f"{root}/{chunk_key(self.array, last)}"):
+            if 0 not in self.shape and not is_stored(self.location, chunk_key(self.array, last)):
                 raise self._damage(last, "is missing")
 
     def __getitem__(self, rows: slice) -> Array:
-        with reading(self.location):
-            try:
+        try:
+            with reading(self.location):
                 return np.asarray(self.array[rows])
-            except (OSError, MemoryError):
-                raise
-            except Exception:  # each codec has its own exception for bad bytes
-                self._name_bad_chunk(*rows.indices(self.shape[0])[:2])
-                raise
+        except (DataError, MemoryError):
+            raise
+        except Exception:  # each codec has its own exception for bad bytes
+            self._name_bad_chunk(*rows.indices(self.shape[0])[:2])
+            raise
 
     def _name_bad_chunk(self, start: int, stop: int) -> None:
         sizes = self.array.shards or self.array.chunks
