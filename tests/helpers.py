@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+import zarr
 from forked import run_forked
 
 from daskelm._api import converting
@@ -93,6 +94,14 @@ def active(client):
 
 def write_store(data, path, **options):
     converting.write_store(contents_of(data, Hints()), str(path), **options)
+    return path
+
+
+def write_plain_zarr(data, path, zarr_format=2):
+    """For tests that reach into a store's files. anndata's own choice of format and encodings changes by release."""
+    root = zarr.open_group(path, mode="w", zarr_format=zarr_format)
+    with anndata.settings.override(allow_write_nullable_strings=False):
+        anndata.io.write_elem(root, "/", data)
     return path
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 import zarr
-from helpers import cells, run, values_of, write_store
+from helpers import cells, run, values_of, write_plain_zarr, write_store
 
 from daskelm import DataError, load_model, open_dataset
 
@@ -58,7 +58,7 @@ def test_values_that_are_declared_but_not_stored(tmp_path):
 
 
 def test_anndata_zarr_that_declares_many_ids(tmp_path):
-    cells(20, 10).write_zarr(tmp_path / "a.zarr")
+    write_plain_zarr(cells(20, 10), tmp_path / "a.zarr")
     zarr.open_array(tmp_path / "a.zarr/obs/_index", mode="r+").resize((MANY,))
     with pytest.raises(DataError, match="declares 6,000,000 values"):
         open_dataset(tmp_path / "a.zarr")
@@ -113,7 +113,7 @@ def test_a_simulation_that_cannot_fit(tmp_path, little_memory, sizes):
 
 
 def test_values_that_cannot_be_loaded(tmp_path, little_memory):
-    anndata.AnnData(shape=(6000, 5000)).write_zarr(tmp_path / "a.zarr")
+    write_plain_zarr(anndata.AnnData(shape=(6000, 5000)), tmp_path / "a.zarr")
     zarr.create_array(tmp_path / "a.zarr/X", shape=(6000, 5000), dtype="f4", zarr_format=2, overwrite=True)
     dataset = open_dataset(tmp_path / "a.zarr")
     with pytest.raises(DataError, match="GB of memory"):
@@ -122,7 +122,7 @@ def test_values_that_cannot_be_loaded(tmp_path, little_memory):
 
 def chunked(path, X):
     """An AnnData zarr store whose matrix is in chunks of four."""
-    anndata.AnnData(X, pd.DataFrame(index=[f"c{row}" for row in range(X.shape[0])])).write_zarr(path)
+    write_plain_zarr(anndata.AnnData(X, pd.DataFrame(index=[f"c{row}" for row in range(X.shape[0])])), path)
     for name in ("data", "indices", "indptr"):
         zarr.create_array(path / "X" / name, data=getattr(X, name), chunks=(4,), zarr_format=2, overwrite=True)
     return path
@@ -154,7 +154,7 @@ def test_chunks_of_zeros_are_no_damage(tmp_path):
 @pytest.mark.parametrize("size", [512, 4096])
 def test_hdf5_after_a_user_block(tmp_path, size):
     data = cells(20, 10)
-    for name, place in (("a.h5ad", "/"), ("a.h5mu", "mod/rna")):
+    for name, group, key in (("a.h5ad", "/", "/"), ("a.h5mu", "mod", "rna")):
         with h5py.File(tmp_path / name, "w", userblock_size=size) as file:
-            anndata.io.write_elem(file, place, data)
+            anndata.io.write_elem(file.require_group(group), key, data)
         np.testing.assert_array_equal(values_of(open_dataset(tmp_path / name).to_anndata()), values_of(data))

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from helpers import cells, values_of, write_store
+from helpers import cells, values_of, write_plain_zarr, write_store
 
 from daskelm import DataError, ELMEnsembleClassifier, open_dataset
 
@@ -135,7 +135,9 @@ def test_anndata_on_a_web_server(site, tmp_path):
     data.write_h5ad(tmp_path / "a.h5ad")
     for name in ("a.zarr", "a.h5ad"):
         assert_holds(f"{site}/{name}", data)
-    (tmp_path / "a.zarr/.zmetadata").unlink()
-    assert_holds(f"{site}/a.zarr", data)
+    # These have no consolidated metadata.
+    for zarr_format in (2, 3):
+        write_plain_zarr(data, tmp_path / f"{zarr_format}.zarr", zarr_format)
+        assert_holds(f"{site}/{zarr_format}.zarr", data)
     with pytest.raises(DataError, match="does not exist"):
         open_dataset(f"{site}/absent.zarr")
