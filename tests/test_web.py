@@ -88,9 +88,10 @@ class Site(ThreadingHTTPServer):
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("site")
     DATA.write_h5ad(folder / "a.h5ad")
-    DATA.to_df().to_csv(folder / "a.csv")
-    DATA.to_df().to_csv(folder / "a.csv.gz")
-    DATA.to_df().to_parquet(folder / "a.parquet")
+    table = pd.DataFrame(values_of(DATA), DATA.obs_names, DATA.var_names)
+    table.to_csv(folder / "a.csv")
+    table.to_csv(folder / "a.csv.gz")
+    table.to_parquet(folder / "a.parquet")
     write_store(DATA, folder / "store.zarr")
     for name, version, options in [("v2", 2, {}), ("v3", 3, {}), ("sharded", 3, {"shards": (4000,)})]:
         root = zarr.open_group(folder / f"{name}.zarr", mode="w", zarr_format=version)
