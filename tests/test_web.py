@@ -22,7 +22,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
-from helpers import active, assert_same_model, cells, run, values_of, write_store
+from helpers import active, assert_same_model, cells, run, values_of, write_plain_zarr, write_store
 
 from daskelm import DataError, ELMEnsembleClassifier, open_dataset
 
@@ -198,6 +198,12 @@ def test_a_server_that_forbids_hidden_files(serve):
 def test_a_forbidden_chunk_is_never_zeros(serve, absent, forbidden, name):
     with pytest.raises(DataError, match="answered 403 Forbidden"):
         read(serve(lambda request: 403 if re.search(forbidden, request.path) else None, absent=absent), name)
+
+
+def test_a_column_that_the_server_fails_to_send_is_not_left_out(serve, tmp_path):
+    write_plain_zarr(DATA, tmp_path / "a.zarr", 3)
+    with pytest.raises(DataError, match=r"^Cannot read .*answered 503"):
+        read(serve(lambda request: 503 if "obs/tissue" in request.path else None, folder=tmp_path), "a.zarr")
 
 
 def test_a_chunk_that_was_refused_once_is_not_taken_for_omitted(serve):

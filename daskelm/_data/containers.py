@@ -168,7 +168,7 @@ class ContainedMatrix(Matrix):
         fs, path = filesystem(self.location)
         with reading(self.location):
             if self.is_zarr:
-                path = next(p for p in (f"{path}/zarr.json", f"{path}/.zgroup") if fs.exists(p))
+                path += "/zarr.json" if fs.exists(f"{path}/zarr.json") else "/.zgroup"
             details = fs.info(path)
         return repr([details.get(key) for key in ("size", "mtime", "ETag", "LastModified", "Last-Modified")])
 

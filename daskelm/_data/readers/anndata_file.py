@@ -137,6 +137,8 @@ def _read_frame(root: Any, path: str, location: str, unread: dict[str, str]) -> 
     for name in names:
         try:
             elements[name] = group[keys[name]]
+        except DataError:  # the storage has failed, which says nothing of the column
+            raise
         except ValueError as error:  # zarr's word for a data type or a codec that it does not know
             unread[name] = f"zarr cannot open it ({error})"
     check_columns(ids := group[index_key], list(elements.values()), location)

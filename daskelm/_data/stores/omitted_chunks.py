@@ -10,7 +10,7 @@ import numpy as np
 
 from daskelm._data.stores.description import chunk_grid, chunk_key
 from daskelm._data.stores.gaps import Chunk, Gaps, differ
-from daskelm._data.stores.zarr_access import CheckedArray
+from daskelm._data.stores.zarr_access import CheckedArray, is_stored
 from daskelm._errors import DataError, listing, warn
 from daskelm._files import filesystem, for_each, is_web, reading
 
@@ -109,13 +109,12 @@ def _omitted(array: Any, location: str) -> list[Chunk]:
             "again, in larger ones."
         )
     chunks = list(itertools.product(*map(range, grid)))
-    paths = {f"{root}/{chunk_key(array, chunk).lstrip('/')}": chunk for chunk in chunks}
+    keys = {chunk_key(array, chunk).lstrip("/"): chunk for chunk in chunks}
     with reading(location):
         listed = set() if is_web(location) else set(fs.find(f"{root}/{array.path}"))
-        unlisted = [path for path in paths if path not in listed]
-        return [
-            paths[path] for path, is_there in zip(unlisted, for_each(fs.exists, unlisted), strict=True) if not is_there
-        ]
+        unlisted = [key for key in keys if f"{root}/{key}" not in listed]
+        is_there = for_each(lambda key: is_stored(location, key), unlisted)
+    return [keys[key] for key, found in zip(unlisted, is_there, strict=True) if not found]
 
 
 def _stretches(vector: Any, location: str) -> dict[str, tuple[int, int]]:

@@ -74,9 +74,11 @@ def is_stored(location: str, key: str) -> bool:
         fs.info(f"{root}/{key}")
     except FileNotFoundError:
         return False
-    except PermissionError:
-        if not is_web(location) or not _may_be_absent(fs, root, key):
+    except PermissionError as error:
+        # Only a web server's refusal has this number.
+        if error.errno != HTTPStatus.FORBIDDEN or not _may_be_absent(fs, root, key):
             raise
+        # The refusal may have passed meanwhile.
         return bool(fs.exists(f"{root}/{key}"))
     return True
 
@@ -86,8 +88,7 @@ def _may_be_absent(fs: Any, root: str, key: str) -> bool:
     if key.endswith(METADATA_FILES):
         return any(fs.exists(f"{root}/{name}") for name in ("zarr.json", ".zgroup"))
     above = [re.sub(r"/c[./\d]*$", "/zarr.json", key), *(f"{up}/.zarray" for up in PurePosixPath(key).parents)]
-    is_forbidding = all(fs.refusal(f"{root}/{name}") == HTTPStatus.FORBIDDEN for name in (key, "absent"))
-    return is_forbidding and any(fs.exists(f"{root}/{name}") for name in above)
+    return fs.refusal(f"{root}/absent") == HTTPStatus.FORBIDDEN and any(fs.exists(f"{root}/{name}") for name in above)
 
 
 def zarr_store(location: str, *, read_only: bool = True) -> Any:
