@@ -21,7 +21,7 @@ layout.COMPILED_FROM, data, setting = 0, cells(300, 200, 3), numba.config.DISABL
 model = ELMEnsembleClassifier(3, n_keep=3, n_hidden=20, selection="holdout", random_state=0).fit(data, "label")
 print(hashlib.sha256(model.predict_proba(data).tobytes()).hexdigest())
 
-from daskelm._core.compiled import project_rows, sum_rows
+from daskelm._core.embedding.compiled import project_rows, sum_rows
 print(sum(sum(kernel.stats.cache_hits.values()) for kernel in (project_rows, sum_rows)))
 assert numba.config.DISABLE_JIT == setting
 """

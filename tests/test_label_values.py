@@ -108,7 +108,7 @@ def test_the_training_frame_is_a_query(genes, tmp_path):
     assert model.score(frame, "other", sample_weight=CODES) == 1
 
 
-@pytest.mark.parametrize("data", [{"a": X}, [X, X], ["a.h5ad", "b.h5ad"], (row for row in ())])
+@pytest.mark.parametrize("data", [{"a": X}, [[X], [X]], [X, "no row", 1], (row for row in ())])
 def test_what_is_no_matrix_is_refused(data):
     with pytest.raises(DataError, match=r"X is (a|of the type) "):
         small().fit(X, Y).predict(data)
@@ -122,8 +122,7 @@ def test_a_list_of_anndata_is_not_unpacked(monkeypatch):
     monkeypatch.setattr(type(data), "__getitem__", lambda *_: pytest.fail("it was unpacked"))
     with pytest.warns(UserWarning, match="a copy of study 1"):
         model = small().fit([data, data], "label")
-    with pytest.raises(DataError, match="no row of numbers"):
-        model.predict([data, data])
+    assert len(model.predict([data, data])) == 40
     with pytest.raises(DataError, match="no row of numbers"):
         small().fit([[data], [data]], "label")
     assert small().fit(X.to_numpy().tolist(), list(Y)).score(list(X.to_numpy()), Y) == 1

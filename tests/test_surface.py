@@ -65,7 +65,7 @@ def surface():
     yield from (f"result.levels: column {column}" for column in levels)
     dataset = daskelm.open_dataset(RELEASED / "1" / "cells.zarr")
     yield from members_of("dataset", dataset)
-    yield from ["dataset[mask]"] * hasattr(dataset, "__getitem__")
+    yield from ["dataset[mask]", "dataset[slice]"] * hasattr(dataset, "__getitem__")
     yield from (f"model.annotate_lazy: column {name}" for name in model.annotate_lazy(X).data_vars)
     yield from (f"model.annotate: column {column}" for column in model.annotate(X))
     yield from (f"model.explain: column {column}" for column in model.explain())

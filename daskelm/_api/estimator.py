@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils import estimator_html_repr, metadata_routing
 from sklearn.utils.validation import check_is_fitted
 
-from daskelm._api.data.labelling import per_sample
+from daskelm._api.data.labelling import required_labels
 from daskelm._api.data.naming import nodes_of, renamed
 from daskelm._api.describing.explaining import explanation, sample_explanations
 from daskelm._api.describing.reporting import model_facts, model_findings, write_report
@@ -39,6 +39,9 @@ from daskelm._runtime.choosing import current_runner, require_device
 if TYPE_CHECKING:
     import xarray
     from dask.delayed import Delayed
+
+# By class, its share of the samples.
+Shares = Mapping[Any, float]
 
 
 class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
@@ -221,7 +224,9 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         finish = graph.send("names", fitting.finisher())
         return graph.delayed(graph.call("estimator", _fitted, clone(self), finish, trained))
 
-    def update(self, X: Any, y: Any, *, scale: str = "auto", layer: str | None = None, new_study: bool = False) -> Self:
+    def update(
+        self, X: Any, y: Any, *, scale: str = "auto", layer: Any = None, new_study: bool = False, batches: Any = None
+    ) -> Self:
         """Learn more samples, and any new classes among them, without the training data. It needs ``updatable=True``.
 
         The genes' weights, the embedding and the members are fitted anew, from the merged moments of the classes.
@@ -230,45 +235,53 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
 
         Parameters
         ----------
-        X, y, layer
-            As for `fit`. Genes are matched by name.
+        X, y, layer, batches
+            As for `fit`: each of a list of studies, or of the ``batches``, is taken as a new study. Genes are matched
+            by name.
         scale
             That of ``X``.
         new_study
             Take off the samples' common offset, which is measured in the classes that the model knows.
         """
-        reading = {"scale": scale, "layer": layer}
-        return self._adopt(updated(model_of(self), X, y, self.get_params(), new_study=new_study, **reading))
+        reading = {"scale": scale, "layer": layer, "batches": new_study or None if batches is None else batches}
+        return self._adopt(updated(model_of(self), X, y, self.get_params(), **reading))
 
-    def predict(self, X: Any, *, scale: str = "auto", layer: str | None = None) -> Array:
-        """The winner of the vote for each sample. Genes are matched by name where both sides have names.
+    def predict(
+        self, X: Any, *, scale: str = "auto", layer: Any = None, batches: Any = None, prevalence: Shares | None = None
+    ) -> Array:
+        """Return the winner of the vote for each sample. The arguments are those of `annotate`."""
+        query = self._query(X, scale, layer=layer, batches=batches, prevalence=prevalence)
+        return self.classes_[query.labels(verbose=self.verbose)]
 
-        ``scale`` is that of ``X``, which need not be the training data's. ``layer`` is as in `fit`.
-        """
-        labels = self._query(X, scale, layer=layer).labels(verbose=self.verbose)
-        return self.classes_[labels]
-
-    def predict_proba(self, X: Any, *, scale: str = "auto", layer: str | None = None) -> Array:
+    def predict_proba(
+        self, X: Any, *, scale: str = "auto", layer: Any = None, batches: Any = None, prevalence: Shares | None = None
+    ) -> Array:
         """Calibrated probabilities (samples, classes). The largest is `predict`'s label, but for ``sensitivity``."""
-        query = self._query(X, scale, layer=layer, with_probabilities=True)
+        query = self._query(X, scale, layer=layer, batches=batches, prevalence=prevalence, with_probabilities=True)
         return np.concatenate([answers.probabilities for answers in query.answers(verbose=self.verbose)])
 
     def score(
-        self, X: Any, y: Any, sample_weight: Any = None, *, scale: str = "auto", layer: str | None = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        scale: str = "auto",
+        layer: Any = None,
+        batches: Any = None,
+        prevalence: Shares | None = None,
     ) -> float:
         """The share of the labelled samples that `predict` gets right.
 
         ``y`` and ``sample_weight`` are each a value for every sample, or the name of a sample column of ``X``.
         With a hierarchy, any class below a sample's label is right.
         """
-        columns = tuple(name for name in (y, sample_weight) if isinstance(name, str))
-        query = self._query(X, scale, layer=layer, columns=columns)
-        truth = nodes_of(renamed(per_sample(query.contents, y, "y"), self.rename), self._model)
+        columns = {"y": required_labels(y), "sample_weight": sample_weight}
+        query = self._query(X, scale, layer=layer, batches=batches, prevalence=prevalence, columns=columns)
+        truth = nodes_of(renamed(query.values["y"], self.rename), self._model)
         # No class is right for an unknown label.
         is_right = np.pad(query.tree.holds, (0, 1))
-        is_labelled, weights = truth >= 0, np.ones(len(truth))
-        if sample_weight is not None:
-            weights = np.asarray(per_sample(query.contents, sample_weight, "sample_weight"), np.float64)
+        is_labelled, weights = truth >= 0, np.asarray(query.values.get("sample_weight", np.ones(len(truth))), float)
         if not weights[is_labelled].sum() > 0:
             raise DataError("No sample has both a label and a weight above 0, so there is nothing to score.")
         if not is_labelled.all():
@@ -285,9 +298,9 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         groups: Any = None,
         *,
         scale: str = "auto",
-        layer: str | None = None,
+        layer: Any = None,
         batches: Any = None,
-        prevalence: Mapping[Any, float] | None = None,
+        prevalence: Shares | None = None,
         n_permutations: int = 0,
         positive: Any = None,
     ) -> Evaluation:
@@ -305,7 +318,7 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         positive
             As for `cross_validate`.
         """
-        columns = tuple(name for name in (y, groups) if isinstance(name, str))
+        columns = {"y": required_labels(y), "groups": groups}
         reading: dict[str, Any] = {"scale": scale, "layer": layer, "batches": batches, "prevalence": prevalence}
         query = self._query(X, with_probabilities=True, columns=columns, **reading)
         arguments = {"y": y, "groups": groups} | reading | {"n_permutations": n_permutations, "positive": positive}
@@ -316,9 +329,9 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         X: Any,
         *,
         scale: str = "auto",
-        layer: str | None = None,
+        layer: Any = None,
         batches: Any = None,
-        prevalence: Mapping[Any, float] | None = None,
+        prevalence: Shares | None = None,
         min_confidence: float = Thresholds.min_confidence,
         novelty_quantile: float = Thresholds.novelty_quantile,
         unassigned: str = Thresholds.unassigned,
@@ -329,13 +342,17 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
 
         Parameters
         ----------
+        X
+            As in `fit`. Genes are matched by name where both sides have names. Each of a list of data sets has its own
+            genes and scale, and their samples come in turn.
         scale
             That of ``X``, which need not be the training data's.
         layer
             As in `fit`.
         batches
-            True aligns ``X`` to the training data as one batch, and a column's name or a value for each sample aligns
-            several. A sample's label then depends on its batch. By default each sample is judged alone.
+            True aligns ``X`` to the training data as one batch, or each of a list as one. A column's name or a
+            value for each sample aligns several. A sample's label then depends on its batch. By default each sample is
+            judged alone.
         prevalence
             Each class's share of a bulk cohort's batches, which is otherwise assumed to be that of training. It
             informs only the alignment. The mix of cells is inferred.
@@ -376,9 +393,9 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         X: Any,
         *,
         scale: str = "auto",
-        layer: str | None = None,
+        layer: Any = None,
         batches: Any = None,
-        prevalence: Mapping[Any, float] | None = None,
+        prevalence: Shares | None = None,
         min_confidence: float = Thresholds.min_confidence,
         novelty_quantile: float = Thresholds.novelty_quantile,
         unassigned: str = Thresholds.unassigned,
@@ -399,9 +416,18 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         )
 
     def explain(
-        self, top: int = 20, *, samples: Any = None, scale: str = "auto", layer: str | None = None
+        self,
+        top: int = 20,
+        *,
+        samples: Any = None,
+        scale: str = "auto",
+        layer: Any = None,
+        batches: Any = None,
+        prevalence: Shares | None = None,
     ) -> pd.DataFrame:
-        """The ``top`` genes of each class, or those behind the label of each of some ``samples`` on a ``scale``.
+        """The ``top`` genes of each class, or those behind the label of each of some ``samples``.
+
+        The samples are read and aligned as `annotate` would, with the same arguments.
 
         Returns
         -------
@@ -413,7 +439,7 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
             training mean raises the label's score.
         """
         if samples is not None:
-            query = self._query(samples, scale, layer=layer)
+            query = self._query(samples, scale, layer=layer, batches=batches, prevalence=prevalence)
             return pd.concat(sample_explanations(self._model, query, top, verbose=self.verbose), ignore_index=True)
         return explanation(model_of(self), top)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -50,26 +50,23 @@ def labelled_contents(
     hierarchy: Any = None,
 ) -> tuple[Contents, Targets, Batching | None]:
     """``y``, ``groups`` and ``batches`` are each a column's name or a value for every sample; or one for each study."""
-    if y is None:
-        raise DataError("Training requires y to be passed, but the target y is None. Give labels, or a column's name.")
     if isinstance(batches, bool) and (not batches or is_list_of_studies(X)):
         batches = None
-    if is_list_of_studies(X) and len(X) == 1:
-        X, y, groups, batches, layer = (
-            x[0] if is_list(x) and len(x) == 1 else x for x in (X, y, groups, batches, layer)
-        )
-    given = {name: value for name, value in {"y": y, "groups": groups, "batches": batches}.items() if value is not None}
-    given |= {"hierarchy": hierarchy} if isinstance(hierarchy, str) else {}
-    batching: Batching | None
-    if is_list_of_studies(X):
-        contents, values, batching = _studies(X, given, layer)
-    else:
-        contents = contents_of(X, Hints(columns=tuple(name for name in given.values() if isinstance(name, str))), layer)
-        is_plain = len(given) == 1 and rename is None and hierarchy is None
-        if isinstance(contents.table, LazyTable) and isinstance(y, str) and is_plain:
+    given = {
+        "y": required_labels(y),
+        "groups": groups,
+        "batches": batches,
+        "hierarchy": hierarchy if isinstance(hierarchy, str) else None,
+    }
+    X, given, layer = without_lists_of_one(X, given, layer)
+    y, groups, batches = (given.get(name) for name in ("y", "groups", "batches"))
+    if not is_list_of_studies(X) and isinstance(y, str) and len(given) == 1 and rename is None and hierarchy is None:
+        contents = contents_of(X, Hints(columns=(y,)), layer)
+        if isinstance(contents.table, LazyTable):
             return contents, _lazy_targets(contents, contents.table, y, drop_rare=drop_rare), None
-        values = {name: per_sample(contents, value, name) for name, value in given.items()}
-        batching = None if batches is None else batching_of(values["batches"])
+        values, batching = {"y": contents.column(y)}, None
+    else:
+        contents, values, batching = with_sample_values(X, given, layer)
     roles = {"label": y, "group": groups, "batch": batches}
     columns = {role: name for role, name in roles.items() if isinstance(name, str)}
     name = _name_of_labels(y, batching.parts if batching and batching.parts else [contents])
@@ -100,6 +97,41 @@ def _name_of_labels(y: Any, parts: Sequence[Contents]) -> str:
     return f"The column {y!r} of {first}" + (f" and {len(others)} more" if others else "")
 
 
+def required_labels(y: Any) -> Any:
+    if y is None:
+        raise DataError("This requires y to be passed, but the target y is None. Give labels, or a column's name.")
+    return y
+
+
+def by_study(contents: Contents, targets: Targets, batching: Batching | None) -> list[tuple[Contents, Targets]]:
+    if not batching or not batching.parts:
+        return [(contents, targets)]
+    labels = np.split(targets.labels, np.cumsum([len(part.table) for part in batching.parts]))
+    return [(part, replace(targets, labels=own)) for part, own in zip(batching.parts, labels, strict=False)]
+
+
+def without_lists_of_one(X: Any, given: dict[str, Any], layer: Any) -> tuple[Any, dict[str, Any], Any]:
+    """Take a list of one study for that study, and leave out what is None."""
+    is_one = is_list_of_studies(X) and len(X) == 1
+    X, layer, *values = (x[0] if is_one and is_list(x) and len(x) == 1 else x for x in (X, layer, *given.values()))
+    return X, {name: value for name, value in zip(given, values, strict=True) if value is not None}, layer
+
+
+def _read(X: Any, columns: tuple[str, ...], layer: str | None) -> Contents:
+    return contents_of(X, Hints(columns=columns), layer)
+
+
+def with_sample_values(
+    X: Any, given: dict[str, Any], layer: Any, read: Callable[[Any, tuple[str, ...], Any], Contents] = _read
+) -> tuple[Contents, dict[str, Any], Batching | None]:
+    """Open a data set or a list of studies, with the values that each ``given`` argument has for the samples."""
+    if is_list_of_studies(X):
+        return _studies(X, given, layer, read)
+    contents = read(X, tuple(name for name in given.values() if isinstance(name, str)), layer)
+    values = {name: per_sample(contents, value, name) for name, value in given.items()}
+    return contents, values, batching_of(values["batches"]) if "batches" in values else None
+
+
 def _lazy_targets(contents: Contents, table: LazyTable, y: str, *, drop_rare: bool) -> Targets:
     targets = lazy_targets(table, y, drop_rare=drop_rare, name=_name_of_labels(y, [contents]))
     if ORIGIN in table.columns:
@@ -117,7 +149,9 @@ def batching_of(values: Any) -> Batching:
     return Batching(distinct_names(map(text_of, names)), codes.astype(np.min_scalar_type(-len(names))))
 
 
-def _studies(X: Sequence[Any], given: dict[str, Any], layer: Any) -> tuple[Contents, dict[str, Any], Batching]:
+def _studies(
+    X: Sequence[Any], given: dict[str, Any], layer: Any, read: Callable[..., Contents]
+) -> tuple[Contents, dict[str, Any], Batching]:
     by_study = {name: _by_study(value, len(X), name) for name, value in given.items()}
     layers = layer if is_list(layer) else [layer] * len(X)
     if len(layers) != len(X):
@@ -126,7 +160,7 @@ def _studies(X: Sequence[Any], given: dict[str, Any], layer: Any) -> tuple[Conte
     for at, study in enumerate(X):
         columns = tuple(name for value in by_study.values() if value and isinstance(name := value[at], str))
         with _naming_study(at):
-            part = contents_of(study, Hints(columns=columns), layers[at])
+            part = read(study, columns, layers[at])
         parts.append(merge_repeats(part, probe_of(part).scale) if has_repeats(part.genes) else part)
     names = study_names(parts)
     contents, has = side_by_side(parts, names)

@@ -64,7 +64,9 @@ def write_query_report(
     facts = {
         "read": describe_contents(query.contents),
         "genes": str(query.coverage),
-        "batches": listing(query.batching.names, 12) if query.batching else "none: each sample is judged alone",
+        "batches": listing(query.batching.names, 12)
+        if query.batching and query.is_aligned
+        else "none: each sample is judged alone",
         "model": f"trained on {model.provenance.source}: {model.class_sizes.sum():,} samples, recipe {model.recipe}",
         "thresholds": f"confidence {thresholds.min_confidence:g}, novelty quantile {thresholds.novelty_quantile:g}",
     }

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import pickle
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from daskelm._api.data.labelling import per_sample
 from daskelm._core.arrays import Array
 from daskelm._core.calls.label_tree import LabelTree, count_calls
 from daskelm._data.contents import Contents
@@ -26,14 +25,17 @@ class Clusters:
     n_clusters: int
 
 
-def clusters_of(contents: Contents, clusters: Any, tree: LabelTree) -> Clusters:
-    codes, levels = pd.factorize(per_sample(contents, clusters, "clusters"))
+def clusters_of(clusters: Any, studies: Sequence[Contents], tree: LabelTree) -> Clusters:
+    """Each of several ``studies`` has clusters of its own, whatever they are called."""
+    codes, levels = pd.factorize(clusters)
     names = np.asarray(levels).tolist()
     if any(isinstance(name, float) and not name.is_integer() for name in names):
         raise DataError("--clusters holds measurements. Give each sample its cluster's name or number.")
-    require_memory(24 * len(names) * len(tree.names), f"Counting {len(names):,} clusters' calls", "Check --clusters.")
+    n_clusters = len(names) * max(len(studies), 1)
+    require_memory(24 * n_clusters * len(tree.names), f"Counting {n_clusters:,} clusters' calls", "Check --clusters.")
     known = np.array([*(-1 if is_missing(name) else at for at, name in enumerate(names)), -1], np.int32)
-    return Clusters(known[codes], len(names))
+    codes, firsts = known[codes], np.repeat(np.arange(len(studies)) * len(names), [len(x.table) for x in studies])
+    return Clusters(np.where(codes >= 0, codes + firsts, -1) if studies else codes, n_clusters)
 
 
 def counts_in(calls: Any, codes: Array, n_clusters: int, tree: LabelTree) -> Array:

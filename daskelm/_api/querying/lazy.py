@@ -34,7 +34,7 @@ def lazy_calls(query: Query, thresholds: Thresholds, extras: tuple[str, ...] = (
         query.classes if query.classes.dtype.kind in "biufmM" else np.array(list(map(text_of, query.classes)), TEXT)
     )
     aligned = {batch: graph.send("alignment", alignment) for batch, alignment in (query.aligned or {}).items()}
-    if not aligned and query.batching:
+    if not aligned and query.batching and query.is_aligned:
         for batch, alignment in query.add_alignments(reader).items():
             names = [query.batching.names[batch]]
             messages = (too_small(names, query.predictor), worded(doubted_mix(names)))

@@ -6,13 +6,14 @@ import logging
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from daskelm._api.data.labelling import Batching, batching_of, per_sample
+from daskelm._api.data.labelling import Batching, with_sample_values, without_lists_of_one
 from daskelm._api.data.objects import contents_of
 from daskelm._api.data.screening import require_no_stray_negatives, require_one_scale, warn_of_padded_query
 from daskelm._api.querying.calls import require_share
@@ -53,23 +54,28 @@ def prepare_query(
     min_coverage: float,
     device: str = "cpu",
     with_probabilities: bool = False,
-    columns: tuple[str, ...] = (),
+    columns: Mapping[str, Any] | None = None,
     batches: Any = None,
     prevalence: Mapping[Any, float] | None = None,
-    layer: str | None = None,
+    layer: Any = None,
     clusters: Any = None,
     with_embedding: bool = False,
 ) -> Query:
-    """``columns`` are sample columns that ``X`` must have. The embedding comes with the probabilities."""
+    """``columns`` are further arguments, each a column's name or a value for each sample, for the query's ``values``.
+
+    The embedding comes with the probabilities.
+    """
     require_share("min_coverage", min_coverage)
     # No training sample need have had all the genes of several studies, so the narrowest study is the measure.
     min_coverage *= model.least_coverage
     require_choice("device", device, DEVICES)
-    contents = _contents(model, X, (*columns, *(name for name in (batches, clusters) if isinstance(name, str))), layer)
+    is_aligned = batches is not None and batches is not False
+    named = {**(columns or {}), "clusters": clusters, "batches": None if isinstance(batches, bool) else batches}
+    contents, values, batching = with_sample_values(*without_lists_of_one(X, named, layer), partial(_contents, model))
     tree = tree_of(model)
-    clustered = None if clusters is None else clusters_of(contents, clusters, tree)
-    batching, matching = _batching(model, contents, batches), _matching(model, contents)
-    mix, coverage = _mix(model, prevalence, batching), _coverage(model, matching.genes)
+    clustered = None if clusters is None else clusters_of(values["clusters"], batching.parts if batching else (), tree)
+    batching, matching = _batching(model, contents, batching) if is_aligned else batching, _matching(model, contents)
+    mix, coverage = _mix(model, prevalence, is_aligned), _coverage(model, matching.genes)
     _require_coverage(coverage, min_coverage, model, contents)
     _require_housekeepers(model, matching.genes, contents)
     is_stated, notes, adapters, probes = scale not in ("auto", None), matching.notes, [], []
@@ -77,10 +83,18 @@ def prepare_query(
     layout = Layout.of(contents.matrix.shape, overall.values)
     made: dict[tuple[str, bytes], Adapter] = {}
     with one_blas_thread():
-        for rows in rows_by_class(batching.codes) if batching else [None]:
+        for batch, rows in enumerate(rows_by_class(batching.codes) if batching else [None]):
             probes.append(probe := overall if rows is None else probe_of(contents, rows))
-            matches = _measured(model, contents, probe, matching.genes, min_coverage, of_batch=batching is not None)
-            given = _scale(model, contents, probe, matches, scale if is_stated else None)
+            own, has = contents, np.arange(layout.shape[1])
+            if batching and batching.has is not None:
+                has = np.flatnonzero(batching.has[batch])
+                own = replace(contents, genes=contents.genes.iloc[has], source=batching.names[batch])
+                probes[-1] = probe = Probe(probe.values[:, has], probe.rows)
+                _require_coverage(_coverage(model, matching.genes[has]), min_coverage, model, own)
+                _require_housekeepers(model, matching.genes[has], own)
+            matches = np.full(layout.shape[1], -1)
+            matches[has] = _measured(model, own, probe, matching.genes[has], min_coverage, of_batch=is_aligned)
+            given = _scale(model, own, probe, matches[has], scale if is_stated else None)
             if (key := (given, matches.tobytes())) not in made:
                 made[key] = adapter_for(
                     model.ensemble, given, matches, is_stated=is_stated, compiled=layout.is_compiled
@@ -107,7 +121,19 @@ def prepare_query(
         model.ensemble, adapters, with_probabilities or with_embedding or bool(model.hierarchy), with_embedding, device
     )
     return Query(
-        contents, model.classes, layout, predictor, coverage, notes, batching, mix, tree, clustered, with_probabilities
+        contents,
+        values,
+        model.classes,
+        layout,
+        predictor,
+        coverage,
+        notes,
+        batching,
+        is_aligned,
+        mix,
+        tree,
+        clustered,
+        with_probabilities,
     )
 
 
@@ -164,23 +190,19 @@ def _unmatched_cells(contents: Contents, probe: Probe) -> str:
     return given
 
 
-def _batching(model: Model, contents: Contents, batches: Any) -> Batching | None:
-    if batches is None or batches is False:
-        return None
+def _batching(model: Model, contents: Contents, batching: Batching | None) -> Batching:
     if model.ensemble.reference is None:
         raise DataError(
             "This model keeps too little of its training data to align a batch to it: it is a panel, of a paper's "
             "recipe, or from an earlier daskelm. Train it again with the defaults, or leave out --batch."
         )
-    if batches is True:
-        return Batching([os.path.basename(redact(contents.source))], np.zeros(len(contents.table), np.int8))
-    return batching_of(per_sample(contents, batches, "batches"))
+    return batching or Batching([os.path.basename(redact(contents.source))], np.zeros(len(contents.table), np.int8))
 
 
-def _mix(model: Model, prevalence: Mapping[Any, float] | None, batching: Batching | None) -> Array | None:
+def _mix(model: Model, prevalence: Mapping[Any, float] | None, is_aligned: bool) -> Array | None:
     if prevalence is None:
         return None
-    if batching is None:
+    if not is_aligned:
         raise DataError("A class mix (--prevalence) serves only to align a batch. Add --batch, or leave it out.")
     shares = dict(prevalence) if isinstance(prevalence, Mapping | pd.Series) else {}
     if (

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from daskelm._api.data.labelling import Batching
+from daskelm._api.data.labelling import Batching, by_study
 from daskelm._api.querying.calls import Thresholds, call_columns
 from daskelm._api.querying.clusters import Clusters, with_cluster_calls
 from daskelm._api.querying.notices import FILLED, MOSTLY_UNLIKE, doubted_mix, is_doubted, mapped, too_small
@@ -20,6 +20,7 @@ from daskelm._core.layout import Layout
 from daskelm._data.annotations import text_of
 from daskelm._data.blocks import naming_bad_values
 from daskelm._data.contents import Contents
+from daskelm._data.labels.targets import Targets
 from daskelm._data.lazy_table import ids_of
 from daskelm._errors import warn, worded
 from daskelm._graphs.graph import Graph, Ref, few_at_a_time
@@ -54,20 +55,26 @@ class Coverage:
 @dataclass(frozen=True)
 class Query:
     contents: Contents
+    values: dict[str, Any]  # by argument, a value for each sample
     classes: Array
     layout: Layout
     predictor: Predictor
     coverage: Coverage
     notes: list[str]
-    batching: Batching | None
+    batching: Batching | None  # each batch has its own genes and scale
+    is_aligned: bool  # whether each is also aligned, or else its samples are judged alone
     mix: Array | None  # the classes' shares in each of a cohort's batches, where the user gave them
     tree: LabelTree
     clusters: Clusters | None
     lists_probabilities: bool  # in its tables; a hierarchy needs them from the predictor in any case
     aligned: dict[int, Alignment | None] | None = None  # by batch, if they are known already
 
+    def parts(self, targets: Targets) -> list[tuple[Contents, Targets]]:
+        """Return each of the query's files with its share of the ``targets``."""
+        return by_study(self.contents, targets, self.batching)
+
     def add_alignments(self, reader: Reader) -> dict[int, Ref]:
-        if self.batching is None:
+        if self.batching is None or not self.is_aligned:
             return {}
         reference = self.predictor.ensemble.reference
         if reference is not None and not self.predictor.ensemble.of_cells:
@@ -90,7 +97,7 @@ class Query:
         return Reader(Graph(), self.contents.matrix, self.layout)
 
     def alignments(self, runner: Runner) -> dict[int, Alignment | None]:
-        if self.batching is None or self.aligned is not None:
+        if self.batching is None or not self.is_aligned or self.aligned is not None:
             return self.aligned or {}
         refs, names = self.add_alignments(reader := self.reader()), self.batching.names
         alignments = dict(zip(refs, runner.compute(reader.graph, list(refs.values())), strict=True))
@@ -150,5 +157,5 @@ class Query:
             yield pd.DataFrame(columns, ids_of(self.contents.table, start, stop).rename("sample"))
             n_unlike += int(np.sum(answers.typicality < thresholds.novelty_quantile))
         can_align = self.predictor.ensemble.reference and n_samples >= fewest_to_align(self.predictor.ensemble)
-        if can_align and self.batching is None and n_unlike > max(0.5, 2 * thresholds.novelty_quantile) * n_samples:
+        if can_align and not self.is_aligned and n_unlike > max(0.5, 2 * thresholds.novelty_quantile) * n_samples:
             logger.warning("%s", worded(MOSTLY_UNLIKE))

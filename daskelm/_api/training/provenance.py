@@ -6,15 +6,13 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from datetime import UTC, datetime
-from functools import cache
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from daskelm._api.data.labelling import Batching
+from daskelm._api.data.labelling import Batching, by_study
 from daskelm._api.data.objects import is_list
 from daskelm._api.training.genes import each_once
 from daskelm._core.layout import Layout
@@ -74,17 +72,17 @@ def value_sum_of(contents: Contents, targets: Targets, panel: list[str] | None) 
         return int(runner.compute(reader.graph, [add_value_sum(reader, rows)])[0])
 
 
-def trained_on(model: Model, contents: Contents, targets: Targets) -> str | None:
-    """The name of a study or an update of the model that had these values, and as many of each label."""
-    own, provenance = study_of(os.path.basename(redact(contents.source)), contents, targets), model.provenance
-    value_sum = cache(lambda: value_sum_of(contents, targets, model.parameters.panel_genes))
-    for study in [*provenance.studies, *(update.study for update in provenance.updates)]:
-        # Without a checksum, only a file's name is left to go by.
-        is_named = study.checksum is None and study.name == own.name and contents.format != "in memory"
-        if study.classes == own.classes and (
-            is_named or study.checksum == own.checksum or study.value_sum == value_sum()
-        ):
-            return study.name
+def trained_on(model: Model, parts: list[tuple[Contents, Targets]]) -> str | None:
+    """Return the name of a study or an update of the model that had the values and the labels of any of these."""
+    learned = [*model.provenance.studies, *(update.study for update in model.provenance.updates)]
+    for contents, targets in parts:
+        own = study_of(os.path.basename(redact(contents.source)), contents, targets)
+        for study in (study for study in learned if study.classes == own.classes):
+            # Without a checksum, only a file's name is left to go by.
+            is_named = study.checksum is None and study.name == own.name and contents.format != "in memory"
+            panel = model.parameters.panel_genes
+            if is_named or study.checksum == own.checksum or study.value_sum == value_sum_of(contents, targets, panel):
+                return study.name
     return None
 
 
@@ -97,12 +95,9 @@ def study_records(
     **arguments: Any,
 ) -> list[Study]:
     """``probe`` is of the labelled samples. The ``arguments`` are kept where they name a study's column or layer."""
-    parts = list(batching.parts) if batching and batching.parts else [contents]
-    names = study_names(parts) if parts[1:] else [os.path.basename(redact(contents.source))]
-    studies, start = [], 0
-    for at, (part, name) in enumerate(zip(parts, names, strict=True)):
-        rows = slice(start, start := start + part.matrix.shape[0])
-        labelled = replace(targets, labels=targets.labels[rows]) if parts[1:] else targets
+    parts, studies = by_study(contents, targets, batching), []
+    names = study_names([part for part, _ in parts]) if parts[1:] else [os.path.basename(redact(contents.source))]
+    for at, ((part, labelled), name) in enumerate(zip(parts, names, strict=True)):
         own = {key: x[at] if is_list(x) and len(x) == len(parts) else x for key, x in arguments.items()}
         facts: dict[str, Any] = {key: value for key, value in own.items() if isinstance(value, str)}
         facts |= {} if part is contents else {"value_sum": value_sum_of(part, labelled, panel)}

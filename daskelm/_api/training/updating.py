@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from daskelm._api.data.labelling import per_sample
+from daskelm._api.data.labelling import required_labels
 from daskelm._api.data.naming import families_of, on_leaves, parents_among, renamed
 from daskelm._api.describing.contradictions import contradicted
 from daskelm._api.querying.calls import Thresholds
 from daskelm._api.querying.preparing import prepare_query
+from daskelm._api.querying.query import Query
 from daskelm._api.training.parameters import class_multipliers
 from daskelm._api.training.provenance import study_of, today, trained_on, value_sum_of
 from daskelm._core.arrays import Array, random_stream
@@ -27,7 +28,6 @@ from daskelm._core.scale.detection import Probe
 from daskelm._core.splits import quotas
 from daskelm._data.annotations import text_of
 from daskelm._data.blocks import naming_bad_values
-from daskelm._data.contents import Contents
 from daskelm._data.labels.targets import Targets, with_new_classes
 from daskelm._data.matrix import MemoryMatrix
 from daskelm._errors import DataError, listing, redact, warn
@@ -50,23 +50,26 @@ SIMULATED_FOR_EACH = 3
 MOST_SIMULATED, MOST_SIMULATED_VALUES = 10_000, 2**25
 
 
-def updated(model: Model, X: Any, y: Any, parameters: Mapping[str, Any], *, new_study: bool, **reading: Any) -> Model:
+def updated(model: Model, X: Any, y: Any, parameters: Mapping[str, Any], *, batches: Any, **reading: Any) -> Model:
     """``parameters`` are the estimator's, as they now are. ``reading`` is for `prepare_query`."""
+    new_study = batches is True
     old, device, tree = model.ensemble.moments, parameters["device"], parameters["hierarchy"]
     if old is None:
         raise DataError("This model keeps no sums to add to. Train it again with --updatable.")
     require_device(device)
     # New samples need not have training's column of parents.
-    named = [y, *([tree] if isinstance(tree, str) and tree != model.parameters.hierarchy else [])]
-    columns = tuple(name for name in named if isinstance(name, str))
+    columns = {
+        "y": required_labels(y),
+        "hierarchy": tree if isinstance(tree, str) and tree != model.parameters.hierarchy else None,
+    }
     query = prepare_query(model, X, columns=columns, min_coverage=parameters["min_coverage"], device=device, **reading)
     answers = join_answers(list(query.answers(verbose=parameters["verbose"])))
-    given, hierarchy, n_coarse = _on_leaves(query.contents, y, parameters["rename"], tree, model)
+    given, hierarchy, n_coarse = _on_leaves(query, parameters["rename"], tree, model)
     classes, places, labels = with_new_classes(given, model.classes, n_coarse)
     targets = Targets(classes, labels, None, hierarchy=hierarchy)
     labels = _without_empty(targets, places, answers.is_empty)
     _warn_of_discord(answers, labels, places, classes, new_study=new_study)
-    if seen := trained_on(model, query.contents, targets):
+    if seen := trained_on(model, query.parts(targets)):
         warn(f"The new samples seem to be those of {seen}, which the model has learned already. They now count twice.")
     kept = _leaves(classes, hierarchy)
     added = [text_of(label) for label in np.delete(classes, places)]
@@ -133,10 +136,12 @@ def _warn_of_discord(answers: Answers, labels: Array, known: Array, classes: Arr
         )
 
 
-def _on_leaves(contents: Contents, y: Any, rename: Any, tree: Any, model: Model) -> tuple[Any, list[list[str]], int]:
-    labels, column = renamed(per_sample(contents, y, "y"), rename), None
-    if isinstance(tree, str) and tree in contents.table.columns:
-        column = renamed(contents.column(tree), rename)
+def _on_leaves(query: Query, rename: Any, tree: Any, model: Model) -> tuple[Any, list[list[str]], int]:
+    labels, column = renamed(query.values["y"], rename), None
+    if "hierarchy" in query.values or (isinstance(tree, str) and tree in query.contents.table.columns):
+        column = renamed(
+            query.values["hierarchy"] if "hierarchy" in query.values else query.contents.column(tree), rename
+        )
     elif tree is None or isinstance(tree, str):
         tree = {}
     return on_leaves(labels, tree, column, drop_rare=False, model=model)

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from daskelm._api.data.copies import allowing_for_copies
-from daskelm._api.data.labelling import per_sample
 from daskelm._api.data.naming import nodes_of, pairs_of, renamed
 from daskelm._api.describing.contradictions import contradicted
 from daskelm._api.describing.summary import describe_counts
@@ -36,9 +35,9 @@ from daskelm._report.findings import External
 def validate_model(model: Model, query: Query, arguments: dict[str, Any], rename: Any, *, verbose: bool) -> Evaluation:
     """``arguments`` are those of `ELMEnsembleClassifier.validate`, but for X."""
     require_whole("n_permutations", n_permutations := arguments["n_permutations"], 0)
-    given = renamed(per_sample(query.contents, arguments["y"], "y"), rename)
+    given = renamed(query.values["y"], rename)
     nodes, n_classes = nodes_of(given, model), len(model.classes)
-    targets, left_out = _targets(query, given, nodes, arguments["groups"])
+    targets, left_out = _targets(query, given, nodes, query.values.get("groups"))
     positive = positive_class(arguments["positive"], model.classes)
     targets = allowing_for_copies(query.contents, probe_of(query.contents), targets)
     rows, precision = np.flatnonzero(targets.labels >= 0), precision_for(len(targets.labels), n_classes)
@@ -54,7 +53,7 @@ def validate_model(model: Model, query: Query, arguments: dict[str, Any], rename
         _facts(model, query, targets, left_out, answers),
         [] if rename is None else pairs_of("rename", rename),
     )
-    if seen := trained_on(model, query.contents, targets):
+    if seen := trained_on(model, query.parts(targets)):
         warn(
             f"{source} seems to be the model's training data, on which its scores say nothing. Cross-validate instead."
         )
@@ -110,7 +109,7 @@ def _targets(query: Query, given: Any, nodes: Array, groups: Any) -> tuple[Targe
             left_out.append(f"{marks.sum():,} of {len(truth):,} samples {remark}")
             warn(f"{left_out[-1]}, and are {'scored only by level' if marks is is_coarse else 'not scored'}.")
             left_out[-1] += ", except by level" * (marks is is_coarse)
-    codes = None if groups is None else encode_groups(per_sample(query.contents, groups, "groups"), truth)
+    codes = None if groups is None else encode_groups(groups, truth)
     return Targets(classes, truth, codes), left_out
 
 
@@ -135,7 +134,7 @@ def _facts(model: Model, query: Query, targets: Targets, left_out: list[str], an
 
 def _alignment(model: Model, query: Query, n_mapped: int) -> str:
     mapped = f", and {n_mapped:,} were mapped on to the model's distribution of values" if n_mapped else ""
-    if query.batching is None:
+    if query.batching is None or not query.is_aligned:
         return f"none, so each sample was judged alone{mapped}"
     reference, sizes = model.ensemble.reference, np.bincount(query.batching.codes)
     text = f"by batch ({len(sizes)} of them), without the samples' labels"
