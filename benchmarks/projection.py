@@ -25,7 +25,7 @@ from daskelm._data.lazy_table import LazyTable
 from daskelm._data.matrix import Matrix
 from daskelm._data.read_options import Hints
 from daskelm._data.simulation import SimulatedMatrix
-from daskelm._graphs.graph import Call, Parcel
+from daskelm._graphs.graph import Call, ClientData
 from daskelm._plan.memory import Capacity
 
 N_GENES, N_WORKERS, PERIOD = 20_000, 100, 2**20
@@ -69,7 +69,7 @@ def project(n_cells, n_classes):
     calls = [ref for ref, node in graph.nodes.items() if isinstance(node, Call)]
     tasks = graph.dask_tasks(calls, "0" * 32, {})
     seconds, built, pickled = time.perf_counter() - start, peak(), len(pickle.dumps(tasks))
-    sent = sum(len(pickle.dumps(node.value)) for node in graph.nodes.values() if isinstance(node, Parcel))
+    sent = sum(len(pickle.dumps(node.value)) for node in graph.nodes.values() if isinstance(node, ClientData))
     n_tasks, memory = Counter(ref.name for ref in calls), graph.memory
     n_edges = sum(len(list(graph.nodes[ref].inputs)) for ref in calls)
     n_reads = 2 * len(layout.blocks) + n_tasks["basis-samples"] + n_tasks["embed-block"]

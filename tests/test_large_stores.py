@@ -18,7 +18,7 @@ from daskelm._api.data.labelling import labelled_contents
 from daskelm._cli.data import inspect
 from daskelm._cli.models import predict, train
 from daskelm._data.lazy_table import LazyTable
-from daskelm._graphs.graph import Parcel
+from daskelm._graphs.graph import ClientData
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(no label|single source file|[Cc]onsolidated)")
 N = 600
@@ -107,7 +107,7 @@ def test_the_model_is_the_same_and_tasks_get_no_array_by_sample(tmp_path, monkey
     with lazily(8192), open(tmp_path / "sent", "wb") as file:
         assert_same_model(estimator().fit_delayed(store, "label").compute(), expected)
         for node in graph_of(estimator(), store, "label")[0].nodes.values():
-            Watching(file).dump(node.value if isinstance(node, Parcel) else node.arguments)
+            Watching(file).dump(node.value if isinstance(node, ClientData) else node.arguments)
     assert 500 < max(sizes) <= 3000
 
 

@@ -10,7 +10,7 @@ from helpers import cells, prepared, write_store
 
 from daskelm import DataError, ELMEnsembleClassifier
 from daskelm._core.scale.detection import Profile, detect_scale
-from daskelm._graphs.graph import Graph, Parcel
+from daskelm._graphs.graph import ClientData, Graph
 from daskelm._plan.memory import BASELINE, USABLE, Capacity, Memory, Stage, plan_memory
 from daskelm._runtime.runner import ThreadRunner
 
@@ -49,7 +49,7 @@ def test_no_task_allocates_more_than_planned(make, model, tmp_path, request):
         return list(map(value_of, argument)) if type(argument) is list else results.get(id(argument), argument)
 
     for ref, node in graph.nodes.items():
-        if isinstance(node, Parcel):
+        if isinstance(node, ClientData):
             results[id(ref)] = node.value
             continue
         arguments = list(map(value_of, node.arguments))

@@ -26,9 +26,9 @@ class Layout:
     usual: Logged | Unlogged | None = None  # what every sample must be like
 
     @classmethod
-    def of(cls, shape: tuple[int, int], probe: Block) -> Layout:
-        is_sparse = sp.issparse(probe)
-        return cls(shape, is_sparse, max(probe.nnz // probe.shape[0], 1) if is_sparse else shape[1])
+    def of(cls, shape: tuple[int, int], preview: Block) -> Layout:
+        is_sparse = sp.issparse(preview)
+        return cls(shape, is_sparse, max(preview.nnz // preview.shape[0], 1) if is_sparse else shape[1])
 
     @property
     def block_rows(self) -> int:

@@ -1,4 +1,4 @@
-"""Read a matrix's probe and its blocks, check their values, and name the place of a bad one."""
+"""Read a matrix's preview and its blocks, check their values, and name the place of a bad one."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import scipy.sparse as sp
 
 from daskelm._core.arrays import Array, Block, dense, spans, stack, stored, with_values, within
 from daskelm._core.layout import Layout
-from daskelm._core.scale.detection import Probe
+from daskelm._core.scale.detection import Preview
 from daskelm._core.scale.mixtures import Logged
 from daskelm._data.contents import Contents
 from daskelm._data.lazy_table import LazyTable, ids_of
@@ -21,8 +21,8 @@ from daskelm._data.matrix import Matrix, MemoryMatrix, read_rows
 from daskelm._errors import DataError
 
 SPARSE_BELOW = 0.25
-PROBE_VALUES = 2**24
-PROBE_RUNS = 16
+PREVIEW_VALUES = 2**24
+PREVIEW_RUNS = 16
 
 
 class BadValue(DataError):
@@ -50,13 +50,13 @@ def name_of(table: pd.DataFrame | LazyTable, at: int) -> str:
     return f"number {at + 1}" if isinstance(ids, pd.RangeIndex) else repr(ids[0])
 
 
-def probe_of(contents: Contents, among: Array | None = None) -> Probe:
+def preview_of(contents: Contents, among: Array | None = None) -> Preview:
     """A few hundred of the given rows, in runs spread evenly over them."""
     matrix = contents.matrix
     n_rows = matrix.shape[0] if among is None else len(among)
-    run = int(np.clip(PROBE_VALUES // matrix.shape[1] // PROBE_RUNS, 1, 24))
-    if n_rows > run * PROBE_RUNS:
-        places = (np.linspace(0, n_rows - run, PROBE_RUNS).astype(np.int64)[:, None] + np.arange(run)).ravel()
+    run = int(np.clip(PREVIEW_VALUES // matrix.shape[1] // PREVIEW_RUNS, 1, 24))
+    if n_rows > run * PREVIEW_RUNS:
+        places = (np.linspace(0, n_rows - run, PREVIEW_RUNS).astype(np.int64)[:, None] + np.arange(run)).ravel()
     else:
         places = np.arange(n_rows)
     rows = places if among is None else among[places]
@@ -64,10 +64,10 @@ def probe_of(contents: Contents, among: Array | None = None) -> Probe:
     with naming_bad_values(contents):
         require_usable(values, rows, nonnegative=False)
     if np.count_nonzero(stored(values)) >= SPARSE_BELOW * len(rows) * matrix.shape[1]:
-        return Probe(np.ascontiguousarray(dense(values)), rows)
+        return Preview(np.ascontiguousarray(dense(values)), rows)
     values = sp.csr_array(values)
     values.eliminate_zeros()
-    return Probe(values, rows)
+    return Preview(values, rows)
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,7 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Parcel:
+class ClientData:
     """Data that the client holds. A runner sends it beside the graph, and again if it is lost."""
 
     value: Any
@@ -58,7 +58,7 @@ class Parcel:
 
 class Graph:
     def __init__(self, memory: Memory | None = None) -> None:
-        self.nodes: dict[Ref, Call | Parcel] = {}
+        self.nodes: dict[Ref, Call | ClientData] = {}
         # Results that are worth a checkpoint, and worth holding on to while lost input is sent again.
         self.milestones: list[Ref] = []
         self.memory = memory
@@ -74,7 +74,7 @@ class Graph:
         """Values of one ``identity`` are sent once."""
         identity = id(value) if identity is None else identity
         if identity not in self._sent:
-            self._sent[identity] = self._add(name, Parcel(value))
+            self._sent[identity] = self._add(name, ClientData(value))
         return self._sent[identity]
 
     def milestone(self, ref: Ref) -> Ref:
@@ -115,7 +115,7 @@ class Graph:
         free, tasks = Terms(__version__, 0, budget), dict[Any, Any]()
         for ref in refs:
             node, key = self.nodes[ref], ref.key(token)
-            if isinstance(node, Parcel):
+            if isinstance(node, ClientData):
                 tasks[key] = DataNode(key, node.value)
             else:
                 tasks[key] = Task(key, execute, terms.get(node.stage, free), node.function, *map(bound, node.arguments))
@@ -145,11 +145,11 @@ class Graph:
         tasks = self.dask_tasks(refs, token, {})
         # A client pickles a graph under its lock. Rows that were read only then might need that client, and hang it.
         for ref in refs if config.get("scheduler", None) == "dask.distributed" else ():
-            if isinstance(node := self.nodes[ref], Parcel) and isinstance(node.value, Stretch):
+            if isinstance(node := self.nodes[ref], ClientData) and isinstance(node.value, Stretch):
                 tasks[ref.key(token)] = DataNode(ref.key(token), node.value.packed())
         return tasks
 
-    def _add(self, name: str, node: Call | Parcel) -> Ref:
+    def _add(self, name: str, node: Call | ClientData) -> Ref:
         ref = Ref(name, self._counts[name])
         self._counts[name] += 1
         self.nodes[ref] = node

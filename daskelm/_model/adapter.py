@@ -25,7 +25,7 @@ from daskelm._core.arrays import (
 from daskelm._core.embedding.fused import can_fuse, project
 from daskelm._core.embedding.projection import Embedding
 from daskelm._core.reference import Reference
-from daskelm._core.scale.detection import HANDFUL
+from daskelm._core.scale.detection import FEW_GENES
 from daskelm._core.scale.normalisation import Scale, undo_log
 from daskelm._model.ensemble import Ensemble
 
@@ -140,7 +140,7 @@ class Adapter(Record):
         n_samples, scaled, present = block.shape[0], self.scaled(block), self._on_genes(block)
         n_missing, n_measured = _count(present, np.isnan(stored(present))), present.shape[1] - len(self.absent)
         # Among a handful of features, zero throughout is a value like any other.
-        can_be_zeros = present.shape[1] < HANDFUL and not self.scale.of_counts
+        can_be_zeros = present.shape[1] < FEW_GENES and not self.scale.of_counts
         is_empty = n_missing == (n_measured if can_be_zeros else _count(present, stored(present) != 0))
         strangeness, is_mapped = np.full(n_samples, np.nan), np.zeros(n_samples, bool)
         if isinstance(alignment, CohortAlignment) or self.maps_alone:
@@ -198,7 +198,7 @@ def _count(block: Block, marked: Array) -> Array:
 
 def can_map(ensemble: Ensemble, n_genes: int) -> bool:
     """Whether the model can take values on any scale, from a query with so many of its genes."""
-    return ensemble.reference is not None and (n_genes >= HANDFUL or ensemble.scale.method == "ranks")
+    return ensemble.reference is not None and (n_genes >= FEW_GENES or ensemble.scale.method == "ranks")
 
 
 def adapter_for(

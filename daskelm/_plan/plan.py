@@ -14,7 +14,7 @@ from daskelm._core.layout import Layout
 from daskelm._core.members.elm import needs_float64
 from daskelm._core.members.pool import PoolDesign
 from daskelm._core.pruning.rules import most_kept
-from daskelm._core.scale.detection import Probe, Profile
+from daskelm._core.scale.detection import Preview, Profile
 from daskelm._core.scale.normalisation import Scale, fit_scale, on_housekeepers
 from daskelm._core.splits import Roles, draw_rows
 from daskelm._model.parameters import Parameters
@@ -109,7 +109,7 @@ class Plan(Record):
 def plan_training(
     parameters: Parameters,
     layout: Layout,
-    probe: Probe,
+    preview: Preview,
     given: str,
     labels: Any,
     groups: Array | None,
@@ -117,15 +117,15 @@ def plan_training(
     multipliers: Array | None,
     batches: Batches | None = None,
 ) -> Plan:
-    """``probe`` holds some of the labelled samples, on the ``given`` scale. ``labels`` is an array, or reads as one."""
+    """``preview`` holds some of the labelled samples, on the ``given`` scale. ``labels`` reads as an array."""
     counted, counts = layout.block_rows, census(labels, layout.blocks, n_classes)
     (n_rows, n_genes), class_sizes = layout.shape, counts.sum(axis=0, dtype=int)
     n_samples = int(class_sizes.sum())
-    recipe = choose_recipe(parameters, probe.profile, n_samples, n_genes, n_classes)
-    scale = batches.common if batches else fit_scale(probe.values, probe.profile, given, cells=recipe.of_cells)
+    recipe = choose_recipe(parameters, preview.profile, n_samples, n_genes, n_classes)
+    scale = batches.common if batches else fit_scale(preview.values, preview.profile, given, cells=recipe.of_cells)
     if parameters.panel_size and recipe.projection:
         scale = on_housekeepers(
-            scale, probe.values, max(min(parameters.panel_size, n_genes) // GENES_PER_HOUSEKEEPER, 1)
+            scale, preview.values, max(min(parameters.panel_size, n_genes) // GENES_PER_HOUSEKEEPER, 1)
         )
         recipe = replace(
             recipe, projection=recipe.projection.of_panel(parameters.panel_size, scale.housekeepers, n_genes)
@@ -190,7 +190,7 @@ def plan_training(
     return Plan(
         parameters,
         recipe,
-        probe.profile,
+        preview.profile,
         scale,
         layout,
         roles,

@@ -9,7 +9,7 @@ from typing import Any
 from daskelm._core.embedding.discriminant import FEWEST_TO_SPLIT, SAMPLES_PER_PROTOTYPE
 from daskelm._core.embedding.projection import Projection
 from daskelm._core.members.elm import HiddenLayer, gaussian_layer, uniform_layer
-from daskelm._core.scale.detection import HANDFUL, Profile
+from daskelm._core.scale.detection import FEW_GENES, Profile
 from daskelm._model.parameters import Parameters
 
 
@@ -50,7 +50,7 @@ def choose_recipe(parameters: Parameters, profile: Profile, n_samples: int, n_ge
     if name == "auto":
         # Bulk libraries have many zeros too where every annotated gene is listed, but their counts are deep.
         shallow = profile.zero > 0.5 and profile.small > 0.8
-        name = "cells" if n_genes >= HANDFUL and shallow and n_samples >= 200 else "cohort"
+        name = "cells" if n_genes >= FEW_GENES and shallow and n_samples >= 200 else "cohort"
     recipe = RECIPES[name]
     # Where classes are split into prototypes, those do the nodes' work, and more nodes would only cost time.
     is_split = (

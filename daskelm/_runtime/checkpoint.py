@@ -26,7 +26,7 @@ from daskelm._files import (
     resolve,
     writing,
 )
-from daskelm._graphs.graph import Call, Graph, Parcel, Ref
+from daskelm._graphs.graph import Call, ClientData, Graph, Ref
 from daskelm._model.archive import DAMAGE, read_archive, write_archive
 from daskelm._plan.plan import Plan
 from daskelm._runtime.runner import Runner
@@ -87,7 +87,7 @@ class Checkpoint:
                     logger.warning("The checkpoint's %s is damaged, and will be computed again.", self._name(ref))
                     saved.remove(ref)
         for ref, value in whole.items():
-            graph.nodes[ref] = Parcel(value)
+            graph.nodes[ref] = ClientData(value)
         if whole:
             n_members = sum(ref.name == "member" for ref in graph.milestones)
             n_done = sum(ref.name == "member" for ref in saved)

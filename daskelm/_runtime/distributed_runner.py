@@ -17,7 +17,7 @@ from distributed import Client, Future, KilledWorker
 
 from daskelm._data.blocks import Stretch
 from daskelm._errors import ClusterError
-from daskelm._graphs.graph import Call, Graph, Parcel, Ref, few_at_a_time
+from daskelm._graphs.graph import Call, ClientData, Graph, Ref, few_at_a_time
 from daskelm._graphs.task import version_mismatch
 from daskelm._plan.memory import Capacity
 from daskelm._runtime.contact import TICK, Contact, patience
@@ -73,7 +73,7 @@ class ClusterRunner(Runner):
         # Keys are new in each attempt, so that nothing which a long-lived cluster remembers is taken for a result.
         token = uuid.uuid4().hex
         needed = graph.needed_for(pending, held)
-        parcels = [ref for ref in needed if ref not in held and isinstance(graph.nodes[ref], Parcel)]
+        parcels = [ref for ref in needed if ref not in held and isinstance(graph.nodes[ref], ClientData)]
         for few in few_at_a_time(parcels, n_threads):
             held |= self._send(graph, few, token)
         inputs = {ref: held[ref] for ref in needed if ref in held}
@@ -103,7 +103,7 @@ class ClusterRunner(Runner):
         values = {}
         for ref in refs:
             parcel = graph.nodes[ref]
-            assert isinstance(parcel, Parcel)
+            assert isinstance(parcel, ClientData)
             values[f"{ref.name}-{token}-{ref.number}"] = (
                 parcel.value.packed() if isinstance(parcel.value, Stretch) else parcel.value
             )

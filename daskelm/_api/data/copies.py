@@ -11,7 +11,7 @@ from daskelm._api.data.labelling import Batching
 from daskelm._core.arrays import Array
 from daskelm._core.evidence.copies import Sketcher, with_copies_joined
 from daskelm._core.layout import Layout
-from daskelm._core.scale.detection import Probe
+from daskelm._core.scale.detection import Preview
 from daskelm._data.blocks import name_of, naming_bad_values
 from daskelm._data.contents import Contents
 from daskelm._data.labels.targets import Targets
@@ -23,18 +23,18 @@ from daskelm._runtime.choosing import runner_showing
 
 
 def allowing_for_copies(
-    contents: Contents, probe: Probe, targets: Targets, batching: Batching | None = None, *, here: bool = False
+    contents: Contents, preview: Preview, targets: Targets, batching: Batching | None = None, *, here: bool = False
 ) -> Targets:
     """Return the targets with each sample's copies in one group; or, since batches are held out whole, left out.
 
-    A search that is made ``here`` asks nothing of the scheduler, so of a Dask array it sees only the probe.
+    A search that is made ``here`` asks nothing of the scheduler, so of a Dask array it sees only the preview.
     """
-    loaded, layout = targets.loaded(), Layout.of(contents.matrix.shape, probe.values)
+    loaded, layout = targets.loaded(), Layout.of(contents.matrix.shape, preview.values)
     rows, originals = np.flatnonzero(loaded.labels >= 0), np.arange(layout.shape[0])
     n_having = np.ones(layout.shape[1]) if batching is None or batching.has is None else batching.has.sum(axis=0)
-    sketcher = Sketcher.of(probe.values, np.flatnonzero(n_having == n_having.max()), len(rows))
-    if np.array_equal(rows, probe.rows) or (here and contents.matrix.chunk_edges is not None):
-        originals[probe.rows] = probe.rows[sketcher.originals(sketcher(probe.values))]
+    sketcher = Sketcher.of(preview.values, np.flatnonzero(n_having == n_having.max()), len(rows))
+    if np.array_equal(rows, preview.rows) or (here and contents.matrix.chunk_edges is not None):
+        originals[preview.rows] = preview.rows[sketcher.originals(sketcher(preview.values))]
     else:
         reader = Reader(Graph(), contents.matrix, layout)
         with runner_showing("Looking for copies", verbose=False, here=here) as runner, naming_bad_values(contents):

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from daskelm._api.data.dataset import Dataset
 from daskelm._core.scale.detection import LOGS
-from daskelm._data.blocks import probe_of
+from daskelm._data.blocks import preview_of
 from daskelm._data.combining import combine
 from daskelm._data.contents import Contents
 from daskelm._data.genes.lists import rename_genes
@@ -148,8 +148,8 @@ def _named(read: Contents, gene_map: str | None) -> Contents:
 
 
 def _comparable(parts: list[Contents]) -> list[Contents]:
-    probes = list(map(probe_of, parts))
-    kinds = [_kind(probe.scale, probe.profile.negative) for probe in probes]
+    previews = list(map(preview_of, parts))
+    kinds = [_kind(preview.scale, preview.profile.negative) for preview in previews]
     for part, kind in zip(parts, kinds, strict=True):
         if kind != kinds[0]:
             raise DataError(
@@ -157,8 +157,8 @@ def _comparable(parts: list[Contents]) -> list[Contents]:
                 "Bring them to one scale first."
             )
     return [
-        merge_repeats(part, probe.scale) if has_repeats(part.genes) else part
-        for part, probe in zip(parts, probes, strict=True)
+        merge_repeats(part, preview.scale) if has_repeats(part.genes) else part
+        for part, preview in zip(parts, previews, strict=True)
     ]
 
 

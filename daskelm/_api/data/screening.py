@@ -1,11 +1,11 @@
-"""Look in a matrix's probe for what would spoil a result silently: two scales, stray negatives, padded genes."""
+"""Look in a matrix's preview for what would spoil a result silently: two scales, stray negatives, padded genes."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from daskelm._core.arrays import Array, Block, stored, with_values
-from daskelm._core.scale.detection import HANDFUL, LOGS, Probe, are_scaled_cells
+from daskelm._core.scale.detection import FEW_GENES, LOGS, Preview, are_scaled_cells
 from daskelm._core.scale.mixtures import two_scales
 from daskelm._core.scale.normalisation import Scale, undo_log
 from daskelm._core.scale.padding import Padding, least_class_means, padded_counts, padded_in_training, padded_levels
@@ -20,9 +20,9 @@ STRAY_NEGATIVES = 1e-3
 FEW = 3
 
 
-def require_one_scale(contents: Contents, probe: Block, rows: Array, *, is_stated: bool) -> None:
-    """``rows`` are the probe's. A scale that the user has stated is insisted on."""
-    if not (scales := two_scales(probe)):
+def require_one_scale(contents: Contents, preview: Block, rows: Array, *, is_stated: bool) -> None:
+    """``rows`` are the preview's. A scale that the user has stated is insisted on."""
+    if not (scales := two_scales(preview)):
         return
     found = " and ".join(f"sample {name_of(contents.table, rows[row])} looks {name}" for name, row in scales.items())
     message = f"{contents.source} seems to mix scales: {found}. Bring all its samples to one scale"
@@ -31,35 +31,35 @@ def require_one_scale(contents: Contents, probe: Block, rows: Array, *, is_state
     warn(f"{message}, for all are read alike.")
 
 
-def require_no_stray_negatives(contents: Contents, probe: Probe, *, of_counts: bool | None) -> None:
+def require_no_stray_negatives(contents: Contents, preview: Preview, *, of_counts: bool | None) -> None:
     """A few negative values among counts are errors, and no sign of another scale. None asks if they are counts."""
-    values = stored(probe.values)
+    values = stored(preview.values)
     n_negative = np.count_nonzero(values < 0)
     if not 0 < n_negative <= max(STRAY_NEGATIVES * np.count_nonzero(values), FEW):
         return
     if of_counts is None or (of_counts and n_negative > FEW):
-        of_counts = Probe(with_values(probe.values, np.maximum(values, 0)), probe.rows).scale in ("counts", *LOGS)
+        of_counts = Preview(with_values(preview.values, np.maximum(values, 0)), preview.rows).scale in ("counts", *LOGS)
     with naming_bad_values(contents):
-        require_usable(probe.values, probe.rows, nonnegative=of_counts)
+        require_usable(preview.values, preview.rows, nonnegative=of_counts)
 
 
-def screen_training(contents: Contents, probe: Probe, stated: str) -> None:
-    require_one_scale(contents, probe.values, probe.rows, is_stated=stated != "auto")
+def screen_training(contents: Contents, preview: Preview, stated: str) -> None:
+    require_one_scale(contents, preview.values, preview.rows, is_stated=stated != "auto")
     if stated == "auto":
-        require_no_stray_negatives(contents, probe, of_counts=None)
-        if are_scaled_cells(probe.values):
+        require_no_stray_negatives(contents, preview, of_counts=None)
+        if are_scaled_cells(preview.values):
             warn(
                 f"{contents.source} looks like single cells whose genes were centred, as by scanpy's scale. A model of "
                 "such values suits no other data. Train on the counts, which an AnnData often keeps in raw or a layer "
                 "(--layer)."
             )
     with naming_bad_values(contents):
-        require_usable(probe.values, probe.rows, nonnegative=stated in ("counts", *LOGS))
+        require_usable(preview.values, preview.rows, nonnegative=stated in ("counts", *LOGS))
 
 
-def warn_of_padded_training(contents: Contents, probe: Probe, labels: Array, scale: Scale) -> None:
-    rows, linear = probe.rows, undo_log(probe.values, scale.given)
-    padding = padded_in_training(linear, labels[rows], probe.profile, of_counts=scale.of_counts)
+def warn_of_padded_training(contents: Contents, preview: Preview, labels: Array, scale: Scale) -> None:
+    rows, linear = preview.rows, undo_log(preview.values, scale.given)
+    padding = padded_in_training(linear, labels[rows], preview.profile, of_counts=scale.of_counts)
     if padding:
         warn(
             f"{_describe(contents, padding, rows)}, though other samples of the same classes have them. If zeros stand "
@@ -69,7 +69,7 @@ def warn_of_padded_training(contents: Contents, probe: Probe, labels: Array, sca
 
 
 def warn_of_padded_query(
-    model: Model, contents: Contents, probe: Block, rows: Array, given: str, matches: Array
+    model: Model, contents: Contents, preview: Block, rows: Array, given: str, matches: Array
 ) -> bool:
     """Each gene is held to the class that has least of it, since a query may be of that class alone."""
     scale, alike = model.ensemble.scale, np.zeros(len(rows), int)
@@ -79,11 +79,11 @@ def warn_of_padded_query(
     if scale.of_counts:
         lowered = np.expm1(np.maximum(least, 0)) / np.maximum(np.expm1(means), 1e-30)
         shares, floors = (np.append(x, 0)[matches] for x in (scale.share, scale.share * np.minimum(lowered, 1)))
-        padding = padded_counts(undo_log(probe, given), shares[None], alike, floors[None])
+        padding = padded_counts(undo_log(preview, given), shares[None], alike, floors[None])
     else:
         typical = 1.0 if scale.method == "asinh" else model.profile.median
         is_high = (least > typical / 2) & (model.profile.zero < 0.6) | (model.profile.zero < 0.01)
-        padding = padded_levels(probe, np.append(is_high, False)[None, matches], alike)
+        padding = padded_levels(preview, np.append(is_high, False)[None, matches], alike)
     if padding:
         warn(
             f"{_describe(contents, padding, rows)}, though every class had them in training. If zeros stand for genes "
@@ -106,7 +106,7 @@ def _describe(contents: Contents, padding: Padding, rows: Array) -> str:
 
 
 def warn_of_empty_classes(model: Model) -> None:
-    """Judged by the classes' means, which unlike a probe cover every class."""
+    """Judged by the classes' means, which unlike a preview cover every class."""
     ensemble, profile = model.ensemble, model.profile
     embedding = ensemble.embeddings[0]
     if not embedding.centroids.any():
@@ -114,7 +114,7 @@ def warn_of_empty_classes(model: Model) -> None:
         warn(f"The training values are {what}, so the model has learned nothing. Check the matrix, and --layer.")
         return
     # A class may well lie at the origin of a few features, or of values that were centred on it.
-    if (model.n_genes < HANDFUL and not ensemble.scale.of_counts) or (profile.negative and not profile.zero):
+    if (model.n_genes < FEW_GENES and not ensemble.scale.of_counts) or (profile.negative and not profile.zero):
         return
     blanks = np.array([np.zeros(model.n_genes), *[ensemble.scale.fill] * bool(ensemble.n_missing)], np.float32)
     distances = np.linalg.norm(embedding.centroids[:, None] - embedding(blanks), axis=2).min(axis=1)

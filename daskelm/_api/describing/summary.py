@@ -11,7 +11,7 @@ import pandas as pd
 
 from daskelm._api.data.dataset import Dataset
 from daskelm._data.annotations import text_of
-from daskelm._data.blocks import probe_of
+from daskelm._data.blocks import preview_of
 from daskelm._data.contents import Contents
 from daskelm._data.lazy_table import LazyTable, some_ids
 from daskelm._errors import DataError, printable, redact
@@ -41,7 +41,7 @@ def describe_members(model: Model) -> str:
 
 
 def summarise_data(contents: Contents) -> dict[str, Any]:
-    probe = probe_of(contents)
+    preview = preview_of(contents)
     return {
         "source": redact(contents.source),
         "format": contents.format,
@@ -50,8 +50,8 @@ def summarise_data(contents: Contents) -> dict[str, Any]:
         "sample_ids": some_ids(contents.table),
         "gene_ids": some_ids(contents.genes),
         "storage": f"{'sparse' if contents.matrix.is_sparse else 'dense'} {contents.matrix.dtype}",
-        "share_of_zeros": round(probe.profile.zero, 3),
-        "scale": probe.scale,
+        "share_of_zeros": round(preview.profile.zero, 3),
+        "scale": preview.scale,
         "sample_columns": _describe_columns(contents.table),
         "gene_columns": list(contents.genes.columns),
         "inferred": [*contents.notes, "The scale is judged from a few hundred samples at most (train's --scale)."],
@@ -68,9 +68,9 @@ def summarise_suitability(model: Model, data: Dataset, scale: str) -> dict[str, 
             query = prepare_query(model, data, scale, min_coverage=model.settings.min_coverage)
         except DataError as error:
             return {"suits_model": False, "reason": str(error)}
-    adapter, probe = query.predictor.adapters[0], probe_of(query.contents)
-    if n_mapped := int(adapter.embed(probe.values).is_mapped.sum()):
-        query.notes.append(f"{n_mapped} of {len(probe.rows)} samples examined would be mapped from another platform.")
+    adapter, preview = query.predictor.adapters[0], preview_of(query.contents)
+    if n_mapped := int(adapter.embed(preview.values).is_mapped.sum()):
+        query.notes.append(f"{n_mapped} of {len(preview.rows)} samples examined would be mapped from another platform.")
     remarks = [*query.notes, *(str(warning.message) for warning in caught)]
     return {
         "suits_model": True,

@@ -23,11 +23,11 @@ from daskelm._api.querying.suitability import query_scale, warn_of_zeros
 from daskelm._core.arrays import Array, column_sums, stored, with_values
 from daskelm._core.devices import DEVICES
 from daskelm._core.layout import Layout
-from daskelm._core.scale.detection import HANDFUL, Probe
+from daskelm._core.scale.detection import FEW_GENES, Preview
 from daskelm._core.scale.mixtures import usual_samples
 from daskelm._core.splits import rows_by_class
 from daskelm._data.annotations import has_ids, table_of
-from daskelm._data.blocks import probe_of
+from daskelm._data.blocks import preview_of
 from daskelm._data.contents import Contents
 from daskelm._data.genes.matching import Matching, match_genes
 from daskelm._data.labels.targets import class_numbers
@@ -78,23 +78,23 @@ def prepare_query(
     mix, coverage = _mix(model, prevalence, is_aligned), _coverage(model, matching.genes)
     _require_coverage(coverage, min_coverage, model, contents)
     _require_housekeepers(model, matching.genes, contents)
-    is_stated, notes, adapters, probes = scale not in ("auto", None), matching.notes, [], []
-    overall = probe_of(contents)
+    is_stated, notes, adapters, previews = scale not in ("auto", None), matching.notes, [], []
+    overall = preview_of(contents)
     layout = Layout.of(contents.matrix.shape, overall.values)
     made: dict[tuple[str, bytes], Adapter] = {}
     with one_blas_thread():
         for batch, rows in enumerate(rows_by_class(batching.codes) if batching else [None]):
-            probes.append(probe := overall if rows is None else probe_of(contents, rows))
+            previews.append(preview := overall if rows is None else preview_of(contents, rows))
             own, has = contents, np.arange(layout.shape[1])
             if batching and batching.has is not None:
                 has = np.flatnonzero(batching.has[batch])
                 own = replace(contents, genes=contents.genes.iloc[has], source=batching.names[batch])
-                probes[-1] = probe = Probe(probe.values[:, has], probe.rows)
+                previews[-1] = preview = Preview(preview.values[:, has], preview.rows)
                 _require_coverage(_coverage(model, matching.genes[has]), min_coverage, model, own)
                 _require_housekeepers(model, matching.genes[has], own)
             matches = np.full(layout.shape[1], -1)
-            matches[has] = _measured(model, own, probe, matching.genes[has], min_coverage, of_batch=is_aligned)
-            given = _scale(model, own, probe, matches[has], scale if is_stated else None)
+            matches[has] = _measured(model, own, preview, matching.genes[has], min_coverage, of_batch=is_aligned)
+            given = _scale(model, own, preview, matches[has], scale if is_stated else None)
             if (key := (given, matches.tobytes())) not in made:
                 made[key] = adapter_for(
                     model.ensemble, given, matches, is_stated=is_stated, compiled=layout.is_compiled
@@ -105,15 +105,15 @@ def prepare_query(
             notes.append(f"The values are taken for {given}, and brought to the model's scale (--scale).")
     for note in notes:
         logger.info("%s", worded(note))
-    is_judged = len(probes) == 1 and adapters[0].given not in (CENTRED, UNKNOWN)
+    is_judged = len(previews) == 1 and adapters[0].given not in (CENTRED, UNKNOWN)
     layout = replace(
         layout,
         # A block's coordinates travel from task to task, and under the papers' recipes they are all its genes.
         row_values=max(layout.row_values, sum(e.n_dimensions for e in model.ensemble.embeddings)),
         dtype=np.float32 if model.ensemble.of_cells else np.float64,
         nonnegative=model.ensemble.scale.of_counts
-        and not any(_are_signed(*pair) for pair in zip(probes, adapters, strict=True)),
-        usual=usual_samples(probes[0].values, _own_scale(probes[0], adapters[0]), is_stated=is_stated)
+        and not any(_are_signed(*pair) for pair in zip(previews, adapters, strict=True)),
+        usual=usual_samples(previews[0].values, _own_scale(previews[0], adapters[0]), is_stated=is_stated)
         if is_judged
         else None,
     )
@@ -137,19 +137,21 @@ def prepare_query(
     )
 
 
-def _are_signed(probe: Probe, adapter: Adapter) -> bool:
+def _are_signed(preview: Preview, adapter: Adapter) -> bool:
     """Whether negative values are of the query's own scale, and no errors."""
-    return adapter.given == CENTRED or (adapter.maps_alone and probe.scale in ("none", "intensity"))
+    return adapter.given == CENTRED or (adapter.maps_alone and preview.scale in ("none", "intensity"))
 
 
-def _own_scale(probe: Probe, adapter: Adapter) -> str:
-    return probe.scale if adapter.maps_alone else adapter.given
+def _own_scale(preview: Preview, adapter: Adapter) -> str:
+    return preview.scale if adapter.maps_alone else adapter.given
 
 
-def _measured(model: Model, contents: Contents, probe: Probe, matches: Array, least: float, *, of_batch: bool) -> Array:
+def _measured(
+    model: Model, contents: Contents, preview: Preview, matches: Array, least: float, *, of_batch: bool
+) -> Array:
     """A gene that no sample has a value for is as good as absent. Only a batch may treat it so, for a sample alone must
     not depend on the others."""
-    is_blank = column_sums(with_values(probe.values, np.isnan(stored(probe.values)))) == len(probe.rows)
+    is_blank = column_sums(with_values(preview.values, np.isnan(stored(preview.values)))) == len(preview.rows)
     if is_blank.all() or not is_blank.any():
         return matches
     if (measured := _coverage(model, matches[~is_blank])).importance < least:
@@ -157,30 +159,30 @@ def _measured(model: Model, contents: Contents, probe: Probe, matches: Array, le
     return np.where(is_blank, -1, matches) if of_batch else matches
 
 
-def _scale(model: Model, contents: Contents, probe: Probe, matches: Array, stated: str | None) -> str:
-    """That on which the probe's samples are read, once they have been screened."""
+def _scale(model: Model, contents: Contents, preview: Preview, matches: Array, stated: str | None) -> str:
+    """That on which the preview's samples are read, once they have been screened."""
     matched, trained = np.flatnonzero(matches >= 0), model.ensemble.scale
     maps = can_map(model.ensemble, len(matched))
     may_be_any = maps and not model.ensemble.of_cells and stated is None
-    require_no_stray_negatives(contents, probe, of_counts=None if may_be_any else trained.of_counts)
-    on_genes = probe.values[:, matched]
+    require_no_stray_negatives(contents, preview, of_counts=None if may_be_any else trained.of_counts)
+    on_genes = preview.values[:, matched]
     require_one_scale(
-        contents, probe.values if len(matched) < HANDFUL else on_genes, probe.rows, is_stated=bool(stated)
+        contents, preview.values if len(matched) < FEW_GENES else on_genes, preview.rows, is_stated=bool(stated)
     )
     if trained.method == "ranks":
         return trained.given
-    given = query_scale(model, probe, matched, stated, redact(contents.source), maps=maps)
+    given = query_scale(model, preview, matched, stated, redact(contents.source), maps=maps)
     if given is None:
-        return _unmatched_cells(contents, probe) if model.ensemble.of_cells else trained.given
-    if not warn_of_padded_query(model, contents, probe.values, probe.rows, given, matches) and not stated:
+        return _unmatched_cells(contents, preview) if model.ensemble.of_cells else trained.given
+    if not warn_of_padded_query(model, contents, preview.values, preview.rows, given, matches) and not stated:
         warn_of_zeros(model, on_genes, contents.source)
     return given
 
 
-def _unmatched_cells(contents: Contents, probe: Probe) -> str:
+def _unmatched_cells(contents: Contents, preview: Preview) -> str:
     given, found = (
         (CENTRED, "centred values, such as z-scores")
-        if probe.profile.negative
+        if preview.profile.negative
         else (UNKNOWN, "values on an unknown scale")
     )
     warn(

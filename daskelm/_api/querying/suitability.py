@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from daskelm._core.arrays import Array, Block
-from daskelm._core.scale.detection import HANDFUL, LARGEST_LOG, LOGS, SCALES, Probe, Profile
+from daskelm._core.scale.detection import FEW_GENES, LARGEST_LOG, LOGS, SCALES, Preview, Profile
 from daskelm._errors import DataError, require_choice, warn
 from daskelm._model.ensemble import Model
 
@@ -16,9 +16,9 @@ CENTRED = 0.15
 
 
 def query_scale(
-    model: Model, probe: Probe, matched: Array, stated: str | None, source: str, *, maps: bool
+    model: Model, preview: Preview, matched: Array, stated: str | None, source: str, *, maps: bool
 ) -> str | None:
-    """``matched`` lists the probe's genes that the model has. None is for a query that the model ``maps`` instead."""
+    """``matched`` lists the preview's genes that the model has. None is for a query that the model ``maps`` instead."""
     trained = model.ensemble.scale
     if stated is not None and stated != "auto":
         require_choice("scale", stated, SCALES)
@@ -28,28 +28,28 @@ def query_scale(
                 "Process the query as the training data was, or train again with the estimator's --scale."
             )
         return stated
-    whole = probe.profile
+    whole = preview.profile
     if whole.largest == 0:
         return trained.given
-    on_model_genes = Probe(probe.values[:, matched], probe.rows)
+    on_model_genes = Preview(preview.values[:, matched], preview.rows)
     shared = on_model_genes.profile
     is_alike = _is_alike(model.profile, shared) or _is_alike(model.profile, whole)
     if is_alike and model.parameters.scale != "auto":
         return trained.given
     if shared.largest <= LARGEST_LOG < whole.largest and not shared.whole:
         # What the model does not use may be no gene at all, but ages or totals.
-        probe, whole = on_model_genes, shared
-    elif model.n_genes >= HANDFUL and not sp.issparse(probe.values):
+        preview, whole = on_model_genes, shared
+    elif model.n_genes >= FEW_GENES and not sp.issparse(preview.values):
         _require_no_stray_values(on_model_genes.values, source)
-    is_covered = len(matched) > max(model.n_genes / 2, HANDFUL)
+    is_covered = len(matched) > max(model.n_genes / 2, FEW_GENES)
     if trained.of_counts:
-        given = _scale_of_counts(probe.scale, whole, trained.given if is_alike else None)
+        given = _scale_of_counts(preview.scale, whole, trained.given if is_alike else None)
     elif trained.method == "asinh":
         is_small = shared.largest <= LARGEST_LOG < model.profile.high
         is_rescaled = is_covered and _ratio(model.profile.median, shared.median) > 4
         given = None if is_small or is_rescaled else trained.given
     else:
-        given = None if model.n_genes >= HANDFUL and _clashes(model.profile, shared) else trained.given
+        given = None if model.n_genes >= FEW_GENES and _clashes(model.profile, shared) else trained.given
     if given is None and not (maps and (len(trained.levels) or not model.ensemble.of_cells or shared.negative)):
         raise DataError(_refusal(model, shared, source))
     if is_covered and not trained.of_counts and (not maps or model.ensemble.of_cells) and given:
@@ -59,7 +59,7 @@ def query_scale(
 
 def warn_of_zeros(model: Model, on_model_genes: Block, source: str) -> None:
     """This needs no more than one sample."""
-    if model.profile.zero >= 0.3 or model.n_genes < HANDFUL:
+    if model.profile.zero >= 0.3 or model.n_genes < FEW_GENES:
         return
     shared = Profile.of(on_model_genes)
     if shared.largest and shared.zero > model.profile.zero + 0.3:

@@ -11,9 +11,9 @@ from daskelm._api.data.labelling import Batching
 from daskelm._api.data.screening import screen_training
 from daskelm._core.align.batches import Batches, fit_batches
 from daskelm._core.arrays import Array, column_sums, stored, with_values
-from daskelm._core.scale.detection import HANDFUL, Probe
+from daskelm._core.scale.detection import FEW_GENES, Preview
 from daskelm._core.splits import rows_by_class
-from daskelm._data.blocks import probe_of
+from daskelm._data.blocks import preview_of
 from daskelm._data.contents import Contents
 from daskelm._errors import DataError, listing, printable, warn
 from daskelm._model.parameters import Parameters
@@ -33,18 +33,18 @@ def prepare_batches(
         raise DataError("The papers' recipes know no batches. Use the default recipe, or join the studies as one.")
     n_genes, n_samples = contents.matrix.shape[1], int(np.count_nonzero(labels >= 0))
     has = np.ones((len(batching.names), n_genes), bool) if batching.has is None else batching.has.copy()
-    probes, given, recipes = [], [], []
+    previews, given, recipes = [], [], []
     for name, genes, rows in zip(batching.names, has, rows_by_class(batching.codes), strict=True):
-        probe = probe_of(contents, rows)
-        values = stored(probe.values)
-        genes &= column_sums(with_values(probe.values, np.isnan(values))) < len(probe.rows)
+        preview = preview_of(contents, rows)
+        values = stored(preview.values)
+        genes &= column_sums(with_values(preview.values, np.isnan(values))) < len(preview.rows)
         if not genes.any():
             raise DataError(f"The batch {name!r} has no values for any of the genes. Leave it out.")
-        own = Probe(probe.values[:, np.flatnonzero(genes)], probe.rows)
+        own = Preview(preview.values[:, np.flatnonzero(genes)], preview.rows)
         recipes.append(choose_recipe(parameters, own.profile, n_samples, int(genes.sum())).name)
         screen_training(replace(contents, genes=contents.genes[genes], source=name), own, parameters.scale)
         given.append(own.scale if parameters.scale == "auto" else parameters.scale)
-        probes.append(Probe(with_values(probe.values, np.where(np.isnan(values), 0, values)), probe.rows))
+        previews.append(Preview(with_values(preview.values, np.where(np.isnan(values), 0, values)), preview.rows))
         logger.info(
             "%s: %s samples, %s genes, scale %s.", printable(name), f"{len(rows):,}", f"{genes.sum():,}", given[-1]
         )
@@ -55,8 +55,10 @@ def prepare_batches(
             f"Some batches look like single cells, but not {bulk}, so all are taken for bulk samples. If all are "
             "cells, give --recipe=cells."
         )
-    for genes, probe in zip(has, probes, strict=True) if recipe == "cohort" else ():
-        is_seen = column_sums(with_values(probe.values, stored(probe.values) != 0)) > 0
-        if len(probe.rows) >= FEWEST_ZEROS and is_seen.sum() >= HANDFUL:
+    for genes, preview in zip(has, previews, strict=True) if recipe == "cohort" else ():
+        is_seen = column_sums(with_values(preview.values, stored(preview.values) != 0)) > 0
+        if len(preview.rows) >= FEWEST_ZEROS and is_seen.sum() >= FEW_GENES:
             genes &= is_seen
-    return fit_batches(batching.codes, has, probes, given, cells=recipe == "cells"), replace(parameters, recipe=recipe)
+    return fit_batches(batching.codes, has, previews, given, cells=recipe == "cells"), replace(
+        parameters, recipe=recipe
+    )

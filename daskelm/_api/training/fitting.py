@@ -24,10 +24,10 @@ from daskelm._api.training.parameters import checked_parameters, class_multiplie
 from daskelm._api.training.provenance import shareable, study_records, today
 from daskelm._core.arrays import Array
 from daskelm._core.layout import Layout
-from daskelm._core.scale.detection import Probe
+from daskelm._core.scale.detection import Preview
 from daskelm._core.scale.mixtures import usual_samples
 from daskelm._data.annotations import has_ids
-from daskelm._data.blocks import naming_bad_values, probe_of
+from daskelm._data.blocks import naming_bad_values, preview_of
 from daskelm._data.contents import Contents
 from daskelm._data.genes.matching import name_columns
 from daskelm._data.labels.targets import Targets
@@ -65,10 +65,12 @@ class Fitting:
 
     def replanned(self, targets: Targets, n_hidden: int | str) -> Plan:
         """Plan another fit of the same matrix, with which it can share blocks."""
-        plan, probe = self.plan, probe_of(self.contents, np.flatnonzero(targets.labels >= 0))
+        plan, preview = self.plan, preview_of(self.contents, np.flatnonzero(targets.labels >= 0))
         facts = (plan.scale.given, targets.labels, targets.groups, len(targets.classes), plan.pool.multipliers)
         with one_blas_thread():
-            other = plan_training(replace(plan.parameters, n_hidden=n_hidden), plan.layout, probe, *facts, plan.batches)
+            other = plan_training(
+                replace(plan.parameters, n_hidden=n_hidden), plan.layout, preview, *facts, plan.batches
+            )
         return replace(other, families=plan.families, sensitivity=plan.sensitivity)
 
     def graph(self, capacity: Capacity) -> tuple[Graph, Ref]:
@@ -127,9 +129,9 @@ def prepare_fit(
     with recording_warnings() as messages, one_blas_thread():
         labelling = {name: given[name] for name in ("drop_rare", "rename", "hierarchy")}
         whole, labelled, batching = labelled_contents(X, y, groups, batches, layer=layer, **labelling)
-        probe = probe_of(whole, labelled.labelled)
-        studies = study_records(whole, probe, labelled, batching, parameters.panel_genes, label=y, layer=layer)
-        contents, targets, plan = _planned(parameters, whole, probe, labelled, batching, is_tested)
+        preview = preview_of(whole, labelled.labelled)
+        studies = study_records(whole, preview, labelled, batching, parameters.panel_genes, label=y, layer=layer)
+        contents, targets, plan = _planned(parameters, whole, preview, labelled, batching, is_tested)
     source = os.path.basename(redact(contents.source))
     provenance = Provenance(
         source=source,
@@ -148,7 +150,7 @@ def prepare_fit(
 def _planned(
     parameters: Parameters,
     contents: Contents,
-    probe: Probe,
+    preview: Preview,
     targets: Targets,
     batching: Batching | None,
     is_tested: bool,
@@ -160,24 +162,24 @@ def _planned(
             "the studies as one, or give the panel's genes by name (--genes)."
         )
     # The whole matrix shows its scale far better than a few chosen genes do.
-    given = probe.scale if parameters.scale == "auto" else parameters.scale
+    given = preview.scale if parameters.scale == "auto" else parameters.scale
     if (chosen := on_training_genes(contents, given, parameters.panel_genes)) is not contents:
         if batching and batching.has is not None:
             batching = replace(batching, has=batching.has[:, contents.genes.index.get_indexer(chosen.genes.index)])
-        contents, probe = chosen, probe_of(chosen, targets.labelled)
+        contents, preview = chosen, preview_of(chosen, targets.labelled)
     is_small = parameters.selection != "training" and targets.sizes.sum() <= MEMORISED_UP_TO
     if is_tested or is_small or (batching and batching.parts):
-        targets = allowing_for_copies(contents, probe, targets, batching, here=not is_tested)
-    layout, fitted = Layout.of(contents.matrix.shape, probe.values), None
+        targets = allowing_for_copies(contents, preview, targets, batching, here=not is_tested)
+    layout, fitted = Layout.of(contents.matrix.shape, preview.values), None
     if batching:
         fitted, parameters = prepare_batches(contents, batching, targets.labels, parameters)
     else:
-        screen_training(contents, probe, parameters.scale)
-        layout = replace(layout, usual=usual_samples(probe.values, given, is_stated=parameters.scale != "auto"))
+        screen_training(contents, preview, parameters.scale)
+        layout = replace(layout, usual=usual_samples(preview.values, given, is_stated=parameters.scale != "auto"))
     facts = (targets.labels, targets.groups, len(targets.classes), multipliers)
-    plan = plan_training(parameters, layout, probe, given, *facts, fitted)
+    plan = plan_training(parameters, layout, preview, given, *facts, fitted)
     if not batching:
-        warn_of_padded_training(contents, probe, targets.labels, plan.scale)
+        warn_of_padded_training(contents, preview, targets.labels, plan.scale)
     return contents, targets, replace(plan, families=families_of(targets), sensitivity=sensitivity)
 
 

@@ -16,9 +16,9 @@ from daskelm._api.data.labelling import Batching, by_study
 from daskelm._api.data.objects import is_list
 from daskelm._api.training.genes import each_once
 from daskelm._core.layout import Layout
-from daskelm._core.scale.detection import Probe
+from daskelm._core.scale.detection import Preview
 from daskelm._data.annotations import text_of
-from daskelm._data.blocks import naming_bad_values, probe_of
+from daskelm._data.blocks import naming_bad_values, preview_of
 from daskelm._data.contents import Contents
 from daskelm._data.labels.targets import Targets
 from daskelm._data.lazy_table import LazyTable
@@ -44,9 +44,9 @@ def today() -> str:
         raise DataError(f"SOURCE_DATE_EPOCH is {seconds!r}; it must be a whole number of seconds since 1970.") from None
 
 
-def checksum(contents: Contents, probe: Probe) -> str:
-    """Of the shape and the probe's values, so that neither its cost nor its value depends on the storage."""
-    values = sp.csr_array(probe.values)
+def checksum(contents: Contents, preview: Preview) -> str:
+    """Of the shape and the preview's values, so that neither its cost nor its value depends on the storage."""
+    values = sp.csr_array(preview.values)
     digest = hashlib.sha256(np.array(contents.matrix.shape, "<i8").tobytes())
     # A NaN's bits differ from one reader to another.
     data = np.where(np.isnan(values.data), np.inf, values.data)
@@ -55,19 +55,21 @@ def checksum(contents: Contents, probe: Probe) -> str:
     return digest.hexdigest()[:16]
 
 
-def study_of(name: str, contents: Contents, targets: Targets, probe: Probe | None = None, **facts: Any) -> Study:
+def study_of(name: str, contents: Contents, targets: Targets, preview: Preview | None = None, **facts: Any) -> Study:
     classes = [[text_of(x), size] for x, size in zip(targets.classes, targets.sizes.tolist(), strict=True) if size]
     n_samples, n_genes = map(int, contents.matrix.shape)
-    return Study(name, n_samples, classes, n_genes, checksum=checksum(contents, probe or probe_of(contents)), **facts)
+    return Study(
+        name, n_samples, classes, n_genes, checksum=checksum(contents, preview or preview_of(contents)), **facts
+    )
 
 
 def value_sum_of(contents: Contents, targets: Targets, panel: list[str] | None) -> int:
     """Add up the labelled samples' values as training does in its first pass. No order of the rows changes it."""
-    probe, rows = probe_of(contents), np.flatnonzero(targets.labels >= 0)
-    contents = each_once(contents, probe.scale, panel)
+    preview, rows = preview_of(contents), np.flatnonzero(targets.labels >= 0)
+    contents = each_once(contents, preview.scale, panel)
     if not len(rows) or not len(contents.genes):
         return 0
-    reader = Reader(Graph(), contents.matrix, Layout.of(contents.matrix.shape, probe.values))
+    reader = Reader(Graph(), contents.matrix, Layout.of(contents.matrix.shape, preview.values))
     with runner_showing("Reading", verbose=False, here=True) as runner, naming_bad_values(contents):
         return int(runner.compute(reader.graph, [add_value_sum(reader, rows)])[0])
 
@@ -88,13 +90,13 @@ def trained_on(model: Model, parts: list[tuple[Contents, Targets]]) -> str | Non
 
 def study_records(
     contents: Contents,
-    probe: Probe,
+    preview: Preview,
     targets: Targets,
     batching: Batching | None,
     panel: list[str] | None,
     **arguments: Any,
 ) -> list[Study]:
-    """``probe`` is of the labelled samples. The ``arguments`` are kept where they name a study's column or layer."""
+    """``preview`` is of the labelled samples. The ``arguments`` are kept where they name a study's column or layer."""
     parts, studies = by_study(contents, targets, batching), []
     names = study_names([part for part, _ in parts]) if parts[1:] else [os.path.basename(redact(contents.source))]
     for at, ((part, labelled), name) in enumerate(zip(parts, names, strict=True)):
@@ -102,7 +104,7 @@ def study_records(
         facts: dict[str, Any] = {key: value for key, value in own.items() if isinstance(value, str)}
         facts |= {} if part is contents else {"value_sum": value_sum_of(part, labelled, panel)}
         is_whole = part is contents and labelled.sizes.sum() == part.matrix.shape[0]
-        studies.append(study_of(name, part, labelled, probe if is_whole else None, **facts))
+        studies.append(study_of(name, part, labelled, preview if is_whole else None, **facts))
     return studies
 
 

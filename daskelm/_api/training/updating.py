@@ -24,7 +24,7 @@ from daskelm._core.evidence.contradictions import better_names
 from daskelm._core.evidence.metrics import confusion_matrix
 from daskelm._core.growth import Moments, merged, simulated
 from daskelm._core.layout import Layout
-from daskelm._core.scale.detection import Probe
+from daskelm._core.scale.detection import Preview
 from daskelm._core.splits import quotas
 from daskelm._data.annotations import text_of
 from daskelm._data.blocks import naming_bad_values
@@ -172,9 +172,9 @@ def _relearned(model: Model, moments: Moments, classes: Array, device: str, runn
         values, labels = simulated(
             moments, genes, np.maximum(sizes, 2), random_stream(settings.random_state, "simulation")
         )
-        probe = Probe(values[:256], np.arange(len(values))[:256])
-        layout = Layout.of(values.shape, probe.values)
-        plan = plan_training(settings, layout, probe, "none", labels, None, len(classes), multipliers)
+        preview = Preview(values[:256], np.arange(len(values))[:256])
+        layout = Layout.of(values.shape, preview.values)
+        plan = plan_training(settings, layout, preview, "none", labels, None, len(classes), multipliers)
     memory = plan_memory(plan, runner.capacity())
     memory.require_fit()
     graph, before = Graph(memory), model.ensemble

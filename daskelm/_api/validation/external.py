@@ -23,7 +23,7 @@ from daskelm._core.evidence.contradictions import better_names
 from daskelm._core.evidence.intervals import permuted_labels
 from daskelm._core.evidence.metrics import balanced_accuracy, hits_by_class
 from daskelm._data.annotations import text_of
-from daskelm._data.blocks import probe_of
+from daskelm._data.blocks import preview_of
 from daskelm._data.labels.targets import Targets, encode_groups
 from daskelm._errors import DataError, listing, redact, warn
 from daskelm._graphs.validation import Outcome, Tested
@@ -39,7 +39,7 @@ def validate_model(model: Model, query: Query, arguments: dict[str, Any], rename
     nodes, n_classes = nodes_of(given, model), len(model.classes)
     targets, left_out = _targets(query, given, nodes, query.values.get("groups"))
     positive = positive_class(arguments["positive"], model.classes)
-    targets = allowing_for_copies(query.contents, probe_of(query.contents), targets)
+    targets = allowing_for_copies(query.contents, preview_of(query.contents), targets)
     rows, precision = np.flatnonzero(targets.labels >= 0), precision_for(len(targets.labels), n_classes)
     blocks = query.answers(verbose=verbose)
     answers = join_answers([replace(x, probabilities=x.probabilities.astype(precision)) for x in blocks])

@@ -10,7 +10,7 @@ import numpy as np
 from daskelm._core.align.cohorts import GAIN_FLOOR
 from daskelm._core.arrays import Array, Block, Record, stack, stored, with_values
 from daskelm._core.reference import Reference, floored
-from daskelm._core.scale.detection import HANDFUL, Probe
+from daskelm._core.scale.detection import FEW_GENES, Preview
 from daskelm._core.scale.normalisation import Scale, fit_ranks, fit_scale
 from daskelm._core.stats import ClassSums
 
@@ -44,13 +44,13 @@ def in_row_order(pieces: Sequence[tuple[Array, Block]], join: Callable[[list[Blo
     return results[0] if len(results) == 1 else join(list(results))[np.argsort(np.concatenate(rows))]
 
 
-def fit_batches(codes: Array, has: Array, probes: Sequence[Probe], given: Sequence[str], *, cells: bool) -> Batches:
-    """The probes are on all the genes. Cohorts meet as normal scores, which no platform's scale changes."""
-    if not cells and has.sum(axis=1).min() >= HANDFUL:
-        scales = [fit_ranks(probe.values, genes) for probe, genes in zip(probes, has, strict=True)]
+def fit_batches(codes: Array, has: Array, previews: Sequence[Preview], given: Sequence[str], *, cells: bool) -> Batches:
+    """The previews are on all the genes. Cohorts meet as normal scores, which no platform's scale changes."""
+    if not cells and has.sum(axis=1).min() >= FEW_GENES:
+        scales = [fit_ranks(preview.values, genes) for preview, genes in zip(previews, has, strict=True)]
         common = fit_ranks(np.zeros((1, has.shape[1]), np.float32), has.max(axis=0))
         return Batches(codes, has, scales, common, cells)
-    scales = [fit_scale(p.values, p.profile, name, cells=True) for p, name in zip(probes, given, strict=True)]
+    scales = [fit_scale(p.values, p.profile, name, cells=True) for p, name in zip(previews, given, strict=True)]
     counted = [at for at in np.argsort(-has.sum(axis=1), kind="stable") if scales[at].method == "total"]
     common = scales[counted[0] if counted else 0]
     # A batch with fewer genes has only their share of a total. Shares are chained through the genes in common.

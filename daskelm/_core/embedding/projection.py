@@ -11,7 +11,7 @@ from daskelm._core.arrays import UNSAVED, Array, Array1D, Array2D, Block, Record
 from daskelm._core.embedding.directions import extended, principal_directions
 from daskelm._core.embedding.discriminant import Prototypes
 from daskelm._core.embedding.relevance import GeneScores
-from daskelm._core.scale.detection import HANDFUL
+from daskelm._core.scale.detection import FEW_GENES
 
 # Many classes need more genes than a recipe's usual number.
 GENES_PER_CLASS, MOST_MARKERS = 20, 10_000
@@ -35,7 +35,7 @@ class Projection:
 
     def suited_to(self, n_genes: int, n_classes: int, n_members: int) -> Projection:
         # A handful of features have units of their own, so the median spread says nothing about any of them.
-        floor = self.floor if n_genes >= HANDFUL else 1e-3
+        floor = self.floor if n_genes >= FEW_GENES else 1e-3
         most = max(self.n_genes, min(GENES_PER_CLASS * n_classes, MOST_MARKERS))
         return replace(self, powers=self.powers[:n_members], n_genes=min(most, n_genes), floor=floor)
 

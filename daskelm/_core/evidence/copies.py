@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 from scipy.stats import rankdata
 
 from daskelm._core.arrays import Array, Block, Record, column_sums, dense_columns, random_stream, stored, with_values
-from daskelm._core.scale.detection import HANDFUL
+from daskelm._core.scale.detection import FEW_GENES
 
 MOST_GENES, SKETCH_SIZE = 256, 16
 # Copies differ by less than this share of the usual distance between samples. Rounding to two decimals moves a
@@ -31,12 +31,12 @@ class Sketcher(Record):
     least_bits: float
 
     @classmethod
-    def of(cls, probe: Block, shared: Array, n_samples: int) -> Sketcher:
+    def of(cls, preview: Block, shared: Array, n_samples: int) -> Sketcher:
         """Choose among the ``shared`` genes those that are most often seen."""
-        n_seen = column_sums(with_values(probe, np.abs(stored(probe)) > 0))
+        n_seen = column_sums(with_values(preview, np.abs(stored(preview)) > 0))
         shuffled = random_stream(0, "copies").permutation(shared)
         genes = np.sort(shuffled[np.argsort(-n_seen[shuffled], kind="stable")[:MOST_GENES]])
-        values = np.sort(np.nan_to_num(dense_columns(probe, genes)), axis=0)
+        values = np.sort(np.nan_to_num(dense_columns(preview, genes)), axis=0)
         n_levels = np.sum((np.diff(values, axis=0, prepend=-np.inf) > 0) & (values != 0), axis=0)
         bits = np.log2(np.maximum(n_levels * len(values) / np.maximum(n_seen[genes], 1), 1))
         return cls(genes, bits, float(np.log2(n_samples**2 / CHANCE)))
@@ -44,7 +44,7 @@ class Sketcher(Record):
     @property
     def is_ranked(self) -> bool:
         """Whether the genes are so many that their order tells samples apart."""
-        return len(self.genes) >= HANDFUL
+        return len(self.genes) >= FEW_GENES
 
     def __call__(self, block: Block) -> Array:
         """Return the sketches (samples, SKETCH_SIZE), with NaN for a sample that could be like another by chance."""

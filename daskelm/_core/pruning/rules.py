@@ -1,6 +1,6 @@
 """Order the members from best to worst, and choose how many to keep.
 
-A rule takes ``Evidence`` and returns every member's number once. To add one, write it and list it in ``RULES``.
+A rule takes ``Predictions`` and returns every member's number once. To add one, write it and list it in ``RULES``.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ MARGIN = 0.075
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Predictions:
     matrices: Dissimilarity
     labels: Array  # (members, samples) a bounded part of the prediction vectors, for the rules that search
     truth: Array
@@ -47,77 +47,77 @@ class Evidence:
         return order[np.argsort(turn, kind="stable")]
 
 
-def by_double_fault(evidence: Evidence) -> Array:
+def by_double_fault(predictions: Predictions) -> Array:
     """DF-D-ELM, reconstructed: fewest errors shared with the other members first."""
-    counts = evidence.matrices.double_fault
-    return evidence.in_turn(np.argsort(counts.sum(axis=1) - np.diag(counts), kind="stable"))
+    counts = predictions.matrices.double_fault
+    return predictions.in_turn(np.argsort(counts.sum(axis=1) - np.diag(counts), kind="stable"))
 
 
-def by_disagreement(evidence: Evidence) -> Array:
+def by_disagreement(predictions: Predictions) -> Array:
     """D-D-ELM, reconstructed: among mostly right members the outliers go last, among mostly wrong ones first."""
-    matrices = evidence.matrices
+    matrices = predictions.matrices
     mostly_right = matrices.hits.sum(axis=1).mean() > len(matrices.truth) / 2
     sums = matrices.disagreement.sum(axis=1)
-    return evidence.in_turn(np.argsort(sums if mostly_right else -sums, kind="stable"))
+    return predictions.in_turn(np.argsort(sums if mostly_right else -sums, kind="stable"))
 
 
-def by_g_mean(evidence: Evidence) -> Array:
+def by_g_mean(predictions: Predictions) -> Array:
     """VELM_AP (Shukla and Yadav 2015): falling G-mean, then falling balanced accuracy."""
-    recall = recalls(evidence.matrices.hits, evidence.matrices.class_sizes)
-    return evidence.in_turn(np.lexsort((-recall.mean(axis=1).round(12), -g_mean(recall).round(12))))
+    recall = recalls(predictions.matrices.hits, predictions.matrices.class_sizes)
+    return predictions.in_turn(np.lexsort((-recall.mean(axis=1).round(12), -g_mean(recall).round(12))))
 
 
-def by_kappa(evidence: Evidence) -> Array:
+def by_kappa(predictions: Predictions) -> Array:
     """Whole pairs, by rising Cohen's kappa."""
-    first, second = np.triu_indices(len(evidence.labels), 1)
-    pairs = np.argsort(kappa(evidence.matrices)[first, second].round(12), kind="stable")
+    first, second = np.triu_indices(len(predictions.labels), 1)
+    pairs = np.argsort(kappa(predictions.matrices)[first, second].round(12), kind="stable")
     mentions = np.append(np.column_stack([first, second])[pairs], 0)
     return mentions[np.sort(np.unique(mentions, return_index=True)[1])]
 
 
-def by_reduced_error(evidence: Evidence) -> Array:
+def by_reduced_error(predictions: Predictions) -> Array:
     """Next, the member that leaves the vote with the fewest errors."""
-    vote = GrowingVote(evidence.truth, evidence.n_classes)
-    return _greedily(evidence, lambda left: vote.hits_with(evidence.labels[left]).sum(axis=1), vote.add)
+    vote = GrowingVote(predictions.truth, predictions.n_classes)
+    return _greedily(predictions, lambda left: vote.hits_with(predictions.labels[left]).sum(axis=1), vote.add)
 
 
-def by_complementariness(evidence: Evidence) -> Array:
+def by_complementariness(predictions: Predictions) -> Array:
     """Next, the member that is right on most of the samples that the vote gets wrong."""
-    vote = GrowingVote(evidence.truth, evidence.n_classes)
-    right = (evidence.labels == evidence.truth).astype(np.float64)
-    return _greedily(evidence, lambda left: (right @ (1 - vote.hits()))[left], vote.add)
+    vote = GrowingVote(predictions.truth, predictions.n_classes)
+    right = (predictions.labels == predictions.truth).astype(np.float64)
+    return _greedily(predictions, lambda left: (right @ (1 - vote.hits()))[left], vote.add)
 
 
-def by_margin_distance(evidence: Evidence) -> Array:
+def by_margin_distance(predictions: Predictions) -> Array:
     """Next, the member that brings the summed signatures nearest to a small margin on every sample."""
-    signatures = np.where(evidence.labels == evidence.truth, 1.0, -1.0)
-    gap = np.full(len(evidence.truth), MARGIN * len(signatures))
+    signatures = np.where(predictions.labels == predictions.truth, 1.0, -1.0)
+    gap = np.full(len(predictions.truth), MARGIN * len(signatures))
 
     def join(labels: Array) -> None:
-        gap[:] -= np.where(labels == evidence.truth, 1, -1)
+        gap[:] -= np.where(labels == predictions.truth, 1, -1)
 
     # Signatures all have one length, so the nearest to the gap is the one most aligned with it.
-    return _greedily(evidence, lambda left: (signatures @ gap)[left], join)
+    return _greedily(predictions, lambda left: (signatures @ gap)[left], join)
 
 
-def at_random(evidence: Evidence) -> Array:
+def at_random(predictions: Predictions) -> Array:
     """The control."""
-    return random_stream(evidence.seed, "pruning").permutation(len(evidence.labels))
+    return random_stream(predictions.seed, "pruning").permutation(len(predictions.labels))
 
 
-def unpruned(evidence: Evidence) -> Array:
-    return np.arange(len(evidence.labels))
+def unpruned(predictions: Predictions) -> Array:
+    return np.arange(len(predictions.labels))
 
 
-def _greedily(evidence: Evidence, merit: Callable[[list[int]], Array], join: Callable[[Array], None]) -> Array:
-    left, order = list(range(len(evidence.labels))), []
+def _greedily(predictions: Predictions, merit: Callable[[list[int]], Array], join: Callable[[Array], None]) -> Array:
+    left, order = list(range(len(predictions.labels))), []
     while left:
         order.append(left.pop(int(np.argmax(merit(left).round(6)))))
-        join(evidence.labels[order[-1]])
+        join(predictions.labels[order[-1]])
     return np.array(order)
 
 
-RULES: dict[str, Callable[[Evidence], Array]] = {
+RULES: dict[str, Callable[[Predictions], Array]] = {
     "double-fault": by_double_fault,
     "disagreement": by_disagreement,
     "g-mean": by_g_mean,
@@ -146,7 +146,7 @@ def prune(matrices: Dissimilarity, rule: str, n_keep: int | float | str, n_embed
     labels, truth = matrices.labels, matrices.truth
     searched = draw_rows(truth, MOST_SAMPLES_FOR_SEARCH, random_stream(seed, "search"), power=1)
     embeddings = np.arange(len(labels)) % n_embeddings
-    order = RULES[rule](Evidence(matrices, labels[:, searched], truth[searched], embeddings, seed))
+    order = RULES[rule](Predictions(matrices, labels[:, searched], truth[searched], embeddings, seed))
     scored = draw_rows(truth, MOST_SAMPLES_FOR_SIZE, random_stream(seed, "size"), power=0.5)
     scores = score_by_size(labels[:, scored][order], truth[scored], matrices.hits.shape[1])
     return Pruning(order, scores, len(order) if rule == "none" else kept_size(n_keep, scores))

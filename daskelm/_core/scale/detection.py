@@ -14,7 +14,7 @@ LOGS = {"log1p": 1.0, "log2p1": float(np.log(2)), "log10p1": float(np.log(10))}
 SCALES = ("counts", *LOGS, "intensity", "none")
 
 # A table this narrow holds clinical or derived features, and a row's total means nothing.
-HANDFUL = 40
+FEW_GENES = 40
 # No logged expression value comes near this.
 LARGEST_LOG = 40
 
@@ -32,14 +32,14 @@ class Profile:
     largest: float
 
     @classmethod
-    def of(cls, probe: Block) -> Profile:
-        values = stored(probe).ravel()
+    def of(cls, preview: Block) -> Profile:
+        values = stored(preview).ravel()
         values = values[values != 0]
         missing = np.isnan(values)
         values = values[~missing]
         if not len(values):
             return cls(zero=1.0, negative=0.0, small=1.0, whole=True, median=1.0, high=0.0, largest=0.0)
-        nonzero = len(values) / (probe.shape[0] * probe.shape[1] - int(missing.sum()))
+        nonzero = len(values) / (preview.shape[0] * preview.shape[1] - int(missing.sum()))
         largest = float(np.abs(values).max())
         values = values[:: len(values) // 200_000 | 1]
         sizes = np.abs(values)
@@ -56,7 +56,7 @@ class Profile:
 
 
 @dataclass(frozen=True)
-class Probe:
+class Preview:
     """A few hundred samples, by which a matrix is judged."""
 
     values: Block  # float32, and sparse if mostly zeros
@@ -71,15 +71,15 @@ class Probe:
         return detect_scale(self.values, self.profile)
 
 
-def detect_scale(probe: Block, profile: Profile) -> str:
+def detect_scale(preview: Block, profile: Profile) -> str:
     """Which of ``SCALES`` the values are on."""
-    if probe.shape[1] < HANDFUL or profile.largest == 0:
+    if preview.shape[1] < FEW_GENES or profile.largest == 0:
         return "none"
-    negative = bool(np.any(stored(probe) < 0))
+    negative = bool(np.any(stored(preview) < 0))
     if profile.largest > LARGEST_LOG and profile.high > 3 * profile.median:
         # Filtered, deep libraries have no small counts, but differ in depth as normalised arrays do not.
-        count_like = profile.zero >= 0.01 or (profile.whole and (profile.small >= 0.005 or _differ_in_depth(probe)))
-        if not negative and (count_like or _is_per_million(probe)):
+        count_like = profile.zero >= 0.01 or (profile.whole and (profile.small >= 0.005 or _differ_in_depth(preview)))
+        if not negative and (count_like or _is_per_million(preview)):
             return "counts"
         # Scaled sparse data has a few large values too, but a typical one is below 1.
         return "intensity" if profile.median > 2 or not negative else "none"
@@ -89,18 +89,18 @@ def detect_scale(probe: Block, profile: Profile) -> str:
         # Genotypes, flags and scores stop at a small value that is common; counts thin out.
         thins_out = profile.largest > max(2, profile.high)
         return "counts" if thins_out and profile.small >= 0.005 else "none"
-    return _counts_behind(probe, profile)
+    return _counts_behind(preview, profile)
 
 
-def _counts_behind(probe: Block, profile: Profile) -> str:
+def _counts_behind(preview: Block, profile: Profile) -> str:
     """The scale on which small fractional values turn out to be normalised counts, or "none"."""
     candidates = ("counts", *LOGS) if profile.largest <= LARGEST_LOG else ("counts",)
-    spreads = sorted((_spread_of_totals(_unlogged(probe, name)), name) for name in candidates)
+    spreads = sorted((_spread_of_totals(_unlogged(preview, name)), name) for name in candidates)
     # Quantile normalisation makes the totals agree on every scale, which shows none to be the right one.
     if spreads[0][0] < 2e-3 and all(spread > 5 * spreads[0][0] + 1e-5 for spread, _ in spreads[1:]):
         return spreads[0][1]
-    if profile.zero > 0 and not _is_rounded(probe):
-        distance, name = min((_distance_from_multiples(_unlogged(probe, name)), name) for name in candidates)
+    if profile.zero > 0 and not _is_rounded(preview):
+        distance, name = min((_distance_from_multiples(_unlogged(preview, name)), name) for name in candidates)
         if distance < 0.05:
             return name
     # A few large values among dense logs are more likely a stray column, such as ages, than counts.
@@ -108,34 +108,34 @@ def _counts_behind(probe: Block, profile: Profile) -> str:
     return "counts" if is_unlogged and profile.zero >= 0.01 else "none"
 
 
-def _unlogged(probe: Block, scale: str) -> Block:
-    """In float64, with zeros for missing values. It works in place, for a wide matrix's probe is large."""
-    values = stored(probe).astype(np.float64)
+def _unlogged(preview: Block, scale: str) -> Block:
+    """In float64, with zeros for missing values. It works in place, for a wide matrix's preview is large."""
+    values = stored(preview).astype(np.float64)
     values[np.isnan(values)] = 0
     if scale in LOGS:
         values *= LOGS[scale]
         np.expm1(values, out=values)
-    return with_values(probe, values)
+    return with_values(preview, values)
 
 
-def _totals(probe: Block) -> Array:
-    return row_sums(with_values(probe, np.nan_to_num(stored(probe))))
+def _totals(preview: Block) -> Array:
+    return row_sums(with_values(preview, np.nan_to_num(stored(preview))))
 
 
-def _is_per_million(probe: Block) -> bool:
+def _is_per_million(preview: Block) -> bool:
     """Dropping the weak genes afterwards takes a little off each total."""
-    totals = _totals(probe)
+    totals = _totals(preview)
     return bool(np.all((totals > 0.9e6) & (totals < 1.001e6)))
 
 
-def _differ_in_depth(probe: Block) -> bool:
-    totals = _totals(probe)
+def _differ_in_depth(preview: Block) -> bool:
+    totals = _totals(preview)
     return len(totals) >= 5 and bool(totals.std() > 0.2 * totals.mean())
 
 
-def _is_rounded(probe: Block) -> bool:
+def _is_rounded(preview: Block) -> bool:
     """Whether the lowest value is a last decimal place, of which rounding makes all the others multiples."""
-    exponent = np.log10(stored(probe)[stored(probe) > 0].min())
+    exponent = np.log10(stored(preview)[stored(preview) > 0].min())
     return bool(exponent < -0.5 and abs(exponent - np.rint(exponent)) < 1e-5)
 
 
@@ -164,7 +164,7 @@ def _distance_from_multiples(block: Block) -> float:
 
 def are_scaled_cells(values: Block) -> bool:
     """Centring turns a gene's many zeros into one negative value, and another for each gene."""
-    if not isinstance(values, np.ndarray) or min(values.shape) < HANDFUL:
+    if not isinstance(values, np.ndarray) or min(values.shape) < FEW_GENES:
         return False
     least = values.min(axis=0)
     is_floor = (least < 0) & (np.mean(values == least, axis=0) > 0.5)

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from daskelm._core.arrays import Array, Block, row_sums, stored, with_values
-from daskelm._core.scale.detection import HANDFUL, LARGEST_LOG, LOGS
+from daskelm._core.scale.detection import FEW_GENES, LARGEST_LOG, LOGS
 
 # A sample with fewer non-zero values shows no scale.
 FEWEST_VALUES = 10
@@ -19,7 +19,7 @@ MOST_EXAMINED = 32
 
 
 @dataclass(frozen=True)
-class Looks:
+class SampleValues:
     """Each array has a number for each sample."""
 
     n_values: Array  # neither zero nor missing
@@ -28,7 +28,7 @@ class Looks:
     peak: Array
 
     @classmethod
-    def of(cls, block: Block) -> Looks:
+    def of(cls, block: Block) -> SampleValues:
         values = np.nan_to_num(stored(block))
         marks = (values != 0, values != np.rint(values), values > LARGEST_LOG)
         n_values, n_fractional, n_large = (row_sums(with_values(block, mark.astype(np.int32))) for mark in marks)
@@ -56,9 +56,9 @@ class Unlogged:
     n_values: float
 
     @classmethod
-    def of(cls, looks: Looks, rows: Array) -> Unlogged:
-        are_whole = bool(np.mean(looks.n_fractional[rows] == 0) > 0.9)
-        return cls(are_whole, float(np.median(looks.peak[rows])), float(np.median(looks.n_values[rows])))
+    def of(cls, facts: SampleValues, rows: Array) -> Unlogged:
+        are_whole = bool(np.mean(facts.n_fractional[rows] == 0) > 0.9)
+        return cls(are_whole, float(np.median(facts.peak[rows])), float(np.median(facts.n_values[rows])))
 
     def strangers(self, block: Block) -> Array:
         """Rows that are logged. Small fractions alone do not show it, for a shallow, normalised sample has them too."""
@@ -67,8 +67,8 @@ class Unlogged:
         rows = rows[:: len(rows) // MOST_EXAMINED + 1]
         if not len(rows):
             return rows
-        looks, scales = Looks.of(block[rows]), np.array([_scale_of_steps(block[[row]]) for row in rows])
-        is_full = looks.are_fractional & (looks.n_values >= self.n_values / 2)
+        facts, scales = SampleValues.of(block[rows]), np.array([_scale_of_steps(block[[row]]) for row in rows])
+        is_full = facts.are_fractional & (facts.n_values >= self.n_values / 2)
         stands_out = self.peak > 10 * LARGEST_LOG or (self.are_whole & (scales != "counts"))
         return rows[np.isin(scales, list(LOGS)) | (is_full & stands_out)]
 
@@ -84,35 +84,35 @@ class Logged:
         rows = np.flatnonzero(~_has_fractions(block) | (_peaks(block) > LARGEST_LOG))
         if not len(rows):
             return rows
-        looks = Looks.of(block[rows])
-        return rows[looks.are_counts | (looks.n_large > self.most_large)]
+        facts = SampleValues.of(block[rows])
+        return rows[facts.are_counts | (facts.n_large > self.most_large)]
 
 
-def usual_samples(probe: Block, given: str, *, is_stated: bool) -> Logged | Unlogged | None:
-    """What to hold the other samples against, if the probe shows enough. ``given`` is the scale that it is read on."""
-    looks = Looks.of(probe)
-    if is_stated or probe.shape[1] < HANDFUL or not looks.n_values.any():
+def usual_samples(preview: Block, given: str, *, is_stated: bool) -> Logged | Unlogged | None:
+    """Return what to hold the other samples against, if a preview on the ``given`` scale shows enough."""
+    facts = SampleValues.of(preview)
+    if is_stated or preview.shape[1] < FEW_GENES or not facts.n_values.any():
         return None
-    n_large = int(looks.n_large.max())
+    n_large = int(facts.n_large.max())
     if given in LOGS:
-        return None if looks.are_counts.any() else Logged(2 * n_large)
-    if given != "none" or np.mean(looks.are_unlogged) > 0.9:
-        usual = Unlogged.of(looks, looks.n_values > 0)
-        return None if given == "none" and len(usual.strangers(probe)) else usual
-    is_logged = looks.are_fractional.any() and not looks.are_unlogged.any()
+        return None if facts.are_counts.any() else Logged(2 * n_large)
+    if given != "none" or np.mean(facts.are_unlogged) > 0.9:
+        usual = Unlogged.of(facts, facts.n_values > 0)
+        return None if given == "none" and len(usual.strangers(preview)) else usual
+    is_logged = facts.are_fractional.any() and not facts.are_unlogged.any()
     return Logged(max(4 * n_large, FEWEST_LARGE - 1)) if is_logged else None
 
 
-def two_scales(probe: Block) -> dict[str, int]:
+def two_scales(preview: Block) -> dict[str, int]:
     """A row on each of two scales, by the scale's description; or nothing, where the samples agree."""
-    if probe.shape[1] < HANDFUL:
+    if preview.shape[1] < FEW_GENES:
         return {}
-    looks = Looks.of(probe)
-    if looks.are_unlogged.any():
-        logged = Unlogged.of(looks, looks.are_unlogged).strangers(probe)
-        return {"logged": int(logged[0]), "unlogged": int(looks.are_unlogged.argmax())} if len(logged) else {}
-    rows = range(0, probe.shape[0], probe.shape[0] // MOST_EXAMINED + 1)
-    bases = {scale: row for row in rows if (scale := _scale_of_steps(probe[[row]])) in LOGS}
+    facts = SampleValues.of(preview)
+    if facts.are_unlogged.any():
+        logged = Unlogged.of(facts, facts.are_unlogged).strangers(preview)
+        return {"logged": int(logged[0]), "unlogged": int(facts.are_unlogged.argmax())} if len(logged) else {}
+    rows = range(0, preview.shape[0], preview.shape[0] // MOST_EXAMINED + 1)
+    bases = {scale: row for row in rows if (scale := _scale_of_steps(preview[[row]])) in LOGS}
     return dict(list(bases.items())[:2]) if len(bases) > 1 else {}
 
 

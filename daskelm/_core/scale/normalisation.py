@@ -155,10 +155,10 @@ def undo_log(block: Block, given: str) -> Block:
     return with_values(block, np.expm1(stored(block) * LOGS[given])) if given in LOGS else block
 
 
-def fit_scale(probe: Block, profile: Profile, given: str, *, cells: bool) -> Scale:
+def fit_scale(preview: Block, profile: Profile, given: str, *, cells: bool) -> Scale:
     """Fit the transform for values on the ``given`` scale, from a few samples and without their labels."""
-    zeros = np.zeros(probe.shape[1], np.float32)
-    linear = undo_log(probe, given)
+    zeros = np.zeros(preview.shape[1], np.float32)
+    linear = undo_log(preview, given)
     known = _known(linear)
     if given == "none":
         scale = Scale(given, "none", 1.0, zeros, zeros, zeros)
@@ -169,14 +169,14 @@ def fit_scale(probe: Block, profile: Profile, given: str, *, cells: bool) -> Sca
     return _with_fill(scale, linear)
 
 
-def on_housekeepers(scale: Scale, probe: Block, count: int) -> Scale:
+def on_housekeepers(scale: Scale, preview: Block, count: int) -> Scale:
     """A panel has no library size, so counts are taken over those of the genes that vary least for their level."""
     if not scale.of_counts:
         return scale
-    linear = undo_log(probe, scale.given)
+    linear = undo_log(preview, scale.given)
     logged = scale.of_linear(_known(linear)).astype(np.float64)
-    means = column_sums(logged) / probe.shape[0]
-    variances = column_sums(with_values(logged, stored(logged) ** 2)) / probe.shape[0] - means**2
+    means = column_sums(logged) / preview.shape[0]
+    variances = column_sums(with_values(logged, stored(logged) ** 2)) / preview.shape[0] - means**2
     high = np.argsort(-means, kind="stable")[: max(len(means) // 10, count)]
     chosen = high[np.argsort(variances[high] / np.maximum(means[high], 1e-6), kind="stable")[:count]]
     kept = scale.restricted(np.isin(np.arange(len(means)), chosen))
@@ -192,10 +192,10 @@ def _with_fill(scale: Scale, linear: Block) -> Scale:
     return replace(scale, fill=(column_sums(scale.of_linear(_known(linear))) / np.maximum(seen, 1)).astype(np.float32))
 
 
-def fit_ranks(probe: Block, has: Array) -> Scale:
+def fit_ranks(preview: Block, has: Array) -> Scale:
     zeros = np.zeros(len(has), np.float32)
     scale = Scale("none", "ranks", 1.0, (has / has.sum()).astype(np.float32), zeros, zeros)
-    return replace(scale, fill=scale(probe).mean(axis=0))
+    return replace(scale, fill=scale(preview).mean(axis=0))
 
 
 def _fit_counts(counts: Block, given: str, cells: bool) -> Scale:

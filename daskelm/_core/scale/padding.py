@@ -14,7 +14,7 @@ import scipy.sparse as sp
 
 from daskelm._core.arrays import Array, Block, column_sums, dense_columns, stored, with_values
 from daskelm._core.embedding.projection import Embedding
-from daskelm._core.scale.detection import HANDFUL, Profile
+from daskelm._core.scale.detection import FEW_GENES, Profile
 
 IMPROBABLE = 15
 # Of the genes that should show, this many and this share must be zero throughout.
@@ -31,7 +31,7 @@ MOST_SURPRISE_OF_A_CELL = 0.7
 
 @dataclass(frozen=True)
 class Padding:
-    samples: Array  # rows of the probe
+    samples: Array  # rows of the preview
     genes: Array  # those found, by falling surprise; a wide matrix has more
     share: float  # of the genes that should show in those samples
 
@@ -83,7 +83,7 @@ def _search(values: Block, depths: Array, means: Array, classes: Array) -> Paddi
     """A sample should have its depth times its class's row of ``means``."""
     genes = np.flatnonzero(np.bincount(classes, depths.ravel(), len(means)) @ means >= IMPROBABLE)
     genes = genes[:: len(genes) // MOST_GENES + 1]
-    if values.shape[1] < HANDFUL or len(genes) < FEWEST_GENES:
+    if values.shape[1] < FEW_GENES or len(genes) < FEWEST_GENES:
         return None
     chosen = dense_columns(values, genes)
     # An empty sample has no gene, and a missing value is no zero.

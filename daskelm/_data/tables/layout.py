@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from daskelm._core.scale.detection import HANDFUL
+from daskelm._core.scale.detection import FEW_GENES
 from daskelm._data import vocabulary as words
 from daskelm._data.read_options import ReadOptions
 from daskelm._data.tables.header import Table
@@ -61,7 +61,7 @@ def infer_layout(table: Table, options: ReadOptions, text: list[int] | None = No
         _require_one_unit(table, values, genes_in)
     if not values:
         raise DataError(f"{table.location} holds no matrix, only annotations. Name the true ones with --annotation.")
-    if options.genes is None and genes_in == "columns" and len(values) < HANDFUL and len(set(text) - {0}) >= 3:
+    if options.genes is None and genes_in == "columns" and len(values) < FEW_GENES and len(set(text) - {0}) >= 3:
         raise DataError(
             f"{table.location} looks like a table about samples ({listing(table.names[1:], 4)}), not a matrix. "
             "Give it as --labels, or confirm it with --genes-in=columns."
@@ -119,7 +119,7 @@ def _numeric_annotations(table: Table, text: set[int], genes_in: str, options: R
     if options.annotations is None and genes_in == "rows":
         patterns += [words.GENE_ID_HEADING, words.GENE_FACT_HEADING, words.DETECTION_HEADING]
     elif options.annotations is None:
-        patterns += [words.LABEL_HEADING, *([words.CLINICAL_HEADING] if len(table.names) > HANDFUL else [])]
+        patterns += [words.LABEL_HEADING, *([words.CLINICAL_HEADING] if len(table.names) > FEW_GENES else [])]
     pattern = words.either(patterns)
     has_statistics = options.annotations is None and any(
         words.FOLD_CHANGE_HEADING.fullmatch(words.heading(name)) for name in table.names[:20] + table.names[-20:]
