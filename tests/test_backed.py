@@ -7,7 +7,6 @@ import tracemalloc
 import anndata
 import h5py
 import hdf5plugin
-import mudata
 import numpy as np
 import pandas as pd
 import pytest
@@ -95,6 +94,9 @@ def test_a_view_is_not_loaded(tmp_path, form):
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_a_backed_mudatas_modality(model, one_worker, tmp_path):
+    # Imported here, since a mudata that trails anndata fails on import and would stop the other tests.
+    import mudata
+
     protein = anndata.AnnData(np.ones((120, 3)), DATA.obs[[]], pd.DataFrame(index=["a", "b", "c"]))
     mudata.MuData({"first": OTHER.copy(), "second": DATA.copy(), "protein": protein}).write(tmp_path / "a.h5mu")
     backed = mudata.read_h5mu(tmp_path / "a.h5mu", backed=True)
