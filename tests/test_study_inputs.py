@@ -1,5 +1,6 @@
 """Several studies as users give them, and what is shown of them."""
 
+import cProfile
 import html
 import json
 import re
@@ -13,6 +14,7 @@ from helpers import assert_same_model, run
 from test_studies import STUDIES, cell_study, study
 
 from daskelm import DataError, ELMEnsembleClassifier, cross_validate, load_model
+from daskelm._api.data.labelling import labelled_contents
 from daskelm._api.describing import query_report
 from daskelm._api.describing.summary import summarise_model, summarise_suitability
 from daskelm._api.querying.calls import Thresholds
@@ -43,6 +45,24 @@ def test_each_study_can_have_its_labels_file_though_the_ids_are_alike(tmp_path):
         table[["label"]].to_csv(tmp_path / f"{name}-labels.csv")
     run(*"train a.csv b.csv --labels a-labels.csv --labels b-labels.csv -o m.delm".split(), *SMALL, cwd=tmp_path)
     assert_same_model(load_model(tmp_path / "m.delm"), small().fit(STUDIES[1:], "label"))
+
+
+def chained_studies(n_studies):
+    """Each shares half of its genes with the one before, where they are spelled in another case."""
+    names = [[f"{'Gg'[at % 2]}{50 * at + gene}" for gene in range(100)] for at in range(n_studies)]
+    return [pd.DataFrame(np.ones((2, 100)), columns=genes).assign(label=["a", "b"]) for genes in names]
+
+
+def test_joining_studies_takes_work_in_proportion_to_their_number():
+    n_calls = []
+    for n_studies in (10, 100):
+        profile = cProfile.Profile()
+        *_, batching = profile.runcall(
+            labelled_contents, chained_studies(n_studies), "label", None, None, drop_rare=False
+        )
+        n_calls.append(sum(entry.callcount for entry in profile.getstats()))
+        assert batching.has.sum(axis=0).tolist() == [1] * 50 + [2] * 50 * (n_studies - 1) + [1] * 50
+    assert n_calls[1] < 15 * n_calls[0]
 
 
 def test_a_list_of_one_study_is_that_study():

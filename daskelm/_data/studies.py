@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections import defaultdict
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -12,6 +14,7 @@ from daskelm._core.arrays import Array, Block
 from daskelm._data.annotations import distinct_names, has_ids, table_of
 from daskelm._data.combining import StackedMatrix, positions_in
 from daskelm._data.contents import Contents
+from daskelm._data.genes.matching import loose_names
 from daskelm._data.matrix import Matrix, canonical
 from daskelm._errors import DataError, listing, redact
 
@@ -75,14 +78,22 @@ def _union(parts: list[Contents], names: list[str]) -> tuple[pd.DataFrame, list[
             unnamed = [name for name, part in zip(names, parts, strict=True) if not has_ids(part.genes)]
             raise DataError(f"The genes of {listing(unnamed)} have no names, so they cannot be matched. Name them.")
         return genes, positions * len(parts)
+    n_first, by_key = len(genes), defaultdict[str, set[int]](set)
     for part in parts[1:]:
-        places, found = np.full(len(part.genes), -1), positions_in(part.genes, genes)
-        places[found[found >= 0]] = np.flatnonzero(found >= 0)
+        # The union grows with the studies, so a study is compared only with those of its genes that it could match.
+        # The first study is always there whole, since only a whole list shows whether its ids are row numbers.
+        keys = loose_names(part.genes)
+        near = np.array(sorted(set(range(n_first)).union(*(by_key.get(key, ()) for key in chain(*keys)))))
+        places, found = np.full(len(part.genes), -1), positions_in(part.genes, genes.iloc[near])
+        places[found[found >= 0]] = near[found >= 0]
         new = np.flatnonzero(places < 0)
         places[new] = len(genes) + np.arange(len(new))
-        added = part.genes.iloc[new]
+        for at in new:
+            for key in keys[at]:
+                by_key[key].add(places[at])
+        genes = pd.concat([genes.astype(object), part.genes.iloc[new].astype(object)])
         # A name that is taken though it did not match is ambiguous, and must not be merged with its namesake.
-        genes = pd.concat([genes.astype(object), added.astype(object)])
-        genes.index = pd.Index(distinct_names(genes.index), dtype=object)
+        if not genes.index.is_unique:
+            genes.index = pd.Index(distinct_names(genes.index), dtype=object)
         positions.append(places)
     return genes, positions

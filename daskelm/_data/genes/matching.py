@@ -27,6 +27,7 @@ DATE = re.compile(
 COMPOUND = re.compile(r"([^|]+)\|([^|]+)|(\S+) \((\S+)\)|(ENS[A-Z]*[\d.]+)[-_:]+(?!PAR[-_]Y)(.+)")
 # GRCh38_TP53, mm10___Actb, and Seurat's GRCh38-TP53; but not MT-ND1 or HLA-A.
 PREFIX = re.compile(r"[A-Za-z][^-_:]*(?:[_:]|(?<=\d)-)")
+PUNCTUATION = re.compile(r"[-/ _|:()]")
 MOST_GENOMES = 4
 NO_NAME = frozenset({"", "---", "?"})
 
@@ -54,8 +55,9 @@ def unversioned(name: str) -> str:
 
 
 def _loose(name: str) -> str:
-    """Without letter case, and with the dots and the X that R puts into names, and Seurat's dashes."""
-    return re.sub(r"^x(?=\d)", "", re.sub(r"[-/ _|:()]", ".", name.casefold()))
+    """Ignore letter case, the dots and the X that R puts into names, and Seurat's dashes."""
+    name = PUNCTUATION.sub(".", name.casefold())
+    return name[1:] if name[:1] == "x" and name[1:2].isdecimal() else name
 
 
 def dates_among(names: Sequence[str]) -> list[str]:
@@ -110,6 +112,13 @@ def _namings(genes: pd.DataFrame) -> dict[str, list[str]]:
         if (bare := _without_genome(names)) != names:
             namings[f"{naming} (without a prefix)"] = bare
     return namings
+
+
+def loose_names(genes: pd.DataFrame) -> list[set[str]]:
+    """Return each gene's names in their loosest spelling. Two genes that have none in common are never matched."""
+    return [
+        {_loose(unversioned(name)) for name in names if name} for names in zip(*_namings(genes).values(), strict=True)
+    ]
 
 
 def _without_genome(names: list[str]) -> list[str]:
