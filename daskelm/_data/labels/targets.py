@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -88,7 +89,8 @@ def class_numbers(labels: Any, classes: Array) -> Array:
     codes, levels = _encode(labels, "y")
     exact = {label: at for at, label in enumerate(classes.tolist())}
     spellings = [tidied(label) for label in classes.tolist()]
-    spelled = {text: at for at, text in enumerate(spellings) if spellings.count(text) == 1}
+    counts = Counter(spellings)
+    spelled = {text: at for at, text in enumerate(spellings) if counts[text] == 1}
     return np.array([*(exact.get(x, spelled.get(tidied(x), len(classes))) for x in levels.tolist()), -1])[codes]
 
 

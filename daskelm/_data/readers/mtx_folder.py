@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import posixpath
 import re
+from functools import lru_cache
+from os.path import commonprefix
 
-from daskelm._data.vocabulary import common_start
 from daskelm._errors import DataError, listing
 from daskelm._files import filesystem, reading
 
@@ -19,6 +20,8 @@ ROLES = {
     "rows": ("rows?",),
     "columns": ("col(umn)?s?",),
 }
+# A GEO series keeps all its samples in one folder, whose names are looked through again for each sample.
+_remembered = lru_cache(2**15)
 
 
 class MtxFolder:
@@ -73,18 +76,22 @@ class MtxFolder:
                 n_before = len(_words(name)) - found[2] - 1
                 n_shared = min(_shared(name, self._name), n_before)
                 ranks[name] = (-n_shared, found[1], found[2], n_before > n_shared)
-        return sorted(name for name in ranks if ranks[name] == min(ranks.values()))
+        best = min(ranks.values(), default=None)
+        return sorted(name for name in ranks if ranks[name] == best)
 
 
+@_remembered
 def _words(name: str) -> list[str]:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=\d)(?=barcodes|features|genes|matrix)", " ", name)
     return re.findall(r"[^\W_]+", re.sub(r"\.(tsv|txt|csv|tab|list|mtx)$", "", spaced).lower())
 
 
 def _shared(name: str, other: str) -> int:
-    return common_start([" ".join([*_words(text), ""]) for text in (name, other)]).count(" ")
+    """Count the words with which both names begin."""
+    return len(commonprefix([_words(name), _words(other)]))  # noqa: RUF071
 
 
+@_remembered
 def _role_of(name: str) -> tuple[str, int, int] | None:
     """The role, how unsure its word is, and how many words follow. The last decides: cells_x_genes.barcodes."""
     found = [
