@@ -8,7 +8,7 @@ result's are of the tested samples, and its members and genes are those of the m
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,10 +22,9 @@ from daskelm._report.findings import Findings, require_matplotlib
 
 require_matplotlib()
 
-from daskelm._report import cluster_figure, model_figures, score_figures  # noqa: E402
+from matplotlib.figure import Figure  # noqa: E402
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from daskelm._report import cluster_figure, model_figures, score_figures  # noqa: E402
 
 __all__ = [
     "calibration",

@@ -107,12 +107,12 @@ class ContainedMatrix(Matrix):
             for array in arrays:
                 require_readable(array, location)
             self.dtype = np.dtype(arrays[0].dtype)
+            if self.dtype.kind not in "biuf":
+                raise DataError(f"{location}: {path} holds {self.dtype} values, not numbers. Export a numeric matrix.")
             if self.is_sparse:
                 self._check_sparse(element)
-            if is_zarr and self.dtype.kind in "biuf":
+            if is_zarr:
                 self._check_chunks(element)
-        if self.dtype.kind not in "biuf":
-            raise DataError(f"{location}: {path} holds {self.dtype} values, not numbers. Export a numeric matrix.")
         # Neither zarr's codecs nor SciPy's sparse types take every type that HDF5 holds.
         self.dtype = np.dtype(np.float32) if self.dtype == np.float16 else self.dtype.newbyteorder("=")
 

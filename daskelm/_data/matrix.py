@@ -76,15 +76,15 @@ class MemoryMatrix(Matrix):
 
 
 class SlicedMatrix(Matrix):
-    """Any array that loads only the rows that are sliced from it, such as xarray's lazy ones."""
+    """A dense array that loads only the rows that are sliced from it, such as xarray's lazy ones."""
+
+    is_sparse = False
 
     def __init__(self, array: Any) -> None:
         self.array, self.shape, self.dtype = array, tuple(array.shape), np.dtype(array.dtype)
-        self.is_sparse = sp.issparse(array[:1])
 
     def read(self, start: int, stop: int) -> Block:
-        block = self.array[start:stop]
-        return canonical(sp.csr_array(well_formed(block))) if self.is_sparse else np.asarray(block)
+        return np.asarray(self.array[start:stop])
 
 
 class GeneSubset(Matrix):
@@ -155,9 +155,7 @@ def well_formed(values: Any) -> Any:
         elif values.format == "lil":
             if len(values.rows) != values.shape[0] or list(map(len, values.rows)) != list(map(len, values.data)):
                 raise ValueError("its rows and its data differ in length")
-            well_formed(values.tocsr())
-    except DataError:
-        raise
+            values.tocsr().check_format()
     except ValueError as error:
         raise DataError(f"X is a malformed sparse matrix ({error}). Build it again from its source.") from None
     return values

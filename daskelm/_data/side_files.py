@@ -12,7 +12,7 @@ from daskelm._errors import DataError, redact
 class Unreadable(DataError):
     """``override`` ends the message with advice that holds only for a matrix, such as a flag for reading it."""
 
-    def __init__(self, problem: str, override: str = "") -> None:
+    def __init__(self, problem: str, override: str) -> None:
         super().__init__(problem + override)
         self.problem, self.override = problem, override
 

@@ -6,7 +6,7 @@ import csv
 import gzip
 import re
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import IO, Any
 
 import numpy as np
@@ -22,8 +22,7 @@ def table_writer(file: IO[bytes], name: str, *, guard: bool = True) -> Iterator[
     name = name.lower()
     separator = "," if name.removesuffix(".gz").endswith(".csv") else "\t"
     is_first, n_guarded, is_terminal = True, 0, file.isatty()
-    with ExitStack() as stack:
-        sink: Any = stack.enter_context(gzip.GzipFile("", "wb", 3, file, 0)) if name.endswith(".gz") else file
+    with gzip.GzipFile("", "wb", 3, file, 0) if name.endswith(".gz") else nullcontext(file) as sink:
 
         def write(table: pd.DataFrame) -> None:
             nonlocal is_first, n_guarded

@@ -164,7 +164,3 @@ def share_like(pattern: re.Pattern[str], names: Sequence[str]) -> float:
 
 def common_start(names: Sequence[str]) -> str:
     return commonprefix(list(names))  # noqa: RUF071
-
-
-def either(patterns: Sequence[re.Pattern[str]]) -> re.Pattern[str]:
-    return re.compile("|".join(pattern.pattern for pattern in patterns) or "(?!)")

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 from daskelm._model.ensemble import Model
 from daskelm._report.canvas import BLUE, GREY, ORANGE, inches, literal, new_figure, open_frame, short
 from daskelm._report.findings import Findings
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 MOST_MEMBERS_NAMED = 51
 MOST_PANELS = 12

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
+from matplotlib.figure import Figure
 
 from daskelm._report.canvas import (
     BLUE,
@@ -19,9 +18,6 @@ from daskelm._report.canvas import (
     side_legend,
 )
 from daskelm._report.findings import QueryFindings
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 PALE = "#c8c8c8"
 MOST_BARS = 30

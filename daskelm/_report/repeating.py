@@ -11,18 +11,8 @@ from daskelm._errors import flag_of
 from daskelm._model.ensemble import Model
 from daskelm._report.findings import External, Findings
 
-FLAGS = {
-    "random_state": "--seed",
-    "n_members": "--members",
-    "n_hidden": "--hidden",
-    "pruning": "--prune",
-    "n_keep": "--keep",
-    "activation": "--activation",
-    "ridge": "--ridge",
-    "recipe": "--recipe",
-    "scale": "--scale",
-    "selection": "--selection",
-}
+# Parameters whose flags take their values as they are.
+PLAIN = "random_state n_members n_hidden pruning n_keep activation ridge recipe scale selection".split()
 # Parameters for which zero or None is a choice.
 ALWAYS_SHOWN = ("class_weight", "min_coverage", "random_state", "ridge")
 # What the provenance calls data that came from no file.
@@ -47,18 +37,12 @@ def command(findings: Findings) -> str | None:
     if validation and validation.external:
         return _validate_command(validation.external)
     parameters, provenance, sources = model.parameters, model.provenance, _files(model)
-    if provenance.updates:
-        return None
-    if not sources or _given_as_values(findings) or isinstance(parameters.class_weight, list):
+    if provenance.updates or not sources or _given_as_values(findings) or isinstance(parameters.class_weight, list):
         return None
     layers, renames = {study.layer for study in provenance.studies}, parameters.rename or []
     if len(layers) > 1 or isinstance(parameters.hierarchy, list) or not all(map(_is_typable, renames)):
         return None
-    words: list[Any] = [
-        "daskelm",
-        "cv" if validation else "train",
-        *(f"./{x}" if x.startswith("-") else x for x in sources),
-    ]
+    words: list[Any] = ["daskelm", "cv" if validation else "train", *map(_as_path, sources)]
     for column in [provenance.label] if provenance.label else [study.label for study in provenance.studies]:
         words += ["--label", column]
     words += [word for layer in layers if layer for word in ("--layer", layer)]
@@ -67,8 +51,8 @@ def command(findings: Findings) -> str | None:
         words += [] if getattr(parameters, name) is None else [f"--{name}", getattr(parameters, name)]
     for role in ("group", "batch"):
         words += [] if getattr(provenance, role) is None else [f"--{role}", getattr(provenance, role)]
-    for name, flag in FLAGS.items():
-        words += [] if getattr(parameters, name) == "auto" else [flag, getattr(parameters, name)]
+    for name in PLAIN:
+        words += [] if getattr(parameters, name) == "auto" else [flag_of(name), getattr(parameters, name)]
     words += ["--class-weight", "none"] if parameters.class_weight is None else []
     words += ["--drop-rare"] if parameters.drop_rare else []
     words += ["--updatable"] if parameters.updatable else []
@@ -117,7 +101,7 @@ def _validate_command(external: External) -> str | None:
     renames = external.rename or []
     if source in IN_MEMORY or ... in arguments.values() or not all(map(_is_typable, renames)):
         return None
-    words = ["daskelm", "validate", "model.delm", f"./{source}" if source.startswith("-") else source]
+    words = ["daskelm", "validate", "model.delm", _as_path(source)]
     shares = arguments.pop("prevalence", {})
     for name, value in arguments.items():
         words += [flag_of(name)] + ([] if value is True else [value])
@@ -146,6 +130,10 @@ def _given_as_values(findings: Findings) -> list[str]:
         "batch": ("batches", is_batched),
     }
     return [name for role, (name, is_used) in used.items() if is_used and getattr(provenance, role) is None]
+
+
+def _as_path(source: str) -> str:
+    return f"./{source}" if source.startswith("-") else source
 
 
 def _is_typable(rename: list[Any]) -> bool:

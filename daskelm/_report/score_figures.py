@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
+from matplotlib.figure import Figure
 
 from daskelm._core.arrays import Array
 from daskelm._core.calls.calibration import calibration_error
@@ -22,9 +21,6 @@ from daskelm._report.canvas import (
     side_legend,
 )
 from daskelm._report.findings import Findings
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 MOST_CELLS_NUMBERED = 20
 MOST_CLASSES_A_PANEL = 34

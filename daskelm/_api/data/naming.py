@@ -90,15 +90,12 @@ def nodes_of(labels: Any, model: Model) -> Array:
     """
     (codes, levels), n_classes, names = _factorized(labels), len(model.classes), tree_of(model).names
     parents = {tidied(child): tidied(parent) for child, parent in model.hierarchy}
-    nodes, places = class_numbers(np.array([*levels, None], object), model.classes), _places(names)
+    nodes = class_numbers(np.array([*levels, None], object), model.classes)
+    places = {tidied(name): at for at, name in enumerate(names)}
     for at in np.flatnonzero(nodes == n_classes) if parents else ():
         own, *above = (places.get(name, len(names)) for name in lineage(_spelling(levels[at]), parents))
         nodes[at] = min([own, *(node for node in above if node < n_classes)])
     return nodes[codes]
-
-
-def _places(names: Array) -> dict[str, int]:
-    return {tidied(name): at for at, name in enumerate(names)}
 
 
 def _factorized(labels: Any) -> tuple[Array, list[Any]]:

@@ -24,6 +24,7 @@ from daskelm._data.genes.feature_types import of_one_type
 from daskelm._data.genes.id_column import named_genes
 from daskelm._data.matrix import Matrix, MemoryMatrix, selected, well_formed
 from daskelm._data.read_options import Hints, ReadOptions
+from daskelm._data.readers.anndata_file import annotations_of
 from daskelm._errors import DataError, listing, suggestion
 
 
@@ -170,8 +171,6 @@ def _as_numbers(frame: pd.DataFrame) -> Any:
 
 
 def _of_anndata(data: Any, layer: str | None) -> Contents:
-    from daskelm._data.readers.anndata_file import annotations_of
-
     holder, key = layer_of(data, layer)
     # A view's own X would load all that it selects, and anndata has no public names for what that is.
     whole = data._adata_ref if data.is_view else data

@@ -25,7 +25,7 @@ def read_h5(location: str, options: ReadOptions) -> Contents:
             columns = {
                 ours: read_vector(features[theirs], location) for theirs, ours in names.items() if theirs in features
             }
-            # Preview-level files name previews by id, and their genes apart.
+            # In a file of probes, id names each probe and gene_id its gene.
             genes = table_of(columns.pop("gene_id", read_vector(features["id"], location)), columns)
         else:
             genes = table_of(

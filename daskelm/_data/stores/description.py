@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import math
 import warnings
@@ -76,6 +77,11 @@ def chunk_grid(array: Any) -> list[int]:
 
 def chunk_key(array: Any, chunk: tuple[int, ...]) -> str:
     return f"{array.path}/{array.metadata.encode_chunk_key(chunk)}"
+
+
+def chunk_keys(array: Any) -> dict[str, tuple[int, ...]]:
+    """Return each chunk's place in the grid, by its key."""
+    return {chunk_key(array, chunk): chunk for chunk in itertools.product(*map(range, chunk_grid(array)))}
 
 
 def _from_arrays(group: Any, location: str) -> dict[str, Any] | None:

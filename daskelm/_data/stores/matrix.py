@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import itertools
 from contextlib import suppress
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 from daskelm._core.arrays import Array, Block
 from daskelm._data.limits import require_plausible_shape, require_readable
 from daskelm._data.matrix import Matrix, read_compressed
-from daskelm._data.stores.description import DENSE, DIMENSIONS, MARKER, SPARSE, chunk_grid, chunk_key, dimensions_of
+from daskelm._data.stores.description import DENSE, DIMENSIONS, MARKER, SPARSE, chunk_keys, dimensions_of
 from daskelm._data.stores.direct_reading import chunk_files
 from daskelm._data.stores.zarr_access import CheckedArray, open_group
 from daskelm._errors import DataError
@@ -76,7 +75,7 @@ class StoreMatrix(Matrix):
         """Digest the checksums that end the chunks, which spares reading the values."""
         fs, root = filesystem(self.location)
         group = self.open()
-        chunks = [f"{root}/{key}" for name in self._names for key in sorted(_chunk_keys(group[name]))]
+        chunks = [f"{root}/{key}" for name in self._names for key in sorted(chunk_keys(group[name]))]
         with reading(self.location):
             ends = fs.cat_ranges(chunks, [-4] * len(chunks), [None] * len(chunks), on_error="raise")
         # A web server may send the whole file.
@@ -110,7 +109,3 @@ def require_shape(checked: CheckedArray, shape: tuple[int, ...]) -> None:
             f"{checked.location}: the array {checked.array.path!r} has the shape {checked.shape}, and the rest of the "
             f"store calls for {shape}. {SAVED_SELECTION}"
         )
-
-
-def _chunk_keys(array: Any) -> list[str]:
-    return [chunk_key(array, chunk) for chunk in itertools.product(*map(range, chunk_grid(array)))]

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from typing import Any
 
 import numpy as np
 
-from daskelm._data.stores.description import chunk_grid, chunk_key
+from daskelm._data.stores.description import chunk_grid, chunk_key, chunk_keys
 from daskelm._data.stores.gaps import Chunk, Gaps, differ
 from daskelm._data.stores.zarr_access import CheckedArray, is_stored
 from daskelm._errors import DataError, listing, warn
@@ -108,8 +107,7 @@ def _omitted(array: Any, location: str) -> list[Chunk]:
             f"{location} declares {array.size:,} values in {array.name}, in {math.prod(grid):,} chunks. Export it "
             "again, in larger ones."
         )
-    chunks = list(itertools.product(*map(range, grid)))
-    keys = {chunk_key(array, chunk).lstrip("/"): chunk for chunk in chunks}
+    keys = {key.lstrip("/"): chunk for key, chunk in chunk_keys(array).items()}
     with reading(location):
         listed = set() if is_web(location) else set(fs.find(f"{root}/{array.path}"))
         unlisted = [key for key in keys if f"{root}/{key}" not in listed]

@@ -120,18 +120,16 @@ def _numeric_annotations(table: Table, text: set[int], genes_in: str, options: R
         patterns += [words.GENE_ID_HEADING, words.GENE_FACT_HEADING, words.DETECTION_HEADING]
     elif options.annotations is None:
         patterns += [words.LABEL_HEADING, *([words.CLINICAL_HEADING] if len(table.names) > FEW_GENES else [])]
-    pattern = words.either(patterns)
-    has_statistics = options.annotations is None and any(
-        words.FOLD_CHANGE_HEADING.fullmatch(words.heading(name)) for name in table.names[:20] + table.names[-20:]
-    )
+    headings = [words.heading(name) for name in table.names]
+    has_fold_change = any(map(words.FOLD_CHANGE_HEADING.fullmatch, headings[:20] + headings[-20:]))
     guessed = [
         at
         for at, name in enumerate(table.names)
         if at not in text
         and name not in (options.hints.sample_ids if genes_in == "rows" else options.hints.gene_ids)
         and (
-            pattern.fullmatch(words.heading(name))
-            or (has_statistics and name in words.STATISTICS)
+            any(pattern.fullmatch(headings[at]) for pattern in patterns)
+            or (options.annotations is None and has_fold_change and name in words.STATISTICS)
             or (words.COUNTER.fullmatch(name) and not options.keep_summaries)
             or (options.annotations is None and _are_more_ids(table, at))
         )

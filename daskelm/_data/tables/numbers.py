@@ -14,9 +14,7 @@ from daskelm._core.arrays import Array
 from daskelm._data.annotations import MISSING_WORDS
 from daskelm._errors import DataError
 
-NO_VALUE = frozenset(word.lower() for word in MISSING_WORDS) | frozenset(
-    "none ? . - -- <null> #value! #div/0! #num! #ref! #nv undetermined".split()
-)
+NO_VALUE = frozenset([*map(str.lower, MISSING_WORDS), *"none ? . - -- <null> #nv undetermined".split()])
 NUMBER = re.compile(r"[-+\u2212]?((\d[\d.,' \xa0\u202f\u2019]*|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)", re.I)
 GROUPED = {
     decimal: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{thousands}' \xa0\u202f\u2019]\d{{3}})+(\{decimal}\d*)?")
