@@ -18,7 +18,7 @@ from daskelm._api.training.fitting import prepare_fit
 from daskelm._clusters.local import local_cluster
 from daskelm._core.arrays import spans
 from daskelm._data.blocks import BlockSpan
-from daskelm._graphs.embedding import _sums
+from daskelm._graphs.embedding import _survey
 
 
 def timed(work, repeats=2):
@@ -108,7 +108,7 @@ def decoding():
     def seconds(matrix):
         start = time.process_time()
         for block in plan.layout.blocks:
-            _sums(matrix, [BlockSpan(plan.layout, *block)], plan)
+            _survey(matrix, [BlockSpan(plan.layout, *block)], plan)
         return time.process_time() - start
 
     ours, theirs = np.min([[seconds(contents.matrix), seconds(through_zarr)] for _ in range(5)], axis=0)

@@ -13,8 +13,7 @@ from daskelm._core.embedding.discriminant import fit_prototypes
 from daskelm._core.embedding.relevance import score_genes, score_markers
 from daskelm._core.members import shards
 from daskelm._core.members.elm import least_squares, solve
-from daskelm._core.stats import class_sums
-from daskelm._model.adapter import adapter_for
+from daskelm._core.stats import ClassStats, survey
 from daskelm._plan import census
 from daskelm._runtime.runner import ThreadRunner
 
@@ -51,21 +50,19 @@ def test_the_compiled_projection_is_numpys(model, given, genes):
     values = values_of(DATA)[:, genes] * np.where(np.arange(500) % 2, 1, 7.3)[:, None]
     values[3] = 0
     block = sp.csr_array(np.log2(1 + values) if given == "log2p1" else values, dtype=np.float32)
-    fast, slow = (adapter_for(model._model.ensemble, given, genes, compiled=how) for how in (True, False))
-    assert fast.matches is not None
-    found, expected = vars(fast.embed(block)), vars(slow.embed(block))
-    for name in expected:
+    fast, slow = (model._model.ensemble.transform(given, genes, compiled=how) for how in (True, False))
+    found, expected = (vars(samples) | vars(samples.placed[0]) for samples in (fast(block), slow(block)))
+    assert found["coordinates"].dtype == np.float32 != expected["coordinates"].dtype, "only one of them is compiled"
+    for name in expected.keys() - {"given", "values", "placed"}:
         np.testing.assert_allclose(found[name], expected[name], atol=2e-5, err_msg=name)
 
 
 def test_the_compiled_sums_are_numpys(model):
     rng, scale = np.random.default_rng(0), model._model.ensemble.scale
-    arguments = (sp.csr_array(DATA.X, dtype=np.float32), rng.integers(-1, 4, 500), rng.integers(0, 6, 500))
-    fast, slow = (
-        class_sums(*arguments, [scale, replace(scale, unit=50.0)], 64, 4, compiled=how) for how in (True, False)
-    )
-    np.testing.assert_allclose(fast.values.totals, slow.values.totals, rtol=1e-5)
-    np.testing.assert_allclose(fast.squares.totals, slow.squares.totals, rtol=1e-5)
+    arguments = (sp.csr_array(DATA.X, dtype=np.float32), rng.integers(-1, 4, 500), rng.integers(0, [3, 2], (500, 2)))
+    fast, slow = (survey(*arguments, [scale, replace(scale, unit=50.0)], 64, compiled=how) for how in (True, False))
+    for ours, theirs in zip(fast.stats, slow.stats, strict=True):
+        np.testing.assert_allclose([*ours.sums, ours.squares], [*theirs.sums, theirs.squares], rtol=1e-5)
 
 
 def test_compiled_work_gives_the_same_calls(model, request):
@@ -83,9 +80,9 @@ def test_compiled_work_gives_the_same_calls(model, request):
 def test_a_rare_class_brings_its_own_markers():
     sizes, means = np.array([5000, 5000, 20]), np.ones((3, 100))
     means[0, :60], means[2, 95:] = 2, 3
-    sums, squares = sizes[:, None] * means, sizes @ (means**2 + 1)
-    assert not set(score_genes(sums, squares, sizes, floor=1, most=20).genes) & set(range(95, 100))
-    assert set(score_markers(sums, squares, sizes, floor=1, most=20).genes) >= set(range(95, 100))
+    stats = ClassStats.of(sizes, means, np.ones(100))
+    assert not set(score_genes(stats, floor=1, most=20).genes) & set(range(95, 100))
+    assert set(score_markers(stats, floor=1, most=20).genes) >= set(range(95, 100))
 
 
 def test_spikes_are_the_eigenvalues_above_the_noise():
@@ -99,10 +96,10 @@ def test_spikes_are_the_eigenvalues_above_the_noise():
 
 
 def test_the_links_gradient_is_their_slope(monkeypatch):
-    monkeypatch.setattr("daskelm._core.prototypes.FEWEST_TO_SPLIT", 0)
+    monkeypatch.setattr("daskelm._core.embedding.discriminant.FEWEST_TO_SPLIT", 0)
     rng, labels = np.random.default_rng(0), np.arange(900) % 3
     centroids = rng.normal(size=(3, 4))
-    prototypes = fit_prototypes(centroids[labels] + rng.normal(size=(900, 4)), labels, centroids, np.full(3, 300), rng)
+    prototypes = fit_prototypes(centroids[labels] + rng.normal(size=(900, 4)), labels, centroids, np.full(3, 300), 0)
     assert len(prototypes.bias) == 9
     points, outputs = rng.normal(size=(5, 4)), rng.normal(size=3)
     slopes = [(prototypes(points + step) - prototypes(points - step)) @ outputs / 2e-5 for step in 1e-5 * np.eye(4)]
@@ -143,8 +140,8 @@ def test_every_sample_reaches_a_kept_member_and_a_rare_one_reaches_all(monkeypat
 
 @pytest.mark.parametrize("n_drawn", [len(DATA), len(DATA) // 6])
 def test_the_gram_matrix_is_summed_over_the_blocks(monkeypatch, n_drawn):
-    monkeypatch.setattr("daskelm._plan.roles.FEWEST_FOR_GRAM", 0)
-    monkeypatch.setattr("daskelm._plan.roles.GRAM_OPERATIONS", DATA.n_vars**2 * n_drawn // len(DATA))
+    monkeypatch.setattr("daskelm._core.members.kinds.FEWEST_FOR_GRAM", 0)
+    monkeypatch.setattr("daskelm._core.members.kinds.GRAM_OPERATIONS", DATA.n_vars**2 * n_drawn // len(DATA))
     monkeypatch.setattr("daskelm._core.layout.MOST_BLOCK_ROWS", 20)
     graph, _, fitting = graph_of(estimator(selection="training"), DATA, "label")
     wanted = [[ref for ref in graph.nodes if ref.name == name][-1] for name in ("merge-grams", "embedding")]

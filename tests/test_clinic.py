@@ -98,7 +98,7 @@ def test_contributions_add_up_to_the_rise_in_the_score(recipe, activation, monke
     predictor, values, labels = Predictor.of(ensemble), X.to_numpy(float), np.arange(30) % 3
     origins = [e.centroids.mean(axis=0)[None] * (e.basis is None) for e in ensemble.embeddings]
     rise = predictor.tally(predictor.embed(values).coordinates).scores - predictor.tally(origins).scores
-    added = explanation.contributions(predictor, values, labels)
+    added = explanation.contributions(ensemble.members, predictor.transforms[0], values, labels)
     assert_allclose(added.sum(axis=1), rise[np.arange(30), labels] / 3, atol=0.005)
 
 

@@ -2,7 +2,7 @@
 
 import pickle
 from collections import Counter
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import dask.array as da
 import numpy as np
@@ -108,8 +108,7 @@ def test_grouping_a_stores_blocks_changes_no_sum(tmp_path, monkeypatch):
         n_tasks.append(sum(ref.name == "class-sums" for ref in graph.nodes))
         sums += ThreadRunner().compute(graph, [ref for ref in graph.milestones if ref.name == "merge-sums"])
     assert n_tasks == [81, 21]
-    np.testing.assert_array_equal(sums[0].values.totals, sums[1].values.totals)
-    np.testing.assert_array_equal(sums[0].squares.totals, sums[1].squares.totals)
+    np.testing.assert_equal(*map(asdict, sums))
 
 
 @pytest.mark.slow

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import daskelm
 from daskelm import DataError, ELMEnsembleClassifier
-from daskelm._core.growth import FEWEST_IN_STATE, Moments, States, moments_of, simulated
-from daskelm._core.reference import Reference
+from daskelm._core.growth import FEWEST_IN_STATE, States, Variation, simulated, variation_of
+from daskelm._core.stats import ClassStats
 
 
 def small(**parameters):
@@ -25,8 +25,8 @@ def logged(*arguments, **options):
 def test_merged_moments_are_those_of_all_the_samples():
     X, y = logged(90)
     model = small(scale="none").fit(X[:30], y[:30]).update(X[30:50], y[30:50]).update(X[50:].iloc[:, ::-1], y[50:])
-    moments, means = model._model.ensemble.moments, X.groupby(y).mean()
-    assert_array_equal(moments.sizes, [30, 30, 30])
+    moments, means = model._model.ensemble.stats, X.groupby(y).mean()
+    assert_array_equal(moments.counts, [30, 30, 30])
     assert_allclose(moments.means, means, atol=1e-4)
     assert_allclose(moments.within, (X - means.loc[y].to_numpy()).std(ddof=0), atol=1e-3)
 
@@ -35,28 +35,22 @@ def test_simulated_samples_have_the_moments():
     rng = np.random.default_rng(0)
     factors, means = rng.normal(size=(6, 2)).astype("f4"), rng.normal(size=(2, 6)).astype("f4")
     covariance = factors @ factors.T + np.eye(6)
-    moments = Moments(
-        np.array([5, 5]),
-        means,
-        np.sqrt(np.diag(covariance)),
-        factors,
-        States(np.empty(0, int), np.empty(0), np.empty((0, 6))),
-    )
-    values, labels = simulated(moments, np.arange(6), np.array([20_000, 10_000]), rng)
+    stats = ClassStats.of(np.array([5, 5]), means, np.sqrt(np.diag(covariance)))
+    variation = Variation(factors, States(np.empty(0, int), np.empty(0), np.empty((0, 6))))
+    values, labels = simulated(stats, variation, np.arange(6), np.array([20_000, 10_000]), rng)
     assert_allclose([values[labels == at].mean(axis=0) for at in (0, 1)], means, atol=1e-4)
     assert_allclose(np.cov((values - means[labels]).T), covariance, atol=0.15)
 
 
-def moments_of_one_class(values):
-    sizes, rng = np.array([len(values)]), np.random.default_rng(0)
-    reference = Reference.of(values.sum(axis=0)[None], np.square(values).sum(axis=0), sizes)
-    return moments_of(reference, sizes, np.arange(values.shape[1]), [values], np.zeros(len(values), int), rng)
+def one_class(values):
+    stats = ClassStats.of(np.array([len(values)]), values.mean(axis=0)[None], values.std(axis=0))
+    return stats, variation_of(stats, np.arange(values.shape[1]), [values], np.zeros(len(values), int))
 
 
 def test_a_simulated_class_keeps_its_states():
     rng = np.random.default_rng(0)
     values = rng.normal(size=(400, 30)) + np.where(np.arange(400) < 100, 3, -1)[:, None]
-    levels = simulated(moments_of_one_class(values), np.arange(30), np.array([4000]), rng)[0].mean(axis=1)
+    levels = simulated(*one_class(values), np.arange(30), np.array([4000]), rng)[0].mean(axis=1)
     # One Gaussian would put a third of them between the two.
     assert np.mean(np.abs(levels - 1) < 1) < 0.02
     assert np.mean(levels > 1) == pytest.approx(0.25, abs=0.02)
@@ -65,7 +59,7 @@ def test_a_simulated_class_keeps_its_states():
 def test_no_state_shows_an_odd_sample():
     values = np.random.default_rng(0).normal(size=(200, 30))
     values[:3] += 50 * np.eye(3, 30)
-    states = moments_of_one_class(values).states
+    states = one_class(values)[1].states
     assert len(states.sizes) > 1
     assert states.sizes.min() >= FEWEST_IN_STATE
     assert np.abs(states.offsets).max() < 10
@@ -90,7 +84,7 @@ def test_a_new_study_loses_its_offset_and_its_gaps_change_no_mean():
     (X, y), (new, labels) = logged(), logged(seed=1)
     offset = np.random.default_rng(0).normal(0, 0.3, 300)
     plain, shifted = (
-        small(scale="none").fit(X, y).update(values.iloc[:, 10:], labels, new_study=True)._model.ensemble.moments
+        small(scale="none").fit(X, y).update(values.iloc[:, 10:], labels, new_study=True)._model.ensemble.stats
         for values in (new, new + offset)
     )
     assert_allclose(shifted.means, plain.means, atol=1e-4)

@@ -15,8 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from daskelm import ELMEnsembleClassifier, open_dataset
-from daskelm._core import stats as moments
 from daskelm._core.members import elm
+from daskelm._core.stats import Survey, survey, survey_ranges
 
 DATA = cells(200, 80, density=0.2)
 SEEDS = st.integers(0, 2**16)
@@ -52,10 +52,10 @@ def test_sums_merge_associatively(seed, cuts, kind):
     values, labels, parts = rng.poisson(2, (60, 7)).astype(np.float32), rng.integers(0, 4, 60), rng.integers(0, 3, 60)
     reduce, merge = {
         "S": (
-            lambda at: moments.class_sums(values[at], labels[at], parts[at], [abs], 9, 4),
-            moments.merge_class_sums,
+            lambda at: survey(values[at], labels[at], np.column_stack([parts, parts % 2])[at], [abs] * 2, 9),
+            Survey.merge,
         ),
-        "R": (lambda at: moments.gene_ranges(values[at], labels[at], abs), moments.merge_ranges),
+        "R": (lambda at: survey_ranges(values[at], labels[at], abs), Survey.merge),
         "L": (lambda at: elm.least_squares(values[at], labels[at], np.ones(4)), elm.merge_least_squares),
     }[kind]
     a, b, c = map(reduce, np.split(np.arange(60), sorted(cuts)))

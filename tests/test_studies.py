@@ -281,7 +281,7 @@ def test_a_query_needs_only_a_share_of_the_narrowest_studys_genes():
 def test_a_gene_that_a_fold_never_measured_is_not_a_silent_one():
     studies = [cell_study(1, genes=slice(500)), cell_study(2, genes=slice(100, None))]
     assert cross_validate(estimator(), studies, "label", baseline=False).batches["unassigned"].max() < 0.3
-    assert estimator().fit(studies, "label")._model.ensemble.novelty.loudness[100] < 0.05
+    assert estimator().fit(studies, "label")._model.ensemble.novelty.silent_share[100] < 0.05
 
 
 @pytest.mark.filterwarnings("ignore:.*padded")

@@ -13,8 +13,8 @@ from helpers import cohort, values_of
 import daskelm
 from daskelm import plots
 from daskelm._cli.main import cli
+from daskelm._core.recipes import PAPERS
 from daskelm._data.readers.formats import READERS
-from daskelm._plan.settings import PAPERS
 
 RELEASED = Path(__file__).parent / "released"
 

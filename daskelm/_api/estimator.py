@@ -26,6 +26,7 @@ from daskelm._api.training.updating import updated
 from daskelm._api.validation.external import validate_model
 from daskelm._api.validation.result import Evaluation
 from daskelm._core.arrays import Array
+from daskelm._core.recipes import PAPERS
 from daskelm._errors import DataError, listing, require_choice, warn
 from daskelm._files import Location
 from daskelm._graphs.training import Trained
@@ -33,7 +34,6 @@ from daskelm._html import card
 from daskelm._model.ensemble import Model
 from daskelm._model.file import read_model, save_model
 from daskelm._model.hierarchy import tree_of
-from daskelm._plan.settings import PAPERS
 from daskelm._runtime.choosing import current_runner, require_device
 
 if TYPE_CHECKING:

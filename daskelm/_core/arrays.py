@@ -100,6 +100,37 @@ def stack(blocks: Sequence[Block]) -> Block:
     return sp.vstack(blocks, format="csr") if sp.issparse(blocks[0]) else np.concatenate(blocks)
 
 
+def join_rows(pieces: Sequence[Any]) -> Any:
+    """Join blocks; or records or lists, each of whose arrays has a row for each sample."""
+    first = pieces[0]
+    if isinstance(first, Record):
+        return type(first)(*map(join_rows, zip(*(vars(piece).values() for piece in pieces), strict=True)))
+    if isinstance(first, list):
+        return list(map(join_rows, zip(*pieces, strict=True)))
+    return None if first is None else stack(pieces)
+
+
+def take_rows(whole: Any, rows: Array) -> Any:
+    """Index whatever `join_rows` can join."""
+    if isinstance(whole, Record):
+        return type(whole)(*(take_rows(field, rows) for field in vars(whole).values()))
+    if isinstance(whole, list):
+        return [take_rows(item, rows) for item in whole]
+    return None if whole is None else whole[rows]
+
+
+def by_batch(codes: Array) -> Iterator[tuple[int, Array]]:
+    order = np.argsort(codes, kind="stable")
+    batches, starts = np.unique(codes[order], return_index=True)
+    return zip(batches.tolist(), np.split(order, starts[1:]), strict=False)
+
+
+def in_row_order(pieces: Sequence[tuple[Array, Any]]) -> Any:
+    """Join results that were made batch by batch, each given with its rows."""
+    rows, results = zip(*pieces, strict=True)
+    return results[0] if len(results) == 1 else take_rows(join_rows(results), np.argsort(np.concatenate(rows)))
+
+
 def slabs(block: Block, rows: Array, most: int) -> Iterator[Block]:
     """Copies of the given rows, at most ``most`` at a time."""
     for start, stop in spans(len(rows), most):

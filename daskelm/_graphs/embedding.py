@@ -1,25 +1,20 @@
-"""From blocks to their sums, and from those to the embeddings."""
+"""From blocks to their sums, and from those to each kind's embeddings."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from daskelm._core.arrays import Array, Block, dense_columns, stack
+from daskelm._core.align.batches import Corrections, Pooled
+from daskelm._core.arrays import Array, Block, dense_columns, random_stream, stack
 from daskelm._core.devices import open_device
-from daskelm._core.embedding.fitting import Fit, chosen_genes, directions_of, embed_fit, gram_of, summarise_fit
-from daskelm._core.embedding.projection import Embedding, Projection
-from daskelm._core.stats import (
-    ClassSums,
-    Ranges,
-    class_sums,
-    gene_ranges,
-    merge_class_sums,
-    merge_ranges,
-    range_embedding,
-)
+from daskelm._core.embedding.gram import directions_of, gram_of
+from daskelm._core.embedding.projection import Embedding
+from daskelm._core.embedding.relevance import GeneScores
+from daskelm._core.members.kinds import Kind, Projected, Published
+from daskelm._core.stats import ClassStats, Survey, survey, survey_ranges
 from daskelm._data.blocks import BlockSpan
 from daskelm._data.matrix import Matrix
 from daskelm._graphs.graph import Ref, few_at_a_time
@@ -28,100 +23,122 @@ from daskelm._plan.memory import SUMS_FAN_IN
 from daskelm._plan.plan import Plan
 
 
-def add_ranges(reader: Reader, plan: Plan) -> tuple[Ref, list[Ref], list[list[Ref]]]:
-    """As `add_projections`. No label shapes this embedding, so the fits share it."""
+@dataclass(frozen=True)
+class Embeddings:
+    survey: Ref
+    by_kind: list[list[Ref]]  # and by fit
+    corrections: list[Ref]  # by fit, where there are batches
+    whole: Ref | None = None  # all the labelled samples, `Pooled`
+
+
+def add_ranges(reader: Reader, plan: Plan) -> Embeddings:
     graph, sent = reader.graph, reader.graph.send("plan", plan)
     leaves = [graph.call("gene-ranges", _ranges, *block, sent) for block in reader.one_pass(plan.labelled_blocks)]
-    ranges = graph.milestone(graph.tree("merge-ranges", merge_ranges, leaves))
-    embedding = graph.call("embedding", range_embedding, ranges, plan.class_sizes)
-    return ranges, [], [[embedding] * plan.pool.n_fits]
+    ranges = graph.milestone(graph.tree("merge-ranges", Survey.merge, leaves))
+    embedding = graph.call("embedding", Published.of_ranges, plan.pool.kinds[0], ranges, plan.pool.n_classes)
+    return Embeddings(ranges, [[embedding] * plan.pool.n_fits], [])
 
 
-def add_projections(reader: Reader, plan: Plan, projection: Projection) -> tuple[Ref, list[Ref], list[list[Ref]]]:
-    """The sums, the fits, and the embeddings by power and fit."""
-    graph, sent = reader.graph, reader.graph.send("plan", plan)
+def add_embeddings(reader: Reader, plan: Plan) -> Embeddings:
+    graph, sent, pool = reader.graph, reader.graph.send("plan", plan), plan.pool
     blocks = reader.one_pass(plan.labelled_blocks)
     # Where workers read many blocks themselves, a task also does the tree's first merge, so that fewer sums travel.
     is_grouped = len(blocks) >= LEAST_BLOCKS_TO_GROUP and len({source for source, _ in blocks}) == 1
     leaves = [
-        graph.call("class-sums", _sums, few[0][0], tuple(block for _, block in few), sent)
+        graph.call("class-sums", _survey, few[0][0], tuple(block for _, block in few), sent)
         for few in few_at_a_time(blocks, SUMS_FAN_IN if is_grouped else 1)
     ]
-    sums = graph.milestone(graph.tree("merge-sums", merge_class_sums, leaves, SUMS_FAN_IN))
-    fits = [graph.call("rank-genes", _fit, sums, number, sent, projection) for number in range(plan.pool.n_fits)]
-    genes = graph.call("choose-genes", chosen_genes, fits)
+    sums = graph.milestone(graph.tree("merge-sums", Survey.merge, leaves, SUMS_FAN_IN))
+    fits = [graph.call("pool-batches", _pooled, sums, fit, sent) for fit in range(pool.n_fits)]
+    whole = (
+        fits[-1]
+        if np.array_equal(pool.sizes[-1], plan.class_sizes)
+        else graph.call("pool-batches", _pooled, sums, -1, sent)
+    )
+    corrections = [graph.call("corrections", getattr, fit, "corrections") for fit in fits if plan.batches]
+    choices = dict.fromkeys(kind.genes for kind in pool.kinds)
+    scores = {choice: [graph.call("rank-genes", choice, fit) for fit in fits] for choice in choices}
+    drawing = [ref for choice in dict.fromkeys(k.genes for k in pool.kinds if k.n_drawn) for ref in scores[choice]]
+    genes = graph.call("choose-genes", _all_chosen, drawing)
     graph.stage = "basis"
     pieces = [graph.call("basis-samples", _values, *b, sent, genes) for b in reader.holding(plan.roles.basis, genes)]
     # One task takes all the pieces: they are small, and a tree would copy them at every level.
-    values = graph.call("gather-basis-samples", np.concatenate, pieces)
-    directions = [
-        _add_directions(reader, plan, fit, at) if len(plan.roles.gram) else None for at, fit in enumerate(fits)
-    ]
-    graph.stage = "embedding"
-    return (
-        sums,
-        fits,
-        [
-            [
-                graph.call("embedding", _embedding, fit, genes, values, sent, at, power, projection, directions[at])
-                for at, fit in enumerate(fits)
-            ]
-            for power in projection.powers
-        ],
-    )
+    drawn, by_kind = graph.call("gather-basis-samples", np.concatenate, pieces), list[list[Ref]]()
+    for kind in pool.kinds:
+        by_kind.append([])
+        for fit, (pooled, chosen) in enumerate(zip(fits, scores[kind.genes], strict=True)):
+            directions = None
+            if isinstance(kind, Projected) and kind.n_gram and len(plan.roles.gram):
+                directions = _add_directions(reader, plan, kind, fit, corrections[fit] if corrections else None, chosen)
+            graph.stage = "embedding"
+            by_kind[-1].append(
+                graph.call("embedding", _embedding, kind, fit, pooled, chosen, genes, drawn, directions, sent)
+            )
+    return Embeddings(sums, by_kind, corrections, whole)
 
 
-def _add_directions(reader: Reader, plan: Plan, fit: Ref, number: int) -> Ref:
-    graph, sent, projection = reader.graph, reader.graph.send("plan", plan), plan.recipe.projection
-    assert projection is not None
-    graph.stage, rows = "gram", plan.roles.gram[plan.roles.parts[plan.roles.gram] != number]
-    leaves = [
-        graph.call("gram", _gram, *few, sent, fit, number, projection.powers[0])
-        for few in together(reader.holding(rows, fit))
-    ]
+def _add_directions(reader: Reader, plan: Plan, kind: Projected, fit: int, corrections: Ref | None, scores: Ref) -> Ref:
+    graph, sent = reader.graph, reader.graph.send("plan", plan)
+    graph.stage, rows = "gram", plan.roles.gram[plan.roles.parts[plan.roles.gram] != fit]
+    groups = together(reader.holding(rows, scores))
+    leaves = [graph.call("gram", _gram, *few, sent, fit, corrections, scores, kind) for few in groups]
     gram = graph.tree("merge-grams", sum, leaves, SUMS_FAN_IN)
-    counts = (projection.n_components, plan.most_directions)
-    return graph.milestone(graph.call("directions", directions_of, gram, len(rows), fit, *counts, plan.pool.seed))
+    return graph.milestone(graph.call("directions", directions_of, gram, len(rows), scores, kind, plan.pool.seed))
 
 
-def _gram(sources: list[Matrix], blocks: Sequence[BlockSpan], plan: Plan, fit: Fit, number: int, power: float) -> Array:
-    gram, drawn = np.zeros((1, 1), np.float32), plan.roles.gram[plan.roles.parts[plan.roles.gram] != number]
+def _gram(
+    sources: list[Matrix],
+    blocks: Sequence[BlockSpan],
+    plan: Plan,
+    fit: int,
+    corrections: Corrections | None,
+    scores: GeneScores,
+    kind: Projected,
+) -> Array:
+    gram, drawn = np.zeros((1, 1), np.float32), plan.roles.gram[plan.roles.parts[plan.roles.gram] != fit]
     pieces: list[Block] = []
-    gathered = drawn[:0]
+    gathered, device = drawn[:0], open_device(plan.pool.device)
     for source, block in zip(sources, blocks, strict=True):
         rows = block.among(drawn)
         pieces.append(plan.scaled(block.read(source, rows), rows))
         gathered = np.concatenate([gathered, rows])
         # Each product writes the whole matrix, so a thin draw is gathered over several blocks.
         if block is blocks[-1] or len(gathered) >= (block.stop - block.start) // 2:
-            codes = plan.batches.codes[gathered] if plan.batches else None
-            gram = gram + gram_of(stack(pieces), codes, fit, power, open_device(plan.pool.device))
+            gram = gram + gram_of(stack(pieces), plan.batches_of(gathered), corrections, scores, kind, device)
             pieces, gathered = [], drawn[:0]
     return gram
 
 
-def _ranges(source: Matrix, block: BlockSpan, plan: Plan) -> Ranges:
+def _ranges(source: Matrix, block: BlockSpan, plan: Plan) -> Survey:
     open_device(plan.pool.device)
-    return gene_ranges(block.read(source), plan.roles.labels[block.start : block.stop], plan.scale)
+    return survey_ranges(block.read(source), plan.roles.labels[block.start : block.stop], plan.scale)
 
 
-def _sums(source: Matrix, blocks: Sequence[BlockSpan], plan: Plan) -> ClassSums:
+def _survey(source: Matrix, blocks: Sequence[BlockSpan], plan: Plan) -> Survey:
     # A worker that lacks the device should say so now, and not after a pass over the data.
     open_device(plan.pool.device)
-    partials, batches = [], plan.batches
+    partials, batches, layout = [], plan.batches, plan.layout
     for block in blocks:
-        rows, scales = slice(block.start, block.stop), batches.scales if batches else [plan.scale]
-        strata = plan.roles.parts[rows].astype(int) * len(scales) + (batches.codes[rows] if batches else 0)
-        values, labels, layout = block.read(source), plan.roles.labels[rows], plan.layout
-        sums = class_sums(
-            values, labels, strata, scales, layout.slab_rows, plan.pool.n_classes, compiled=layout.is_compiled
+        rows, values = slice(block.start, block.stop), block.read(source)
+        strata = np.column_stack([plan.roles.parts[rows], plan.batches_of(np.arange(block.start, block.stop))])
+        found = survey(
+            values, plan.roles.labels[rows], strata, plan.scales, layout.slab_rows, compiled=layout.is_compiled
         )
-        partials.append(replace(sums, missing=batches.n_missing(values, rows)) if batches and sums.missing else sums)
-    return merge_class_sums(partials) if len(partials) > 1 else partials[0]
+        partials.append(
+            replace(found, n_missing=batches.n_missing(values, rows)) if batches and found.n_missing else found
+        )
+    return Survey.merge(partials) if len(partials) > 1 else partials[0]
 
 
-def _fit(sums: ClassSums, number: int, plan: Plan, projection: Projection) -> Fit:
-    return summarise_fit(sums, number, plan.pool.sizes[number], projection, plan.roles, plan.batches)
+def _pooled(sums: Survey, without: int, plan: Plan) -> Pooled:
+    if plan.batches:
+        return plan.recipe.aligner.pooled(sums, without, plan.batches.has, plan.pool.n_classes)
+    parts = [stats for (part, _), stats in zip(sums.strata, sums.stats, strict=True) if part != without]
+    return Pooled.of(ClassStats.merge(parts, plan.pool.n_classes))
+
+
+def _all_chosen(scores: list[GeneScores]) -> Array:
+    return np.unique(np.concatenate([np.empty(0, int), *(own.genes for own in scores)]))
 
 
 def _values(source: Matrix, block: BlockSpan, plan: Plan, genes: Array) -> Array:
@@ -130,15 +147,27 @@ def _values(source: Matrix, block: BlockSpan, plan: Plan, genes: Array) -> Array
 
 
 def _embedding(
-    fit: Fit,
+    kind: Kind,
+    fit: int,
+    pooled: Pooled,
+    scores: GeneScores,
     genes: Array,
-    values: Array,
-    plan: Plan,
-    number: int,
-    power: float,
-    projection: Projection,
+    drawn: Array,
     directions: Array | None,
+    plan: Plan,
 ) -> Embedding:
-    rows = np.flatnonzero(plan.roles.parts[plan.roles.basis] != number)
-    batches = plan.batches.codes[plan.roles.basis[rows]] if plan.batches else None
-    return embed_fit(fit, genes, values, rows, batches, power, projection, plan.pool.seed, directions)
+    """``drawn`` are the basis samples' values on ``genes``."""
+    rows = np.flatnonzero(plan.roles.parts[plan.roles.basis] != fit)[: None if kind.n_drawn else 0]
+    if not kind.n_drawn:
+        drawn = np.empty((0, len(scores.genes)), np.float32)
+    elif len(scores.genes) < len(genes):
+        drawn = drawn.take(np.searchsorted(genes, scores.genes), axis=1)
+    drawn = drawn[rows]
+    if pooled.corrections:
+        pooled.corrections.apply(drawn, plan.batches_of(plan.roles.basis[rows]), scores.genes, scores.mean)
+    embedding = kind.embed(scores, drawn, random_stream(plan.pool.seed, "basis"), directions)
+    if plan.recipe.novelty is None:
+        return embedding
+    # A gene that only batches outside the fit have is not known to be silent.
+    silent = plan.recipe.novelty.silent_genes(pooled.stats)
+    return replace(embedding, silent=silent[pooled.coverage[silent] > 0])

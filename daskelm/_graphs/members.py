@@ -3,62 +3,52 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from daskelm._core.align.batches import Corrections
-from daskelm._core.arrays import Array, spans
+from daskelm._core.arrays import Array, by_batch, in_row_order, join_rows, spans
 from daskelm._core.devices import open_device
-from daskelm._core.embedding.fitting import place_block, with_prototypes
-from daskelm._core.embedding.projection import Embedding
+from daskelm._core.embedding.projection import Embedding, Placed
 from daskelm._core.members import shards, streaming
 from daskelm._core.members.elm import HiddenLayer, Member
-from daskelm._core.members.pool import Placed, coordinates_of, merge_placed, train_member
+from daskelm._core.members.pool import coordinates_of, train_member
+from daskelm._core.transform import Normalise, Project, Transform
 from daskelm._data.blocks import BlockSpan
 from daskelm._data.matrix import Matrix
+from daskelm._graphs.embedding import Embeddings
 from daskelm._graphs.graph import Ref
 from daskelm._graphs.reading import Reader, together
 from daskelm._plan.memory import SUMS_FAN_IN
 from daskelm._plan.plan import Plan
 
 
-def add_gathered_members(
-    reader: Reader, plan: Plan, fits: list[Ref], embeddings: list[list[Ref]]
-) -> tuple[list[Ref], list[Ref], list[Ref]]:
-    """The members; and for each power the gathered coordinates, and the last fit's finished embedding."""
+def add_gathered_members(reader: Reader, plan: Plan, embeddings: Embeddings) -> tuple[list[Ref], list[Ref]]:
+    """Return the members, and each kind's gathered `Coordinates`."""
     graph, pool = reader.graph, plan.pool
     sent, roles = graph.send("plan", plan), graph.send("roles", plan.roles)
-    distinct = list(dict.fromkeys(ref for by_fit in embeddings for ref in by_fit))
-    graph.stage = "coordinates"
+    distinct = list(dict.fromkeys(ref for by_fit in embeddings.by_kind for ref in by_fit))
+    graph.stage, corrections = "coordinates", embeddings.corrections * len(pool.kinds)
     blocks = reader.holding(plan.roles.gathered, distinct[0])
-    corrections = [graph.call("corrections", getattr, fit, "corrections") for fit in fits if plan.batches]
-    pieces = [
-        graph.call("embed-block", _place, *block, sent, distinct, corrections * pool.n_embeddings) for block in blocks
-    ]
-    gathered, coordinates, final = graph.tree("gather-coordinates", merge_placed, pieces), [], []
-    for by_fit in embeddings:
-        places = tuple(map(distinct.index, by_fit))
-        if plan.recipe.of_cells:
-            by_fit = [
-                graph.call("prototypes", with_prototypes, embedding, gathered, places[fit], fit, roles, pool)
-                for fit, embedding in enumerate(by_fit)
-            ]
-        final.append(by_fit[-1])
-        arguments = (gathered, places, by_fit, plan.layout.shape[1], roles, pool)
+    pieces = [graph.call("embed-block", _place, *block, sent, distinct, corrections) for block in blocks]
+    gathered, coordinates = graph.tree("gather-coordinates", join_rows, pieces), []
+    for kind, by_fit in zip(pool.kinds, embeddings.by_kind, strict=True):
+        arguments = (gathered, tuple(map(distinct.index, by_fit)), by_fit, kind, plan.layout.shape[1], roles, pool)
         coordinates.append(graph.milestone(graph.call("coordinates", coordinates_of, *arguments)))
     graph.stage = "member"
     members = [
         graph.call("member", train_member, n, coordinates[n % len(coordinates)], pool) for n in range(pool.n_members)
     ]
-    return list(map(graph.milestone, members)), coordinates, final
+    return list(map(graph.milestone, members)), coordinates
 
 
-def add_shards(reader: Reader, plan: Plan, fit: Ref, embeddings: list[Ref], kept: Ref) -> Ref:
+def add_shards(reader: Reader, plan: Plan, corrections: list[Ref], embeddings: list[Ref], kept: Ref) -> Ref:
     """The kept members, solved again from sums over every labelled sample."""
     graph, sent = reader.graph, reader.graph.send("plan", plan)
     graph.stage = "shards"
-    corrections = [graph.call("corrections", getattr, fit, "corrections")] * len(embeddings) if plan.batches else []
+    corrections = corrections[-1:] * len(embeddings)
     groups = together(reader.one_pass(plan.labelled_blocks, kept))
     placed = [graph.call("embed-shard", _shard_inputs, *few, sent, embeddings, corrections, kept) for few in groups]
     teams = []
@@ -116,10 +106,21 @@ def _place(
     corrections: list[Corrections],
     rows: Array | None = None,
 ) -> list[Placed]:
-    rows, batches = block.among(plan.roles.gathered) if rows is None else rows, plan.batches
-    codes, scales = (batches.codes[rows], batches.scales) if batches else (np.zeros(len(rows), int), [plan.scale])
-    samples = (block.read(source, rows), plan.roles.labels[rows], codes, scales)
-    return place_block(*samples, embeddings, corrections, unit=plan.scale.unit, compiled=plan.layout.is_compiled)
+    """Place labelled samples under each embedding, with the ``corrections`` that go with it, if there are batches."""
+    rows = block.among(plan.roles.gathered) if rows is None else rows
+    values, labels, pieces = block.read(source, rows), plan.roles.labels[rows], []
+    for batch, at in by_batch(plan.batches_of(rows)):
+        project = Project(embeddings)
+        if plan.batches:
+            project = project.restricted(plan.batches.has[batch]).after(
+                [(x.gain[batch], x.shift[batch]) for x in corrections]
+            )
+        steps = [Normalise(plan.scales[batch], plan.scale.unit), project]
+        placed = Transform(steps, plan.layout.dtype, plan.layout.is_compiled)(
+            values if len(at) == len(rows) else values[at]
+        ).placed
+        pieces.append((at, [replace(x, cosines=np.take_along_axis(x.cosines, labels[at, None], 1)) for x in placed]))
+    return in_row_order(pieces)
 
 
 def _shard_inputs(

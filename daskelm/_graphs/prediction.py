@@ -10,18 +10,18 @@ import numpy as np
 from daskelm._core.arrays import Array, Block, random_stream, within
 from daskelm._core.members.voting import Tally, merge_tallies
 from daskelm._core.splits import rows_by_class
+from daskelm._core.transform import Samples
 from daskelm._data.blocks import BlockSpan
 from daskelm._data.matrix import Matrix
 from daskelm._graphs.graph import FAN_IN, Ref, few_at_a_time
 from daskelm._graphs.reading import LEAST_BLOCKS_TO_GROUP, Reader
-from daskelm._model.adapter import Alignment, Embedded
-from daskelm._model.predictor import Answers, Predictor, Trace
+from daskelm._model.predictor import Alignments, Answers, Predictor, Trace
 
 # A batch is aligned from a draw of at most so many samples, and of values.
 MOST_DRAWN, MOST_DRAWN_VALUES = 5_000, 2**23
 
 
-def add_alignments(reader: Reader, model: Ref, batches: Array, mix: Array | None) -> dict[int, Ref]:
+def add_alignments(reader: Reader, model: Ref, batches: Array, prevalence: Array | None) -> dict[int, Ref]:
     """By batch, in one pass. ``batches`` gives each sample's, or -1."""
     graph, most = reader.graph, int(np.clip(MOST_DRAWN_VALUES // reader.layout.row_values, 50, MOST_DRAWN))
     draws = [
@@ -34,7 +34,9 @@ def add_alignments(reader: Reader, model: Ref, batches: Array, mix: Array | None
         values = graph.call("draw-samples", BlockSpan.read, block, source, rows)
         for batch in np.unique(batches[rows]).tolist():
             pieces[batch].append(graph.call("draw-of-batch", _take, values, np.flatnonzero(batches[rows] == batch)))
-    return {batch: graph.call("align", Predictor.align, model, pieces[batch], batch, mix) for batch in sorted(pieces)}
+    return {
+        batch: graph.call("align", Predictor.align, model, pieces[batch], batch, prevalence) for batch in sorted(pieces)
+    }
 
 
 def add_prediction(
@@ -51,9 +53,8 @@ def add_prediction(
     # Many blocks keep the workers busy, and then a block's tallies need not travel, if a single merge joins them.
     is_grouped = len(reader.layout.blocks) >= LEAST_BLOCKS_TO_GROUP and len(teams) <= FAN_IN
     for source, block in reader.one_pass(blocks):
-        codes = 0 if batches is None else batches[block.start : block.stop]
-        own = {batch: alignments[batch] for batch in np.unique(codes).tolist()} if alignments else {}
-        embedded = graph.call("embed-query", _embed, source, block, model, codes, tuple(own), list(own.values()))
+        own = batches_in(batches, slice(block.start, block.stop), alignments or {})
+        embedded = graph.call("embed-query", _embed, source, block, model, *own)
         if is_grouped:
             answers.append(graph.call("vote-and-answer", _vote_and_answer, model, embedded, teams))
         else:
@@ -67,45 +68,34 @@ def add_traces(
     reader: Reader, rows: Array, predictor: Predictor, batches: Array, alignments: Mapping[int, Ref]
 ) -> list[Ref]:
     """Of some sorted rows, which are of these ``batches``."""
-    graph, traces = reader.graph, []
-    model = graph.send("model", predictor)
+    graph, model, traces = reader.graph, reader.graph.send("model", predictor), []
     for source, block in reader.holding(rows):
         at = within(rows, block.start, block.stop)
-        own = {batch: alignments[batch] for batch in np.unique(batches[at]).tolist()} if alignments else {}
-        traces.append(
-            graph.call("trace", _trace, source, block, rows[at], model, batches[at], tuple(own), list(own.values()))
-        )
+        traces.append(graph.call("trace", _trace, source, block, rows[at], model, *batches_in(batches, at, alignments)))
     return traces
 
 
+def batches_in(batches: Array | None, rows: slice, alignments: Mapping[int, Ref]) -> tuple[Array | int, list[Ref]]:
+    """Return the last two arguments of `Predictor.by_batch`, for these rows."""
+    codes = 0 if batches is None else batches[rows]
+    return codes, [alignments[batch] for batch in np.unique(codes).tolist()] if alignments else []
+
+
 def _trace(
-    source: Matrix,
-    block: BlockSpan,
-    rows: Array,
-    predictor: Predictor,
-    codes: Array,
-    batches: Sequence[int],
-    alignments: list[Alignment],
+    source: Matrix, block: BlockSpan, rows: Array, predictor: Predictor, codes: Array, steps: Alignments
 ) -> Trace:
-    return predictor.trace(block.read(source, rows), codes, dict(zip(batches, alignments, strict=True)))
+    return predictor.trace(block.read(source, rows), codes, steps)
 
 
 def _take(values: Block, rows: Array) -> Block:
     return values[rows]
 
 
-def _embed(
-    source: Matrix,
-    block: BlockSpan,
-    predictor: Predictor,
-    codes: Array,
-    batches: Sequence[int],
-    alignments: list[Alignment],
-) -> Embedded:
-    return predictor.embed(block.read(source), codes, dict(zip(batches, alignments, strict=True)))
+def _embed(source: Matrix, block: BlockSpan, predictor: Predictor, codes: Array, steps: Alignments) -> Samples:
+    return predictor.embed(block.read(source), codes, steps)
 
 
-def _inputs(predictor: Predictor, embedded: Embedded) -> list[Array]:
+def _inputs(predictor: Predictor, embedded: Samples) -> list[Array]:
     return predictor.inputs(embedded.coordinates)
 
 
@@ -113,6 +103,6 @@ def _vote(places: Sequence[int], predictor: Predictor, inputs: list[Array]) -> T
     return predictor.vote(inputs, places)
 
 
-def _vote_and_answer(predictor: Predictor, embedded: Embedded, teams: Sequence[Sequence[int]]) -> Answers:
+def _vote_and_answer(predictor: Predictor, embedded: Samples, teams: Sequence[Sequence[int]]) -> Answers:
     inputs = _inputs(predictor, embedded)
     return predictor.answer(embedded, merge_tallies([predictor.vote(inputs, team) for team in teams]))

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
+from daskelm._core.align.batches import Pooled
 from daskelm._core.arrays import Record
+from daskelm._core.embedding.projection import Embedding
 from daskelm._core.pruning import selection
 from daskelm._core.pruning.diversity import merge_dissimilarities
 from daskelm._core.pruning.rules import prune
+from daskelm._core.stats import ClassStats
 from daskelm._data.matrix import Matrix
-from daskelm._graphs.embedding import add_projections, add_ranges
+from daskelm._graphs.embedding import add_embeddings, add_ranges
 from daskelm._graphs.graph import Graph, Ref, few_at_a_time
-from daskelm._graphs.growth import add_training_moments
+from daskelm._graphs.growth import add_training_variation
 from daskelm._graphs.members import add_gathered_members, add_shards, add_streamed_members
 from daskelm._graphs.reading import Reader
 from daskelm._model.ensemble import Ensemble
@@ -36,26 +40,24 @@ class Training:
 
 
 def add_training(graph: Graph, matrix: Matrix, plan: Plan) -> Training:
-    reader, roles, projection = (
-        Reader(graph, matrix, plan.layout),
-        graph.send("roles", plan.roles),
-        plan.recipe.projection,
-    )
+    reader, roles, sent = Reader(graph, matrix, plan.layout), graph.send("roles", plan.roles), graph.send("plan", plan)
     graph.stage = "sums"
-    sums, fits, embeddings = add_projections(reader, plan, projection) if projection else add_ranges(reader, plan)
-    n_missing = graph.call("count-missing", getattr, sums, "missing")
-    reference = (
-        graph.milestone(graph.call("reference", getattr, fits[-1], "reference"))
-        if fits and not plan.parameters.panel_size
-        else None
-    )
-    moments = graph.milestone(add_training_moments(reader, plan, sums, fits[-1])) if plan.parameters.updatable else None
+    embeddings = add_ranges(reader, plan) if plan.recipe.is_published else add_embeddings(reader, plan)
     if plan.is_streamed:
-        final, coordinates = [embeddings[0][-1]], list[Ref]()
+        final, coordinates = embeddings.by_kind[0][-1:], list[Ref]()
         members = add_streamed_members(reader, plan, final[0])
     else:
-        members, coordinates, final = add_gathered_members(reader, plan, fits, embeddings)
+        members, coordinates = add_gathered_members(reader, plan, embeddings)
+        final = [graph.call("final-embedding", getattr, own, "embedding") for own in coordinates]
     graph.milestones += final
+    graph.stage, stats, variation = "sums" if plan.recipe.is_published else "embedding", None, None
+    if embeddings.whole:
+        stats = graph.milestone(graph.call("reference", _reference, embeddings.whole, final, sent))
+        variation = (
+            graph.milestone(add_training_variation(reader, plan, stats, final[0]))
+            if plan.parameters.updatable
+            else None
+        )
 
     graph.stage = "selection"
     leaves = [graph.call("count-matrices", selection.compare_members, few, roles) for few in few_at_a_time(members)]
@@ -71,11 +73,26 @@ def add_training(graph: Graph, matrix: Matrix, plan: Plan) -> Training:
     )
     if plan.judges_novelty:
         novelty = graph.call("novelty", selection.held_out_novelty, coordinates, plan.pool.n_classes)
-    kept, scale = graph.call("kept-members", getattr, votes, "members"), graph.send("scale", plan.scale)
+    kept = graph.call("kept-members", getattr, votes, "members")
     if plan.is_sharded:
-        kept = add_shards(reader, plan, fits[-1], final, kept)
-    parts = (scale, final, kept, scored, calibration, n_missing, reference, novelty, plan.recipe.of_cells, moments)
-    ensemble, value_sum = graph.call("ensemble", Ensemble, *parts), graph.call("value-sum", getattr, sums, "value_sum")
+        kept = add_shards(reader, plan, embeddings.corrections, final, kept)
+    n_missing, value_sum = (graph.call("totals", getattr, embeddings.survey, x) for x in ("n_missing", "value_sum"))
+    ensemble = graph.call(
+        "ensemble", _ensemble, sent, final, kept, scored, calibration, n_missing, stats, novelty, variation
+    )
     batches = graph.send("batches", plan.batches.codes) if plan.batches else None
     contradicted = graph.call("contradictions", selection.contradictions, votes, roles, batches)
     return Training(graph.call("outcome", Trained, ensemble, value_sum, contradicted), ensemble, matrices, members)
+
+
+def _reference(pooled: Pooled, embeddings: list[Embedding], plan: Plan) -> ClassStats:
+    """A panel's labels must depend on no other gene, so its reference has no others."""
+    return pooled.stats.compact(embeddings[0].genes if plan.parameters.panel_size else None)
+
+
+def _ensemble(plan: Plan, embeddings: list[Embedding], *parts: Any) -> Ensemble:
+    members, scored, calibration, n_missing, *optional = parts
+    kinds = {kind.name: kind.describe(embedding) for kind, embedding in zip(plan.pool.kinds, embeddings, strict=True)}
+    return Ensemble(
+        plan.scale, embeddings, members, scored, calibration, n_missing, kinds, plan.recipe.aligner.name, *optional
+    )

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from daskelm._core.arrays import Array, Block, Record, random_stream
+from daskelm._core.align.aligner import Alignment
+from daskelm._core.arrays import Array, Block, Record, join_rows, random_stream
 from daskelm._core.evidence.metrics import hits_by_class
 from daskelm._core.splits import draw_rows
 from daskelm._data.blocks import BlockSpan
@@ -17,9 +18,8 @@ from daskelm._graphs.graph import Graph, Ref
 from daskelm._graphs.prediction import add_alignments
 from daskelm._graphs.reading import Reader
 from daskelm._graphs.training import add_training
-from daskelm._model.adapter import Alignment, adapter_for
 from daskelm._model.ensemble import Ensemble
-from daskelm._model.predictor import Answers, Predictor, join_answers
+from daskelm._model.predictor import Answers, Predictor
 from daskelm._model.rivals import Baseline, OtherVotes, compared_votes, fit_baseline, swept_votes
 from daskelm._plan.plan import Plan
 
@@ -79,17 +79,18 @@ def add_fold(graph: Graph, matrix: Matrix, fold: Fold, *, baseline: bool, compar
 def outcome_of(parts: Sequence[Any]) -> Outcome:
     votes, *pieces = parts
     hits, called = np.sum([[piece.hits, piece.called] for piece in pieces], axis=0)
-    answers, baseline = join_answers([p.answers for p in pieces]), np.concatenate([p.baseline for p in pieces])
+    answers, baseline = join_rows([p.answers for p in pieces]), np.concatenate([p.baseline for p in pieces])
     return Outcome(Tested(answers, hits, called, baseline), *votes)
 
 
 def _predictor(ensemble: Ensemble, plan: Plan, batch: int | None, with_probabilities: bool) -> Predictor:
-    if plan.batches is None or batch is None:
-        adapter = adapter_for(ensemble)
-    else:
-        given, has = plan.batches.scales[batch].given, plan.batches.has[batch]
-        adapter = adapter_for(ensemble, given, np.where(has, np.arange(len(has)), -1))
-    return Predictor(ensemble, [adapter], with_probabilities, device=plan.pool.device)
+    given, matches = None, None
+    if plan.batches and batch is not None:
+        has = plan.batches.has[batch]
+        given, matches = plan.scales[batch].given, np.where(has, np.arange(len(has)), -1)
+    return Predictor(
+        ensemble, [ensemble.transform(given, matches).ready()], with_probabilities, device=plan.pool.device
+    )
 
 
 def _add_baseline(reader: Reader, plan: Plan, ensemble: Ref) -> Ref:
@@ -119,7 +120,7 @@ def _scaled_rows(source: Matrix, block: BlockSpan, plan: Plan, rows: Array, gene
 def _for_baseline(values: Block, rows: Array, plan: Plan) -> Block:
     """As is the custom, each cohort's genes are centred on their own means."""
     scaled, batches = plan.scaled(values, rows), plan.batches
-    if batches is None or batches.are_cells:
+    if batches is None or not plan.recipe.aligner.is_dense:
         return scaled
     return (scaled - np.array([scale.fill for scale in batches.scales])[batches.codes[rows]]) * batches.has[
         batches.codes[rows]
@@ -139,7 +140,7 @@ def _test(
 ) -> Tested:
     rows = block.start + np.flatnonzero(truth[block.start : block.stop] >= 0)
     values, n_classes = block.read(source, rows), plan.pool.n_classes
-    embedded = predictor.adapters[0].embed(values, alignment)
+    embedded = predictor.embed(values, 0, [alignment])
     answers = predictor.answer(embedded, predictor.tally(embedded.coordinates))
     baseline = linear(_for_baseline(values, rows, plan)).astype(np.float32) if linear else np.empty((len(rows), 0))
     rivals = [baseline.argmax(axis=1)] if linear else []

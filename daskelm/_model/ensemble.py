@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from daskelm._core.align.aligner import Aligner
 from daskelm._core.arrays import Array, Array1D, Record
 from daskelm._core.calls.calibration import Calibration
 from daskelm._core.calls.novelty import Novelty
 from daskelm._core.embedding.projection import Embedding
-from daskelm._core.growth import Moments
+from daskelm._core.growth import Variation
 from daskelm._core.members.elm import Member
 from daskelm._core.pruning.selection import Selection
-from daskelm._core.reference import Reference
-from daskelm._core.scale.detection import Profile
+from daskelm._core.recipes import ALIGNERS
+from daskelm._core.scale.detection import FEW_GENES, Profile
 from daskelm._core.scale.normalisation import Scale
+from daskelm._core.stats import ClassStats
+from daskelm._core.transform import MatchGenes, Project, Transform
 from daskelm._model.parameters import Parameters
 from daskelm._model.provenance import Provenance
 
@@ -28,10 +31,33 @@ class Ensemble(Record):
     selection: Selection
     calibration: Calibration
     n_missing: int  # training values that were filled in
-    reference: Reference | None  # None in the papers' recipes, and in a model of format 1
+    kinds: dict[str, str]  # by embedding, the name of its kind of member and what they read
+    aligner_name: str
+    stats: ClassStats | None  # of the training samples; without them no query is mapped or aligned
     novelty: Novelty | None
-    of_cells: bool
-    moments: Moments | None = None  # of an updatable model
+    variation: Variation | None = None  # of an updatable model
+
+    @property
+    def aligner(self) -> Aligner:
+        return ALIGNERS[self.aligner_name]
+
+    def transform(
+        self, given: str | None = None, matches: Array | None = None, *, is_stated: bool = False, compiled: bool = False
+    ) -> Transform:
+        """``given`` is a query's scale. ``matches`` gives for each of its genes the model's gene that it is, or -1."""
+        scale, given = self.scale, given or self.scale.given
+        match = MatchGenes(np.arange(len(scale.fill)) if matches is None else matches, given, scale)
+        steps = self.aligner.steps(scale, self.stats, given, is_stated=is_stated)
+        transform = Transform(
+            [match, *steps, Project(self.embeddings, None if self.stats else scale.fill)], compiled=compiled
+        )
+        return transform if match.repeats.all() else replace(transform, present=match.repeats > 0)
+
+    def can_map(self, genes: Array) -> bool:
+        """Whether the reference has enough of these genes for values on any scale to be mapped on to it."""
+        return self.stats is not None and bool(
+            np.count_nonzero(self.stats.spread[genes]) >= FEW_GENES or self.scale.method == "ranks"
+        )
 
     @property
     def panel(self) -> Array:

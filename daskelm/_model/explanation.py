@@ -10,6 +10,7 @@ import numpy as np
 from daskelm._core.arrays import SLAB_VALUES, Array, Block, spans
 from daskelm._core.embedding.projection import Embedding
 from daskelm._core.members.elm import Member
+from daskelm._core.transform import Project, Transform
 from daskelm._model.ensemble import Model
 from daskelm._model.predictor import Predictor
 
@@ -52,28 +53,30 @@ def _slopes(embedding: Embedding, member: Member, points: Array, labels: Array) 
     return slopes + embedding.prototypes.gradients(points, outputs[:, n_nodes:]) if embedding.prototypes else slopes
 
 
-def genes_behind(predictor: Predictor, block: Block, top: int) -> tuple[Array, Array, Array]:
+def genes_behind(predictor: Predictor, transform: Transform, block: Block, top: int) -> list[Array]:
     """Each sample's label; and the genes (samples, top) that add most to its score, with what they add."""
-    embedded, pieces = predictor.embed(block), []
+    embedded, pieces = (transform := transform.ready())(block), []
     labels = predictor.ensemble.calibration.labels(predictor.tally(embedded.coordinates))
     for start, stop in spans(len(labels), max(4 * SLAB_VALUES // len(predictor.ensemble.scale.fill), 8)):
-        added = contributions(predictor, block[start:stop], labels[start:stop]) * ~embedded.is_empty[start:stop, None]
+        added = (
+            contributions(predictor.ensemble.members, transform, block[start:stop], labels[start:stop])
+            * ~embedded.is_empty[start:stop, None]
+        )
         genes = np.argpartition(-added, min(top, added.shape[1]) - 1, axis=1)[:, :top]
         genes = np.take_along_axis(genes, np.argsort(-np.take_along_axis(added, genes, 1), 1, kind="stable"), 1)
         pieces.append((genes, np.take_along_axis(added, genes, 1)))
     genes, added = map(np.concatenate, zip(*pieces, strict=True))
-    return labels, genes, added
+    return [labels, genes, added]
 
 
-def contributions(predictor: Predictor, block: Block, labels: Array) -> Array:
+def contributions(members: list[Member], transform: Transform, block: Block, labels: Array) -> Array:
     """(samples, genes): integrated gradients from the mean sample, which add up to the rise in the members' mean score.
 
     Under the papers' recipes they start from the mean of the classes.
     """
-    adapter, members = predictor.adapters[0], predictor.ensemble.members
-    scaled = adapter.as_judged(block)
+    scaled = transform.before(Project, block).values
     added = np.zeros(scaled.shape)
-    for at, embedding in enumerate(adapter.embeddings):
+    for at, embedding in enumerate(transform.ready().step(Project).embeddings):
         basis = embedding.basis
         origin = embedding.centroids.mean(axis=0) if basis is None else 0
         shifts = (embedding.weighted(scaled) - origin).astype(np.float32)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from daskelm._core.arrays import Array
+from daskelm._core.recipes import ALIGNERS
 from daskelm._errors import DataError
 from daskelm._files import Location, open_binary, replacing, resolve
 from daskelm._model.archive import DAMAGE, DOCUMENT, read_archive, write_archive
@@ -76,6 +77,8 @@ def _model_of(document: dict[str, Any]) -> Model:
     model = from_document(Model, document | {"classes": classes})
     if any(len(pair) != 2 for pair in model.hierarchy):
         raise ValueError("its hierarchy is not pairs of names")
+    if model.ensemble.aligner_name not in ALIGNERS:
+        raise ValueError(f"its aligner is {model.ensemble.aligner_name!r}")
     if model.n_genes != len(model.ensemble.scale.fill):
         raise ValueError(f"it declares {model.n_genes:,} genes, and has {len(model.ensemble.scale.fill):,}")
     return model

@@ -6,6 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from daskelm._core.arrays import Array
+from daskelm._core.stats import ClassStats
+from daskelm._model.schema import to_document
+
 FORMAT_VERSION = 3
 
 Document = dict[str, Any]
@@ -50,9 +54,42 @@ def _to_version_3(document: Document) -> Document:
         "files": provenance.get("studies", [provenance["source"]]),
         "updates": [x | {"study": unknown | x | {"name": x["source"]}} for x in provenance.get("updates", [])],
     }
+    _ensemble_to_version_3(document["ensemble"], document["class_sizes"])
     return document | {
         "provenance": {"batches": []} | dict.fromkeys(("group", "batch", "date", "warnings")) | provenance,
         "settings": parameters,
         "sample_columns": [name for name in columns if isinstance(name, str)],
         "least_coverage": provenance.get("least_coverage", 1.0),
+    }
+
+
+def _ensemble_to_version_3(ensemble: Document, sizes: Array) -> None:
+    reference, novelty, similarities = (
+        ensemble["reference"],
+        ensemble["novelty"],
+        ensemble["calibration"]["similarities"],
+    )
+    stats = reference and ClassStats.of(reference["mix"] * sizes.sum(), reference["means"], reference["within"])
+    if novelty:
+        novelty |= {"silent_share": novelty["loudness"], "is_over_genes": True}
+    elif len(similarities):
+        # Version 1 had one cut for all the classes, on the cosine in the embeddings.
+        novelty = {"typical": np.ones(len(sizes)), "ratios": 1 - similarities[::-1], "is_over_genes": False}
+        novelty["silent_share"] = np.zeros(len(similarities))
+    kinds = {}
+    for number, embedding in enumerate(ensemble["embeddings"], 1):
+        read = "every gene, scaled to [-1, 1]"
+        if embedding["basis"] is not None:
+            read = "{:,} genes, weighted by their relevance and projected on {} directions".format(
+                *embedding["basis"].shape
+            )
+        kinds[f"embedding {number}"] = read + ", and a mixture discriminant's class posteriors" * bool(
+            embedding["prototypes"]
+        )
+    ensemble |= {
+        "kinds": kinds,
+        "aligner_name": "cells" if ensemble["of_cells"] else "cohort" if stats else "none",
+        "stats": to_document(stats),
+        "novelty": novelty,
+        "variation": ensemble["moments"],
     }

@@ -35,6 +35,10 @@ class Parameters:
     verbose: bool = field(default=False, metadata=UNSAVED)
 
     @property
+    def stated_scale(self) -> str | None:
+        return None if self.scale == "auto" else self.scale
+
+    @property
     def panel_size(self) -> int | None:
         """The number of genes that each fit chooses, if it does."""
         return self.panel if isinstance(self.panel, int) else None

@@ -2,21 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
-from daskelm._core.align import cells as cell_alignment
-from daskelm._core.align import cohorts as cohort_alignment
-from daskelm._core.align.batches import by_batch, in_row_order
-from daskelm._core.arrays import SLAB_VALUES, Array, Block, Record, random_stream, spans, stack
-from daskelm._core.calls.novelty import centroid_typicality
+from daskelm._core.align.aligner import Alignment
+from daskelm._core.arrays import (
+    SLAB_VALUES,
+    Array,
+    Block,
+    Record,
+    by_batch,
+    dense,
+    in_row_order,
+    spans,
+    stack,
+    take_rows,
+)
+from daskelm._core.calls.novelty import cosines
 from daskelm._core.devices import open_device
 from daskelm._core.members.elm import scores_side_by_side
 from daskelm._core.members.voting import Tally, cast_vote, empty_tally
-from daskelm._model.adapter import Adapter, Alignment, Embedded, adapter_for, join_embedded
+from daskelm._core.transform import Project, Samples, Transform
 from daskelm._model.ensemble import Ensemble
+
+Alignments = Sequence[Alignment | None]
 
 
 @dataclass(frozen=True)
@@ -44,37 +58,50 @@ class Trace(Record):
     answers: Answers
 
 
-def join_answers(pieces: Sequence[Answers]) -> Answers:
-    return Answers(*(np.concatenate([getattr(piece, field.name) for piece in pieces]) for field in fields(Answers)))
-
-
 @dataclass(frozen=True)
 class Predictor(Record):
     ensemble: Ensemble
-    adapters: list[Adapter]  # by batch
+    transforms: list[Transform]  # by batch
     with_probabilities: bool = False
     with_coordinates: bool = False
     device: str = "cpu"
 
     @classmethod
     def of(cls, ensemble: Ensemble) -> Predictor:
-        """For a query of one batch, with the training data's genes and scale."""
-        return cls(ensemble, [adapter_for(ensemble)])
+        """Return the one for a query of one batch, with the training data's genes and scale."""
+        return cls(ensemble, [ensemble.transform()])
 
-    def embed(
-        self, block: Block, batches: Array | int = 0, alignments: Mapping[int, Alignment] | None = None
-    ) -> Embedded:
-        """``batches`` are those of the block's samples. One without an alignment has each sample judged alone."""
-        pieces = [
-            (
-                at,
-                self.adapters[batch].embed(
-                    block if len(at) == block.shape[0] else block[at], (alignments or {}).get(batch)
-                ),
-            )
-            for batch, at in by_batch(np.broadcast_to(batches, block.shape[0]))
-        ]
-        return in_row_order(pieces, join_embedded)
+    def by_batch(
+        self,
+        function: Callable[[Transform, Block], Any],
+        block: Block,
+        codes: Array | int = 0,
+        alignments: Alignments = (),
+    ) -> Any:
+        """Apply a function to each batch's transform and samples, and return its results in row order.
+
+        ``codes`` are the samples' batches, and the ``alignments`` are of those that occur, in order. A batch without
+        one has each sample judged alone.
+        """
+        batches = by_batch(np.broadcast_to(codes, block.shape[0]))
+        return in_row_order(
+            [
+                (
+                    at,
+                    function(self.transforms[batch].including(step), block if len(at) == block.shape[0] else block[at]),
+                )
+                for (batch, at), step in zip_longest(batches, alignments)
+            ]
+        )
+
+    def embed(self, block: Block, codes: Array | int = 0, alignments: Alignments = ()) -> Samples:
+        return self.by_batch(Transform.__call__, block, codes, alignments)
+
+    def scaled(self, block: Block, codes: Array) -> Block:
+        """Return the values on the model's genes and scale, as it sees samples that are judged alone."""
+        pieces = [(at, self.transforms[batch].before(Project, block[at]).values) for batch, at in by_batch(codes)]
+        is_sparse = all(sp.issparse(values) for _, values in pieces)
+        return in_row_order([(at, values if is_sparse else dense(values)) for at, values in pieces])
 
     def inputs(self, coordinates: list[Array]) -> list[Array]:
         """The members', by embedding."""
@@ -95,65 +122,56 @@ class Predictor(Record):
                     cast_vote(Tally(tally.votes[start:stop], tally.scores[start:stop]), scores.argmax(axis=1), scores)
         return tally
 
-    def answer(self, embedded: Embedded, tally: Tally) -> Answers:
+    def answer(self, samples: Samples, tally: Tally) -> Answers:
         labels, rows = self.ensemble.calibration.labels(tally), np.arange(len(tally.votes))
-        probabilities = self.ensemble.calibration.probabilities(tally, embedded.trust[:, None])
+        probabilities = self.ensemble.calibration.probabilities(tally, samples.trust[:, None])
         return Answers(
             labels=labels,
             confidence=probabilities[rows, labels],
             is_cut=labels != probabilities.argmax(axis=1),
             agreement=tally.votes[rows, labels] / len(self.ensemble.members),
-            typicality=self._typicality(embedded, labels),
-            is_mapped=embedded.is_mapped,
-            is_empty=embedded.is_empty,
-            n_missing=embedded.n_missing,
+            typicality=self._typicality(samples, labels),
+            is_mapped=samples.is_mapped,
+            is_empty=samples.is_empty,
+            n_missing=samples.n_missing,
             probabilities=probabilities if self.with_probabilities else np.empty((len(labels), 0)),
-            coordinates=embedded.coordinates[0].astype(np.float32)
+            coordinates=samples.coordinates[0].astype(np.float32)
             if self.with_coordinates
             else np.empty((len(labels), 0)),
         )
 
-    def align(self, pieces: list[Block], batch: int, mix: Array | None) -> Alignment | None:
-        """From a draw of a batch's samples; None if too few have values. A cohort is taken to have the ``mix``."""
-        ensemble, adapter, values = self.ensemble, self.adapters[batch], stack(pieces)
-        alone = adapter.embed(values)
-        rows = np.flatnonzero(~alone.is_empty)
-        if len(rows) < fewest_to_align(ensemble):
+    def align(self, pieces: list[Block], batch: int, prevalence: Array | None) -> Alignment | None:
+        """Measure a batch's effect from a draw of its samples, unless too few of them have values."""
+        ensemble, transform, draw = self.ensemble, self.transforms[batch], stack(pieces)
+        alone = transform(draw)
+        if len(rows := np.flatnonzero(~alone.is_empty)) < ensemble.aligner.fewest_samples:
             return None
-        values = values[rows].astype(np.float64)
-        scaled = adapter.scaled(values)
-        if ensemble.of_cells:
-            typical = ensemble.novelty.typical if ensemble.novelty else np.ones(len(adapter.embeddings[0].centroids))
-            rng = random_stream(0, "neighbours")
-            return cell_alignment.align_cells(scaled, adapter.embeddings[0], typical, self._probabilities, rng)
-        if adapter.reference is None:
-            return None
-        given, scores, is_foreign = adapter.compared(values, scaled)
-        is_mapped = bool(is_foreign.mean() > 0.5)
-        is_foreign |= is_mapped
-        scores[is_foreign] = cohort_alignment.on_quantiles(given[is_foreign], adapter.reference)
-        calls, mix = self.tally(alone[rows].coordinates).winners(), adapter.reference.mix if mix is None else mix
-        return cohort_alignment.align_cohort(scores, adapter.reference, mix, calls, is_mapped=is_mapped)
+        typical = ensemble.novelty.typical if ensemble.novelty else np.ones(len(ensemble.embeddings[0].centroids))
+        return ensemble.aligner.fit(draw[rows], take_rows(alone, rows), transform, self._classify, prevalence, typical)
 
-    def trace(self, block: Block, batches: Array, alignments: Mapping[int, Alignment]) -> Trace:
-        alone = self.embed(block, batches)
-        final = self.embed(block, batches, alignments) if alignments else alone
-        given = [(at, self.adapters[batch].unmapped(block[at])) for batch, at in by_batch(batches)]
-        stages = np.stack([in_row_order(given, np.concatenate), alone.coordinates[0], final.coordinates[0]], axis=1)
+    def trace(self, block: Block, codes: Array, alignments: Alignments) -> Trace:
+        alone = self.embed(block, codes)
+        final = self.embed(block, codes, alignments) if alignments else alone
+        stages = np.stack([x.coordinates[0] for x in (self.by_batch(_unmapped, block, codes), alone, final)], axis=1)
         return Trace(stages, alone.is_mapped, self.answer(final, self.tally(final.coordinates)))
 
-    def _probabilities(self, coordinates: Array) -> Array:
-        return self.ensemble.calibration.probabilities(self.tally([coordinates.astype(np.float32)]))
+    def _classify(self, coordinates: list[Array]) -> tuple[Array, Array]:
+        return (tally := self.tally(coordinates)).winners(), self.ensemble.calibration.probabilities(tally)
 
-    def _typicality(self, embedded: Embedded, labels: Array) -> Array:
-        ensemble = self.ensemble
-        if ensemble.novelty is None:
-            centroids = [embedding.centroids[labels] for embedding in ensemble.embeddings]
-            return centroid_typicality(embedded.coordinates, centroids, ensemble.calibration.similarities)
-        ratios = (1 - embedded.cosines[np.arange(len(labels)), labels]) / ensemble.novelty.typical[labels]
-        ratios = np.where(np.isnan(embedded.strangeness), ratios, embedded.strangeness)
-        return ensemble.novelty.typicality(ratios, embedded.loudness)
+    def _typicality(self, samples: Samples, labels: Array) -> Array:
+        novelty, embeddings = self.ensemble.novelty, self.ensemble.embeddings
+        if novelty is None:
+            return np.ones(len(labels))
+        if novelty.is_over_genes:
+            likeness = [placed.cosines[np.arange(len(labels)), labels] for placed in samples.placed]
+        else:
+            likeness = [cosines(x, e.centroids[labels]) for x, e in zip(samples.coordinates, embeddings, strict=True)]
+        ratios = (1 - np.mean(likeness, axis=0)) / novelty.typical[labels]
+        ratios = np.where(np.isnan(samples.remoteness), ratios, samples.remoteness)
+        return novelty.typicality(ratios, samples.placed[0].silent_share)
 
 
-def fewest_to_align(ensemble: Ensemble) -> int:
-    return cell_alignment.FEWEST_CELLS if ensemble.of_cells else cohort_alignment.FEWEST_SAMPLES
+def _unmapped(transform: Transform, block: Block) -> Samples:
+    """The coordinates are not finite where the model's own scale cannot take a sample."""
+    with np.errstate(all="ignore"):
+        return replace(transform, steps=[step for step in transform.steps if not isinstance(step, Alignment)])(block)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskelm._core.arrays import SLAB_VALUES, nbytes
-from daskelm._core.embedding.fitting import MOST_GRAM_GENES
+from daskelm._core.members.kinds import MOST_GRAM_GENES
 from daskelm._core.pruning.rules import MOST_SAMPLES_FOR_SEARCH
 from daskelm._errors import DataError
 from daskelm._plan.plan import Plan
@@ -106,7 +106,7 @@ class _Sizes:
     """Those of the values that a plan passes from task to task."""
 
     def __init__(self, plan: Plan) -> None:
-        self.plan, layout, roles, pool, projection = plan, plan.layout, plan.roles, plan.pool, plan.recipe.projection
+        self.plan, layout, roles, pool = plan, plan.layout, plan.roles, plan.pool
         self.item, self.sent = np.dtype(layout.dtype).itemsize, nbytes(plan)
         self.n_rows, n_genes = min(layout.block_rows, layout.shape[0]), layout.shape[1]
         # A sparse block may be half as dense again as the samples that its size was chosen from.
@@ -114,9 +114,12 @@ class _Sizes:
         # The chunks and the block as stored, which may be dense or in float64, and the slabs that are worked on.
         stored = max(self.block, 8 * min(2**23, self.n_rows * n_genes))
         self.read = 2 * stored + self.block + 32 * min(SLAB_VALUES + n_genes, self.n_rows * n_genes) + 2**20
-        self.n_kept_genes = projection.n_genes if projection else n_genes
-        self.embedding = self.n_kept_genes * (24 + 4 * (plan.n_dimensions if projection else pool.n_classes))
-        self.n_embeddings = pool.n_embeddings * (pool.n_fits if projection else 1)
+        self.n_kept_genes = max(kind.genes.most for kind in pool.kinds)
+        # These two are for one fit, over all the kinds.
+        self.embeddings = sum(kind.embedding_bytes + 4 * kind.n_dimensions * pool.n_classes for kind in pool.kinds)
+        self.n_inputs = sum(kind.n_dimensions + kind.n_links for kind in pool.kinds)
+        self.embedding = max(kind.embedding_bytes + 4 * kind.n_dimensions * pool.n_classes for kind in pool.kinds)
+        self.n_fits = 1 if plan.recipe.is_published else pool.n_fits
         self.problem = 8 * plan.width * (plan.width + pool.n_classes)
         self.member = 4 * pool.n_hidden * plan.n_dimensions + self.item * plan.width * pool.n_classes
         self.trained = self.member + 2 * len(roles.selection) + 4 * len(roles.with_scores) * pool.n_classes
@@ -127,9 +130,9 @@ class _Sizes:
         return size * min((SUMS_FAN_IN - 1) * math.ceil(math.log(n_leaves, SUMS_FAN_IN)), n_leaves)
 
     def embedding_stages(self) -> dict[str, Stage]:
-        pool, projection, n_genes = self.plan.pool, self.plan.recipe.projection, self.plan.layout.shape[1]
+        pool, n_genes = self.plan.pool, self.plan.layout.shape[1]
         sums, fewer = 8 * n_genes * (pool.n_classes + 2), "train on fewer genes or classes"
-        if projection is None:
+        if self.plan.recipe.is_published:
             return {"sums": Stage(self.read + 2 * self.block + 2 * FAN_IN * sums, self.sent, self.in_tree(sums), fewer)}
         sums *= max(pool.n_fits - (self.plan.roles.method == "folds"), 2)
         if batches := self.plan.batches:
@@ -140,7 +143,7 @@ class _Sizes:
         )
         basis = 4 * n_basis * min(pool.n_fits * self.n_kept_genes, n_genes)
         fitting = self.n_kept_genes * (12 * n_basis + 32 * pool.n_classes) + 3 * self.embedding
-        fitting += 32 * min(n_basis, self.n_kept_genes, 4 * projection.n_components) ** 2 + 2**20
+        fitting += 32 * min(n_basis, self.n_kept_genes, 4 * self.plan.n_dimensions) ** 2 + 2**20
         gram = 4 * min(self.n_kept_genes, MOST_GRAM_GENES) ** 2
         grams = {
             "gram": Stage(
@@ -150,23 +153,29 @@ class _Sizes:
         return (grams if len(self.plan.roles.gram) else {}) | {
             "sums": Stage(self.read + (SUMS_FAN_IN + 1) * sums, self.sent, self.in_tree(sums), fewer),
             "basis": Stage(basis + max(self.read, basis), self.sent, sums + scores, fewer),
-            "embedding": Stage(fitting, self.sent + basis + scores, sums + self.n_embeddings * self.embedding, fewer),
+            "embedding": Stage(fitting, self.sent + basis + scores, sums + self.n_fits * self.embeddings, fewer),
         }
 
     def gathered(self) -> dict[str, Stage]:
         pool, n_gathered, n_dimensions = self.plan.pool, len(self.plan.roles.gathered), self.plan.n_dimensions
         n_dimensions += self.plan.width - pool.n_hidden
-        row, embeddings = (n_dimensions * self.item + 16) * self.n_embeddings, self.n_embeddings * self.embedding
+        row, embeddings = (
+            (self.n_inputs * self.item + 16 * len(pool.kinds)) * self.n_fits,
+            self.n_fits * self.embeddings,
+        )
         embedding = self.read + 2 * row * min(self.n_rows, n_gathered) + 12 * 128 * self.n_kept_genes
-        embedding += 12 * self.embedding if self.plan.batches else 0
+        embedding += 12 * self.embedding + 3 * embeddings if self.plan.batches else 0
         n_samples, width = min(pool.most_samples, n_gathered), self.plan.width + pool.n_classes
         slab = min(n_samples, max(2**20 // self.plan.width, 4 * self.plan.width))
         training = width * (32 * slab + 48 * min(self.plan.width, n_samples) + 16 * 1024) + 6 * self.trained
         training += 12 * n_samples * n_dimensions + 32 * n_gathered
-        shared, coordinates = self.sent + pool.n_embeddings * self.embedding, row * n_gathered
+        shared, coordinates = self.sent + self.embeddings, row * n_gathered
         return {
             "coordinates": Stage(
-                max(embedding, 3 * coordinates + 8 * n_gathered * MOST_DENSITIES * self.plan.recipe.of_cells),
+                max(
+                    embedding,
+                    3 * coordinates + 8 * n_gathered * MOST_DENSITIES * any(kind.n_links for kind in pool.kinds),
+                ),
                 self.sent + embeddings,
                 coordinates,
                 "use --selection=holdout",
@@ -179,11 +188,11 @@ class _Sizes:
         if not plan.is_sharded:
             return {}
         n_rows = min(BLOCKS_TOGETHER * self.n_rows, plan.layout.shape[0])
-        inputs = 4 * n_rows * pool.n_embeddings * (plan.n_dimensions + pool.n_classes)
+        inputs = 4 * n_rows * self.n_inputs
         problems, slab = plan.shard_team_size * self.problem, max(2**20, 4 * plan.width**2)
         embedding = self.read + 2 * inputs + 8 * self.n_rows * (plan.n_dimensions + pool.n_classes + MOST_DENSITIES)
         working = max(embedding, 2 * inputs + problems + 3 * self.problem + 32 * slab, (SUMS_FAN_IN + 2) * problems)
-        shared = self.sent + pool.n_embeddings * self.embedding + plan.most_kept * self.member
+        shared = self.sent + self.embeddings + plan.most_kept * self.member
         waiting = self.in_tree(plan.most_kept * self.problem) // 2 + 2 * inputs
         return {"shards": Stage(working, shared, waiting, _NARROWER)}
 
@@ -205,7 +214,7 @@ class _Sizes:
         working = max(comparing + 2 * tallies, voting) + n_samples * (
             32 + 16 * self.plan.judges_novelty * self.plan.n_dimensions
         )
-        waiting = n_members * self.trained + pool.n_embeddings * self.embedding + FAN_IN * tallies
+        waiting = n_members * self.trained + self.embeddings + FAN_IN * tallies
         return {
             "selection": Stage(working + 2**20, self.sent, waiting, "use fewer members (--members) or hidden nodes")
         }

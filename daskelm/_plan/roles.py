@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from daskelm._core.arrays import Array, random_stream
-from daskelm._core.embedding.fitting import MOST_GRAM_GENES
-from daskelm._core.embedding.projection import Projection
 from daskelm._core.layout import Layout
+from daskelm._core.members.kinds import Kind
 from daskelm._core.splits import assign_folds, draw_rows, hold_out
 from daskelm._model.parameters import Parameters
-from daskelm._plan.settings import Recipe
 
 # Up to these numbers of samples: five inner folds, then three. Beyond, one part is held out.
 FIVE_FOLDS_UP_TO = 2_000
@@ -21,13 +21,8 @@ MOST_VALUES_FOR_FOLDS = 2**27
 MOST_HELD_OUT = 10_000
 MOST_GATHERED_SAMPLES = 60_000
 MOST_GATHERED_VALUES = 2**24
-MOST_BASIS_VALUES = 2**25
+MOST_BASIS_VALUES, FEWEST_DRAWN = 2**25, 512
 MOST_BASIS_BLOCKS = 32
-# The Gram matrix may cost this many operations for each sample, about what reading it does.
-GRAM_OPERATIONS = 10**6
-MOST_DIRECTIONS, SAMPLES_PER_DIRECTION = 256, 200
-# Fewer samples would show no more directions than the basis samples do.
-FEWEST_FOR_GRAM = 15_000
 
 
 def split(
@@ -87,17 +82,8 @@ def most_gathered(n_dimensions: int) -> int:
     return max(min(MOST_GATHERED_SAMPLES, MOST_GATHERED_VALUES // n_dimensions), THREE_FOLDS_UP_TO)
 
 
-def gram_size(recipe: Recipe, n_samples: int) -> int:
-    if recipe.projection is None or not recipe.of_cells:
-        return 0
-    # The work stops growing where the widest matrix has samples enough for the most directions.
-    operations = min(n_samples * GRAM_OPERATIONS, MOST_DIRECTIONS * SAMPLES_PER_DIRECTION * MOST_GRAM_GENES**2)
-    size = min(n_samples, operations // min(recipe.projection.n_genes, MOST_GRAM_GENES) ** 2)
-    return size if size >= FEWEST_FOR_GRAM else 0
-
-
 def basis_rows(
-    projection: Projection,
+    kinds: Sequence[Kind],
     blocks: Array,
     n_genes: int,
     n_fits: int,
@@ -106,8 +92,8 @@ def basis_rows(
     rng: np.random.Generator,
 ) -> Array:
     """A tempered draw, from few of the samples' ``blocks`` where those hold enough, to spare a pass."""
-    n_genes = min(projection.n_genes * min(n_fits, 3), n_genes)
-    wanted = min(projection.n_basis_samples, max(MOST_BASIS_VALUES // n_genes, 2 * projection.n_components))
+    n_genes = min(max(kind.genes.most for kind in kinds) * min(n_fits, 3), n_genes)
+    wanted = min(max(2, *(kind.n_drawn for kind in kinds)), max(MOST_BASIS_VALUES // n_genes, FEWEST_DRAWN))
     occupied = np.flatnonzero(np.bincount(blocks[trainable >= 0]))
     n_blocks = max(MOST_BASIS_BLOCKS, 4 * wanted * len(occupied) // int(np.count_nonzero(trainable >= 0)))
     chosen = np.zeros(blocks[-1] + 1, bool)

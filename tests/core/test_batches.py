@@ -3,10 +3,10 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.stats import rankdata
 
-from daskelm._core.align.batches import pool_batches
 from daskelm._core.calls.class_plane import class_plane
+from daskelm._core.recipes import ALIGNERS
 from daskelm._core.scale.normalisation import rank_shares
-from daskelm._core.stats import class_sums
+from daskelm._core.stats import survey
 
 HAS = np.array([[1, 1, 1, 1, 1, 0], [1, 1, 1, 0, 1, 1], [1, 1, 0, 1, 1, 1]], bool)
 
@@ -20,10 +20,9 @@ def samples():
 
 
 def pooled(values, labels, batches, parts, fit, cells):
-    sums = class_sums(values, labels, parts * 3 + batches, [np.asarray] * 3, 64, 3)
-    sizes = np.zeros((parts.max() + 1, 3, 3), int)
-    np.add.at(sizes, (parts, batches, labels), 1)
-    return pool_batches(sums, fit, sizes, HAS, cells=cells)
+    sums = survey(values, labels, np.column_stack([parts, batches]), [np.asarray] * 3, 64)
+    found = ALIGNERS["cells" if cells else "cohort"].pooled(sums, fit, HAS, 3)
+    return found.stats, found.corrections
 
 
 @pytest.mark.parametrize("cells", [True, False])

@@ -27,14 +27,14 @@ def labels_drawn_from(probabilities):
 @pytest.mark.parametrize(("n_classes", "n_members"), [(2, 1), (2, 4), (7, 5), (100, 2)])
 def test_the_largest_probability_is_the_winners_alone(weights, n_classes, n_members):
     tally = tally_of(300, n_classes, n_members, noise=2)
-    probabilities = Calibration(*weights, NOTHING, NOTHING).probabilities(tally)
+    probabilities = Calibration(*weights, NOTHING).probabilities(tally)
     assert_array_equal(probabilities == probabilities.max(axis=1, keepdims=True), np.eye(n_classes)[tally.winners()])
     assert_allclose(probabilities.sum(axis=1), 1)
 
 
 def test_a_winner_that_the_scores_put_behind_is_levelled_with_those_ahead():
     tally = Tally(np.array([[2, 1, 0], [3, 0, 0]]), 3 * np.log([[0.3, 0.5, 0.2], [0.5, 0.3, 0.2]]))
-    assert_allclose(Calibration(1, 0, NOTHING, NOTHING).probabilities(tally), [[0.4, 0.4, 0.2], [0.5, 0.3, 0.2]], 1e-5)
+    assert_allclose(Calibration(1, 0, NOTHING).probabilities(tally), [[0.4, 0.4, 0.2], [0.5, 0.3, 0.2]], 1e-5)
 
 
 def test_the_fit_is_as_likely_as_the_best_of_a_grid():

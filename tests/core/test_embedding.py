@@ -9,7 +9,8 @@ from scipy.spatial.distance import cdist
 
 from daskelm._core.embedding.projection import common_frame, fit_embedding
 from daskelm._core.embedding.relevance import score_genes
-from daskelm._core.stats import gene_ranges, range_embedding
+from daskelm._core.recipes import RECIPES
+from daskelm._core.stats import ClassStats, survey_ranges
 
 
 def cohort(n_samples, n_genes, n_factors=4):
@@ -24,7 +25,11 @@ def cohort(n_samples, n_genes, n_factors=4):
 def scores_of(values, labels, most=10_000, floor=0.2, n_classes=3):
     values = values.astype(np.float64)
     sums = np.array([values[labels == c].sum(axis=0) for c in range(n_classes)])
-    return score_genes(sums, (values**2).sum(axis=0), np.bincount(labels, minlength=n_classes), floor=floor, most=most)
+    return score_genes(
+        ClassStats(np.arange(n_classes), np.bincount(labels, minlength=n_classes), sums, (values**2).sum(axis=0)),
+        floor=floor,
+        most=most,
+    )
 
 
 def embedding_of(values, labels, power, n_components, most=10_000):
@@ -132,7 +137,7 @@ def test_the_values_unit_does_not_matter(unit):
 
 def test_the_papers_embedding_maps_each_range_to_plus_and_minus_one():
     values = np.array([[0, 7, -4], [5, 7, -2], [20, 7, -3]], float)
-    embedding = range_embedding(gene_ranges(values, np.arange(3), lambda block: block), np.ones(3))
+    embedding = RECIPES["paper"].kinds[0].of_ranges(survey_ranges(values, np.arange(3), lambda block: block), 3)
     assert_allclose(embedding(values), [[-1, 0, -1], [-0.5, 0, 1], [1, 0, 0]])
     assert_allclose(embedding.centroids, embedding(values))
 
@@ -156,7 +161,7 @@ def test_placing_gives_the_cosines_to_the_class_means_over_the_genes_present(sto
     values, labels = cohort(60, 50)
     present, weighted = np.arange(50) % step == 0, weighted_genes(values, labels, 0.5)
     embedding = embedding_of(values, labels, 0.5, 5).restricted(present)
-    coordinates, cosines = embedding.place(storage(values))
+    coordinates, cosines, _ = vars(embedding.place(storage(values))).values()
     means = np.array([weighted[labels == label].mean(axis=0) for label in range(3)])
     assert_allclose(cosines, 1 - cdist(weighted[:, present], means[:, present], "cosine"), atol=1e-4)
     assert_allclose(coordinates, embedding(values), atol=1e-6)

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cosine
 
-from daskelm._core.calls.novelty import LOUDER, QUANTILES, centroid_typicality, cosines, fit_novelty
+from daskelm._core.calls.novelty import LOUDER, cosines, fit_novelty
 
 
 @pytest.mark.parametrize("quantile", [0.01, 0.05, 0.5])
@@ -19,15 +19,6 @@ def test_the_cut_loses_its_quantile_of_each_class_however_tight_the_class(quanti
 def test_a_cell_far_louder_than_held_out_ones_is_strange_whatever_its_angle():
     novelty = fit_novelty(np.linspace(1, 2, 100), np.linspace(0, 0.04, 100), np.zeros(100, int), 1)
     assert_allclose(novelty.typicality(np.zeros(3), LOUDER * np.array([0, 0.02, 0.05])), [1, 0.5, 0], atol=1e-6)
-
-
-def test_the_cut_of_a_model_of_format_1_is_a_quantile_of_its_similarities():
-    points, centroids = np.random.default_rng(0).normal(size=(2, 500, 5))
-    similarities = cosines(points, centroids)
-    typicality = centroid_typicality([points], [centroids], np.quantile(similarities, QUANTILES))
-    for quantile in (0, 0.01, 0.05, 0.5):
-        assert_array_equal(typicality < quantile, similarities < np.quantile(similarities, quantile))
-    assert_array_equal(centroid_typicality([points], [centroids], np.empty(0)), 1)
 
 
 def test_cosines_are_zero_at_the_centre():

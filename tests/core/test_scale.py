@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from daskelm._core.arrays import dense
 from daskelm._core.scale.detection import Profile
-from daskelm._core.scale.normalisation import fit_scale
+from daskelm._core.scale.normalisation import by_library, fit_scale, per_cell
 
 pytestmark = pytest.mark.parametrize("storage", [np.array, sp.csr_array])
 KINDS = [("counts", True), ("counts", False), ("intensity", False), ("none", False)]
@@ -18,7 +18,7 @@ def counts(depth=200):
 
 
 def fitted(block, given="counts", cells=False):
-    return fit_scale(block, Profile.of(block), given, cells=cells)
+    return fit_scale(block, Profile.of(block), given, per_cell if cells else by_library)
 
 
 @pytest.mark.parametrize(("copies", "total"), [(1, 200), (60, 10_000)])

@@ -154,7 +154,7 @@ UNMATCHED = [
 
 def without_reference(model):
     """As a model of format 1 or of a paper's recipe is."""
-    return clone(model)._adopt(replace(model._model, ensemble=replace(model._model.ensemble, reference=None)))
+    return clone(model)._adopt(replace(model._model, ensemble=replace(model._model.ensemble, stats=None)))
 
 
 def test_a_log_of_unknown_base_is_mapped_unless_it_is_named(model):

@@ -25,7 +25,7 @@ def describe_plan(fitting: Fitting, memory: Memory) -> str:
         "read": describe_contents(fitting.contents),
         "scale": plan.scale.describe(),
         "recipe": plan.recipe.name,
-        "members": f"{plan.parameters.n_members}, each of {plan.recipe.n_hidden} nodes on {n_samples:,} samples"
+        "members": f"{plan.parameters.n_members}, each of {plan.pool.n_hidden} nodes on {n_samples:,} samples"
         + "; the kept ones then divide all the samples" * plan.is_sharded,
         "selection": f"{plan.roles.method}, {len(plan.roles.selection):,} samples",
         "blocks": f"{len(layout.blocks):,} {form}, of up to {layout.block_rows:,} samples",

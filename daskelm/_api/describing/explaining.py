@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -35,7 +36,9 @@ def explanation(model: Model, top: int) -> pd.DataFrame:
 
 def sample_explanations(model: Model, query: Query, top: int, *, verbose: bool) -> Iterator[pd.DataFrame]:
     """A table for each block."""
-    add = partial(add_explanation, predictor=query.predictor, top=_checked(top))
+    add = partial(add_explanation, top=_checked(top))
+    with runner_showing("Aligning", verbose=verbose) as runner, naming_bad_values(query.contents):
+        query = replace(query, aligned=query.alignments(runner))
     reasons = pd.concat(table["reason"] for table in query.tables(Thresholds(), verbose=verbose))
     if counts := reasons[reasons != ""].value_counts().to_dict():
         warn(

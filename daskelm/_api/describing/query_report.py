@@ -13,7 +13,7 @@ from daskelm._api.describing.reporting import write_page
 from daskelm._api.describing.summary import describe_contents
 from daskelm._api.querying.calls import REASONS, Thresholds
 from daskelm._api.querying.query import Query
-from daskelm._core.arrays import Array, random_stream
+from daskelm._core.arrays import Array, join_rows, random_stream
 from daskelm._core.calls.class_plane import class_plane
 from daskelm._data.annotations import text_of
 from daskelm._data.blocks import naming_bad_values
@@ -21,7 +21,7 @@ from daskelm._errors import listing, redact
 from daskelm._files import Location
 from daskelm._graphs.prediction import add_traces
 from daskelm._model.ensemble import Model
-from daskelm._model.predictor import Trace, join_answers
+from daskelm._model.predictor import Trace
 from daskelm._report.findings import QueryFindings, QueryMap
 from daskelm._runtime.choosing import runner_showing
 
@@ -83,7 +83,7 @@ def _drawn_rows(query: Query) -> Array:
 
 
 def _map(query: Query, traces: list[Trace], thresholds: Thresholds, *, is_aligned: bool) -> QueryMap:
-    answers, centroids = join_answers([t.answers for t in traces]), query.predictor.ensemble.embeddings[0].centroids
+    answers, centroids = join_rows([t.answers for t in traces]), query.predictor.ensemble.embeddings[0].centroids
     given, alone, aligned = np.concatenate([trace.coordinates for trace in traces]).swapaxes(0, 1)
     if any(trace.is_mapped.any() for trace in traces):
         stages = {"Before: as given": np.where(np.isfinite(given), given, np.nan), "Mapped, each sample alone": alone}

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from daskelm._api.data.dataset import Dataset
+from daskelm._core.transform import MatchGenes
 from daskelm._data.annotations import text_of
 from daskelm._data.blocks import preview_of
 from daskelm._data.contents import Contents
@@ -68,14 +69,14 @@ def summarise_suitability(model: Model, data: Dataset, scale: str) -> dict[str, 
             query = prepare_query(model, data, scale, min_coverage=model.settings.min_coverage)
         except DataError as error:
             return {"suits_model": False, "reason": str(error)}
-    adapter, preview = query.predictor.adapters[0], preview_of(query.contents)
-    if n_mapped := int(adapter.embed(preview.values).is_mapped.sum()):
+    transform, preview = query.predictor.transforms[0], preview_of(query.contents)
+    if n_mapped := int(transform(preview.values).is_mapped.sum()):
         query.notes.append(f"{n_mapped} of {len(preview.rows)} samples examined would be mapped from another platform.")
     remarks = [*query.notes, *(str(warning.message) for warning in caught)]
     return {
         "suits_model": True,
         "coverage": str(query.coverage),
-        "taken_for": "ranks" if adapter.scale.method == "ranks" else adapter.given,
+        "taken_for": "ranks" if model.ensemble.scale.method == "ranks" else transform.step(MatchGenes).given,
         "remarks": remarks,
     }
 

@@ -12,14 +12,15 @@ from daskelm._api.querying.calls import Thresholds, call_columns
 from daskelm._api.querying.clusters import Clusters, cluster_calls, counts_in
 from daskelm._api.querying.notices import FILLED, doubted_mix, is_doubted, mapped, too_small
 from daskelm._api.querying.query import Query
+from daskelm._core.align.aligner import Alignment
 from daskelm._core.arrays import Array
 from daskelm._core.calls.label_tree import LabelTree
 from daskelm._data.annotations import has_ids, text_of
 from daskelm._data.lazy_table import LazyTable, LazyVector
 from daskelm._errors import worded
 from daskelm._graphs.graph import Graph, Ref
+from daskelm._graphs.prediction import add_prediction
 from daskelm._graphs.task import warn_client
-from daskelm._model.adapter import Alignment
 from daskelm._model.predictor import Answers
 
 # xarray cannot mask NumPy's strings, and loads objects before it writes them unless it is told that they are text.
@@ -39,7 +40,7 @@ def lazy_calls(query: Query, thresholds: Thresholds, extras: tuple[str, ...] = (
             names = [query.batching.names[batch]]
             messages = (too_small(names, query.predictor), worded(doubted_mix(names)))
             aligned[batch] = graph.call("check-alignment", _doubting, alignment, *messages)
-    answers = query.add_answers(reader, blocks, aligned)
+    answers = add_prediction(reader, blocks, query.predictor, query.codes, aligned)
     if not extras:
         messages = (worded(FILLED.format("Some")), worded(mapped("Some", query.predictor)))
         answers = [graph.call("check-answers", _telling, of_block, *messages) for of_block in answers]

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from daskelm._core.align.cohorts import CohortAlignment
+from daskelm._core.align.aligner import Alignment
 from daskelm._errors import listing
-from daskelm._model.adapter import Alignment
-from daskelm._model.predictor import Predictor, fewest_to_align
+from daskelm._model.predictor import Predictor
 
 FILLED = "{} missing values were filled with their gene's training mean."
 MOSTLY_UNLIKE = (
@@ -14,13 +13,13 @@ MOSTLY_UNLIKE = (
 
 
 def mapped(how_many: str, predictor: Predictor) -> str:
-    aligned = "gets better labels when it is aligned (annotate's --batch)"
+    aligned = "gets better labels when it is aligned (--batch)"
     if predictor.ensemble.scale.method == "ranks":
         return (
             "A model of several cohorts has no one scale, so each sample was mapped on to its distribution of values. "
             f"A whole cohort {aligned}."
         )
-    advice = f"; another study's cohort {aligned}" if predictor.ensemble.reference else ""
+    advice = f"; another study's cohort {aligned}" if predictor.ensemble.stats else ""
     return (
         f"{how_many} samples lie far from the training data, as on another scale or platform, so each was mapped on to "
         f"its distribution of values. Expect lower accuracy for them{advice}."
@@ -28,7 +27,7 @@ def mapped(how_many: str, predictor: Predictor) -> str:
 
 
 def is_doubted(alignment: Alignment | None) -> bool:
-    return isinstance(alignment, CohortAlignment) and alignment.is_doubted
+    return alignment is not None and alignment.is_doubted
 
 
 def doubted_mix(batches: list[str]) -> str:
@@ -39,5 +38,5 @@ def doubted_mix(batches: list[str]) -> str:
 
 
 def too_small(batches: list[str], predictor: Predictor) -> str:
-    least = fewest_to_align(predictor.ensemble)
+    least = predictor.ensemble.aligner.fewest_samples
     return f"Aligning takes {least} samples, so each is labelled alone in: {listing(batches)}."

@@ -4,27 +4,27 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from daskelm._api.data.findings import heed
 from daskelm._api.data.labelling import Batching, with_sample_values, without_lists_of_one
 from daskelm._api.data.objects import contents_of
-from daskelm._api.data.screening import require_no_stray_negatives, require_one_scale, warn_of_padded_query
+from daskelm._api.data.screening import warn_of_padded_query
 from daskelm._api.querying.calls import require_share
 from daskelm._api.querying.clusters import clusters_of
 from daskelm._api.querying.query import Coverage, Query
-from daskelm._api.querying.suitability import query_scale, warn_of_zeros
 from daskelm._core.arrays import Array, column_sums, stored, with_values
 from daskelm._core.devices import DEVICES
 from daskelm._core.layout import Layout
-from daskelm._core.scale.detection import FEW_GENES, Preview
-from daskelm._core.scale.mixtures import usual_samples
+from daskelm._core.scale.detection import CENTRED, SCALES, UNKNOWN, Preview
+from daskelm._core.scale.verdict import Trained, Verdict, judge_query
 from daskelm._core.splits import rows_by_class
 from daskelm._data.annotations import has_ids, table_of
 from daskelm._data.blocks import preview_of
@@ -34,7 +34,6 @@ from daskelm._data.labels.targets import class_numbers
 from daskelm._data.read_options import Hints
 from daskelm._errors import DataError, listing, redact, require_choice, warn, worded, wrong_argument
 from daskelm._graphs.task import one_blas_thread
-from daskelm._model.adapter import CENTRED, UNKNOWN, Adapter, adapter_for, can_map
 from daskelm._model.ensemble import Model
 from daskelm._model.explanation import gene_importance
 from daskelm._model.hierarchy import tree_of
@@ -72,54 +71,55 @@ def prepare_query(
     is_aligned = batches is not None and batches is not False
     named = {**(columns or {}), "clusters": clusters, "batches": None if isinstance(batches, bool) else batches}
     contents, values, batching = with_sample_values(*without_lists_of_one(X, named, layer), partial(_contents, model))
-    tree = tree_of(model)
+    tree, importance = tree_of(model), cache(partial(gene_importance, model))
     clustered = None if clusters is None else clusters_of(values["clusters"], batching.parts if batching else (), tree)
     batching, matching = _batching(model, contents, batching) if is_aligned else batching, _matching(model, contents)
-    mix, coverage = _mix(model, prevalence, is_aligned), _coverage(model, matching.genes)
+    mix, coverage = _mix(model, prevalence, is_aligned), _coverage(model, matching.genes, importance)
     _require_coverage(coverage, min_coverage, model, contents)
     _require_housekeepers(model, matching.genes, contents)
-    is_stated, notes, adapters, previews = scale not in ("auto", None), matching.notes, [], []
-    overall = preview_of(contents)
-    layout = Layout.of(contents.matrix.shape, overall.values)
-    made: dict[tuple[str, bytes], Adapter] = {}
+    stated, notes, overall = None if scale == "auto" else scale, matching.notes, preview_of(contents)
+    require_choice("scale", stated or "auto", ("auto", *SCALES))
+    layout, verdicts, transforms, made = Layout.of(contents.matrix.shape, overall.values), [], [], {}
     with one_blas_thread():
         for batch, rows in enumerate(rows_by_class(batching.codes) if batching else [None]):
-            previews.append(preview := overall if rows is None else preview_of(contents, rows))
-            own, has = contents, np.arange(layout.shape[1])
+            preview, own, has = (
+                overall if rows is None else preview_of(contents, rows),
+                contents,
+                np.arange(layout.shape[1]),
+            )
             if batching and batching.has is not None:
                 has = np.flatnonzero(batching.has[batch])
                 own = replace(contents, genes=contents.genes.iloc[has], source=batching.names[batch])
-                previews[-1] = preview = Preview(preview.values[:, has], preview.rows)
-                _require_coverage(_coverage(model, matching.genes[has]), min_coverage, model, own)
+                preview = Preview(preview.values[:, has], preview.rows)
+                _require_coverage(_coverage(model, matching.genes[has], importance), min_coverage, model, own)
                 _require_housekeepers(model, matching.genes[has], own)
             matches = np.full(layout.shape[1], -1)
-            matches[has] = _measured(model, own, preview, matching.genes[has], min_coverage, of_batch=is_aligned)
-            given = _scale(model, own, preview, matches[has], scale if is_stated else None)
-            if (key := (given, matches.tobytes())) not in made:
-                made[key] = adapter_for(
-                    model.ensemble, given, matches, is_stated=is_stated, compiled=layout.is_compiled
+            matches[has] = _measured(
+                model, own, preview, matching.genes[has], min_coverage, importance, of_batch=is_aligned
+            )
+            verdicts.append(_judged(model, own, preview, matches[has], stated))
+            if (key := (verdicts[-1].scale, matches.tobytes())) not in made:
+                made[key] = model.ensemble.transform(
+                    key[0], matches, is_stated=bool(stated), compiled=layout.is_compiled
                 )
-            adapters.append(made[key])
-    for given in dict.fromkeys(adapter.given for adapter in adapters):
+            transforms.append(made[key])
+        if len(made) == 1:
+            transforms = [transforms[0].ready()] * len(transforms)
+    for given in dict.fromkeys(verdict.scale for verdict in verdicts):
         if given not in (model.ensemble.scale.given, CENTRED, UNKNOWN):
             notes.append(f"The values are taken for {given}, and brought to the model's scale (--scale).")
     for note in notes:
         logger.info("%s", worded(note))
-    is_judged = len(previews) == 1 and adapters[0].given not in (CENTRED, UNKNOWN)
     layout = replace(
         layout,
         # A block's coordinates travel from task to task, and under the papers' recipes they are all its genes.
         row_values=max(layout.row_values, sum(e.n_dimensions for e in model.ensemble.embeddings)),
-        dtype=np.float32 if model.ensemble.of_cells else np.float64,
-        nonnegative=model.ensemble.scale.of_counts
-        and not any(_are_signed(*pair) for pair in zip(previews, adapters, strict=True)),
-        usual=usual_samples(previews[0].values, _own_scale(previews[0], adapters[0]), is_stated=is_stated)
-        if is_judged
-        else None,
+        dtype=model.ensemble.aligner.dtype,
+        nonnegative=model.ensemble.scale.of_counts and not any(verdict.is_signed for verdict in verdicts),
+        usual=verdicts[0].usual if len(verdicts) == 1 else None,
     )
-    predictor = Predictor(
-        model.ensemble, adapters, with_probabilities or with_embedding or bool(model.hierarchy), with_embedding, device
-    )
+    has_probabilities = with_probabilities or with_embedding or bool(model.hierarchy)
+    predictor = Predictor(model.ensemble, transforms, has_probabilities, with_embedding, device)
     return Query(
         contents,
         values,
@@ -137,66 +137,50 @@ def prepare_query(
     )
 
 
-def _are_signed(preview: Preview, adapter: Adapter) -> bool:
-    """Whether negative values are of the query's own scale, and no errors."""
-    return adapter.given == CENTRED or (adapter.maps_alone and preview.scale in ("none", "intensity"))
-
-
-def _own_scale(preview: Preview, adapter: Adapter) -> str:
-    return preview.scale if adapter.maps_alone else adapter.given
-
-
 def _measured(
-    model: Model, contents: Contents, preview: Preview, matches: Array, least: float, *, of_batch: bool
+    model: Model,
+    contents: Contents,
+    preview: Preview,
+    matches: Array,
+    least: float,
+    importance: Callable[[], Array],
+    *,
+    of_batch: bool,
 ) -> Array:
     """A gene that no sample has a value for is as good as absent. Only a batch may treat it so, for a sample alone must
     not depend on the others."""
     is_blank = column_sums(with_values(preview.values, np.isnan(stored(preview.values)))) == len(preview.rows)
     if is_blank.all() or not is_blank.any():
         return matches
-    if (measured := _coverage(model, matches[~is_blank])).importance < least:
+    if (measured := _coverage(model, matches[~is_blank], importance)).importance < least:
         _require_coverage(measured, least, model, contents)
     return np.where(is_blank, -1, matches) if of_batch else matches
 
 
-def _scale(model: Model, contents: Contents, preview: Preview, matches: Array, stated: str | None) -> str:
-    """That on which the preview's samples are read, once they have been screened."""
-    matched, trained = np.flatnonzero(matches >= 0), model.ensemble.scale
-    maps = can_map(model.ensemble, len(matched))
-    may_be_any = maps and not model.ensemble.of_cells and stated is None
-    require_no_stray_negatives(contents, preview, of_counts=None if may_be_any else trained.of_counts)
-    on_genes = preview.values[:, matched]
-    require_one_scale(
-        contents, preview.values if len(matched) < FEW_GENES else on_genes, preview.rows, is_stated=bool(stated)
+def _judged(model: Model, contents: Contents, preview: Preview, matches: Array, stated: str | None) -> Verdict:
+    ensemble, matched = model.ensemble, np.flatnonzero(matches >= 0)
+    maps = ensemble.can_map(np.unique(matches[matched]))
+    trained = Trained(ensemble.scale, model.profile, model.parameters.scale != "auto", ensemble.aligner, maps)
+    verdict = judge_query(preview, stated, matched, trained)
+    heed(
+        replace(verdict, findings={k: x for k, x in verdict.findings.items() if k != "zeros"}), contents, preview, model
     )
-    if trained.method == "ranks":
-        return trained.given
-    given = query_scale(model, preview, matched, stated, redact(contents.source), maps=maps)
-    if given is None:
-        return _unmatched_cells(contents, preview) if model.ensemble.of_cells else trained.given
-    if not warn_of_padded_query(model, contents, preview.values, preview.rows, given, matches) and not stated:
-        warn_of_zeros(model, on_genes, contents.source)
-    return given
-
-
-def _unmatched_cells(contents: Contents, preview: Preview) -> str:
-    given, found = (
-        (CENTRED, "centred values, such as z-scores")
-        if preview.profile.negative
-        else (UNKNOWN, "values on an unknown scale")
-    )
-    warn(
-        f"{contents.source} holds {found}, so each cell is mapped on to the training cells' values. Counts give better "
-        "calls, and an AnnData often keeps them in raw or a layer (--layer)."
-    )
-    return given
+    if verdict.is_matched and not warn_of_padded_query(model, contents, preview, verdict.scale, matches):
+        # Padding is the likelier cause of many zeros, where it is found.
+        heed(
+            replace(verdict, findings={k: x for k, x in verdict.findings.items() if k == "zeros"}),
+            contents,
+            preview,
+            model,
+        )
+    return verdict
 
 
 def _batching(model: Model, contents: Contents, batching: Batching | None) -> Batching:
-    if model.ensemble.reference is None:
+    if model.ensemble.stats is None:
         raise DataError(
-            "This model keeps too little of its training data to align a batch to it: it is a panel, of a paper's "
-            "recipe, or from an earlier daskelm. Train it again with the defaults, or leave out --batch."
+            "This model keeps too little of its training data to align a batch to it: it is of a paper's recipe, "
+            "or from an earlier daskelm. Train it again with the defaults, or leave out --batch."
         )
     return batching or Batching([os.path.basename(redact(contents.source))], np.zeros(len(contents.table), np.int8))
 
@@ -215,7 +199,7 @@ def _mix(model: Model, prevalence: Mapping[Any, float] | None, is_aligned: bool)
     classes = class_numbers(np.array(list(shares), object), model.classes)
     if unknown := [name for name, at in zip(shares, classes, strict=True) if not 0 <= at < len(model.classes)]:
         raise DataError(f"--prevalence names {listing(unknown)}, but the classes are {listing(model.classes, 12)}.")
-    if model.ensemble.of_cells:
+    if not model.ensemble.aligner.assumes_prevalence:
         warn("The mix of cell types is inferred from the cells themselves, so --prevalence is not used.")
     return np.bincount(classes, list(shares.values()), len(model.classes)) / sum(shares.values())
 
@@ -243,10 +227,11 @@ def _matching(model: Model, contents: Contents) -> Matching:
     return Matching(np.arange(model.n_genes), [])
 
 
-def _coverage(model: Model, matches: Array) -> Coverage:
+def _coverage(model: Model, matches: Array, importance: Callable[[], Array]) -> Coverage:
     present = np.unique(matches[matches >= 0])
-    importance = 1.0 if len(present) == model.n_genes else float(gene_importance(model)[present].sum())
-    return Coverage(len(present), model.n_genes, importance)
+    return Coverage(
+        len(present), model.n_genes, 1.0 if len(present) == model.n_genes else float(importance()[present].sum())
+    )
 
 
 def _require_coverage(coverage: Coverage, least: float, model: Model, contents: Contents) -> None:

@@ -14,6 +14,7 @@ from daskelm._api.data.labelling import Batching, by_study
 from daskelm._api.querying.calls import Thresholds, call_columns
 from daskelm._api.querying.clusters import Clusters, with_cluster_calls
 from daskelm._api.querying.notices import FILLED, MOSTLY_UNLIKE, doubted_mix, is_doubted, mapped, too_small
+from daskelm._core.align.aligner import Alignment
 from daskelm._core.arrays import Array
 from daskelm._core.calls.label_tree import LabelTree
 from daskelm._core.layout import Layout
@@ -26,8 +27,7 @@ from daskelm._errors import warn, worded
 from daskelm._graphs.graph import Graph, Ref, few_at_a_time
 from daskelm._graphs.prediction import add_alignments, add_prediction
 from daskelm._graphs.reading import Reader
-from daskelm._model.adapter import Alignment
-from daskelm._model.predictor import Answers, Predictor, fewest_to_align
+from daskelm._model.predictor import Answers, Predictor
 from daskelm._runtime.choosing import require_device, runner_showing
 from daskelm._runtime.runner import Runner
 
@@ -76,9 +76,9 @@ class Query:
     def add_alignments(self, reader: Reader) -> dict[int, Ref]:
         if self.batching is None or not self.is_aligned:
             return {}
-        reference = self.predictor.ensemble.reference
-        if reference is not None and not self.predictor.ensemble.of_cells:
-            shares = zip(self.classes, reference.mix if self.mix is None else self.mix, strict=True)
+        reference = self.predictor.ensemble.stats
+        if reference is not None and self.predictor.ensemble.aligner.assumes_prevalence:
+            shares = zip(self.classes, reference.prevalence if self.mix is None else self.mix, strict=True)
             logger.warning(
                 "%s",
                 worded(
@@ -88,10 +88,10 @@ class Query:
             )
         return add_alignments(reader, reader.graph.send("model", self.predictor), self.batching.codes, self.mix)
 
-    def add_answers(self, reader: Reader, blocks: list[tuple[int, int]], alignments: dict[int, Ref]) -> list[Ref]:
-        return add_prediction(
-            reader, blocks, self.predictor, self.batching.codes if self.batching else None, alignments
-        )
+    @property
+    def codes(self) -> Array | None:
+        """Each sample's batch, if there are any."""
+        return self.batching.codes if self.batching else None
 
     def reader(self) -> Reader:
         return Reader(Graph(), self.contents.matrix, self.layout)
@@ -107,26 +107,22 @@ class Query:
             warn(doubted_mix(doubted))
         return alignments
 
-    def in_waves(self, runner: Runner, add: Callable[[Reader, list[tuple[int, int]]], list[Ref]]) -> Iterator[Any]:
-        """Each block's result, in row order. The client holds one wave's at a time."""
-        capacity = runner.capacity()
+    def in_waves(self, runner: Runner, add: Callable[..., list[Ref]]) -> Iterator[Any]:
+        """Yield each block's result, in row order, holding one wave's at a time. ``add`` is like `add_prediction`."""
+        capacity, alignments = runner.capacity(), self.alignments(runner)
         waves = few_at_a_time(self.layout.blocks, WAVE * capacity.n_workers * capacity.n_threads)
         for at, wave in enumerate(waves):
             reader, runner.wave = self.reader(), (at, len(waves))
-            yield from runner.compute(reader.graph, add(reader, wave))
+            sent = {batch: reader.graph.send("alignment", alignment) for batch, alignment in alignments.items()}
+            yield from runner.compute(reader.graph, add(reader, wave, self.predictor, self.codes, sent))
 
     def answers(self, *, verbose: bool) -> Iterator[Answers]:
         """Each block's."""
 
-        def add(reader: Reader, blocks: list[tuple[int, int]]) -> list[Ref]:
-            sent = {batch: reader.graph.send("alignment", alignment) for batch, alignment in alignments.items()}
-            return self.add_answers(reader, blocks, sent)
-
         require_device(self.predictor.device)
         n_missing = n_mapped = 0
         with runner_showing("Predicting", verbose=verbose) as runner, naming_bad_values(self.contents):
-            alignments = self.alignments(runner)
-            for answers in self.in_waves(runner, add):
+            for answers in self.in_waves(runner, add_prediction):
                 n_missing, n_mapped = n_missing + answers.n_missing.sum(), n_mapped + answers.is_mapped.sum()
                 yield answers
         self.warn_of_changes(n_missing, n_mapped)
@@ -156,6 +152,6 @@ class Query:
             columns |= dict(zip(names, answers.probabilities.T, strict=True)) if self.lists_probabilities else {}
             yield pd.DataFrame(columns, ids_of(self.contents.table, start, stop).rename("sample"))
             n_unlike += int(np.sum(answers.typicality < thresholds.novelty_quantile))
-        can_align = self.predictor.ensemble.reference and n_samples >= fewest_to_align(self.predictor.ensemble)
+        can_align = self.predictor.ensemble.stats and n_samples >= self.predictor.ensemble.aligner.fewest_samples
         if can_align and not self.is_aligned and n_unlike > max(0.5, 2 * thresholds.novelty_quantile) * n_samples:
             logger.warning("%s", worded(MOSTLY_UNLIKE))

@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 
 from daskelm._api.data.copies import allowing_for_copies
+from daskelm._api.data.findings import heed
 from daskelm._api.data.labelling import Batching, labelled_contents
 from daskelm._api.data.naming import families_of
-from daskelm._api.data.screening import screen_training, warn_of_empty_classes, warn_of_padded_training
+from daskelm._api.data.screening import warn_of_empty_classes, warn_of_padded_training
 from daskelm._api.describing.contradictions import contradicted
 from daskelm._api.training.batching import prepare_batches
 from daskelm._api.training.genes import on_training_genes
@@ -25,7 +26,7 @@ from daskelm._api.training.provenance import shareable, study_records, today
 from daskelm._core.arrays import Array
 from daskelm._core.layout import Layout
 from daskelm._core.scale.detection import Preview
-from daskelm._core.scale.mixtures import usual_samples
+from daskelm._core.scale.verdict import judge_training
 from daskelm._data.annotations import has_ids
 from daskelm._data.blocks import naming_bad_values, preview_of
 from daskelm._data.contents import Contents
@@ -156,14 +157,8 @@ def _planned(
     is_tested: bool,
 ) -> tuple[Contents, Targets, Plan]:
     sensitivity, multipliers = operating_point(parameters, targets), class_multipliers(parameters, targets.classes)
-    if batching and parameters.panel_size:
-        raise DataError(
-            "Batches are corrected over all their genes, which a panel does not measure. Leave out --batch and join "
-            "the studies as one, or give the panel's genes by name (--genes)."
-        )
-    # The whole matrix shows its scale far better than a few chosen genes do.
-    given = preview.scale if parameters.scale == "auto" else parameters.scale
-    if (chosen := on_training_genes(contents, given, parameters.panel_genes)) is not contents:
+    whole, stated = preview, parameters.stated_scale
+    if (chosen := on_training_genes(contents, stated or whole.scale, parameters.panel_genes)) is not contents:
         if batching and batching.has is not None:
             batching = replace(batching, has=batching.has[:, contents.genes.index.get_indexer(chosen.genes.index)])
         contents, preview = chosen, preview_of(chosen, targets.labelled)
@@ -174,10 +169,10 @@ def _planned(
     if batching:
         fitted, parameters = prepare_batches(contents, batching, targets.labels, parameters)
     else:
-        screen_training(contents, preview, parameters.scale)
-        layout = replace(layout, usual=usual_samples(preview.values, given, is_stated=parameters.scale != "auto"))
+        heed(verdict := judge_training(preview, stated, whole), contents, preview)
+        layout = replace(layout, usual=verdict.usual)
     facts = (targets.labels, targets.groups, len(targets.classes), multipliers)
-    plan = plan_training(parameters, layout, preview, given, *facts, fitted)
+    plan = plan_training(parameters, layout, preview, fitted.common.given if fitted else verdict.scale, *facts, fitted)
     if not batching:
         warn_of_padded_training(contents, preview, targets.labels, plan.scale)
     return contents, targets, replace(plan, families=families_of(targets), sensitivity=sensitivity)

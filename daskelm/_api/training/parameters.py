@@ -15,12 +15,12 @@ from daskelm._core.arrays import Array
 from daskelm._core.devices import DEVICES
 from daskelm._core.members.elm import ACTIVATIONS
 from daskelm._core.pruning.rules import RULES
+from daskelm._core.recipes import RECIPES
 from daskelm._core.scale.detection import SCALES
 from daskelm._data.annotations import text_of
 from daskelm._data.labels.targets import Targets, class_numbers
 from daskelm._errors import DataError, listing, require_choice, warn, wrong_argument
 from daskelm._model.parameters import Parameters
-from daskelm._plan.settings import RECIPES
 
 # Votes are tallied in 16 bits.
 MOST_MEMBERS = 10_000

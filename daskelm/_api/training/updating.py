@@ -1,4 +1,4 @@
-"""A model learns new samples without its old ones: their moments are merged, and it is trained on a simulation."""
+"""A model learns new samples without its old ones: their sums are merged, and it is trained on a simulation."""
 
 from __future__ import annotations
 
@@ -15,32 +15,36 @@ from daskelm._api.describing.contradictions import contradicted
 from daskelm._api.querying.calls import Thresholds
 from daskelm._api.querying.preparing import prepare_query
 from daskelm._api.querying.query import Query
-from daskelm._api.training.parameters import class_multipliers
+from daskelm._api.training.parameters import checked_parameters, class_multipliers
 from daskelm._api.training.provenance import study_of, today, trained_on, value_sum_of
-from daskelm._core.arrays import Array, random_stream
-from daskelm._core.calls.novelty import silent_genes
-from daskelm._core.embedding.fitting import score_reference
+from daskelm._core.align.batches import Pooled
+from daskelm._core.arrays import Array, by_batch, join_rows, random_stream
 from daskelm._core.evidence.contradictions import better_names
 from daskelm._core.evidence.metrics import confusion_matrix
-from daskelm._core.growth import Moments, merged, simulated
+from daskelm._core.growth import Variation, merged, simulated
 from daskelm._core.layout import Layout
+from daskelm._core.members.kinds import Shape
+from daskelm._core.recipes import RECIPES
 from daskelm._core.scale.detection import Preview
 from daskelm._core.splits import quotas
+from daskelm._core.stats import ClassStats
+from daskelm._core.transform import MatchGenes
 from daskelm._data.annotations import text_of
 from daskelm._data.blocks import naming_bad_values
+from daskelm._data.contents import Contents
 from daskelm._data.labels.targets import Targets, with_new_classes
 from daskelm._data.matrix import MemoryMatrix
 from daskelm._errors import DataError, listing, redact, warn
 from daskelm._graphs.graph import Graph
-from daskelm._graphs.growth import add_new_moments
+from daskelm._graphs.growth import add_new_samples
 from daskelm._graphs.task import one_blas_thread
 from daskelm._graphs.training import add_training
 from daskelm._model.ensemble import Ensemble, Model
-from daskelm._model.predictor import Answers, join_answers
+from daskelm._model.parameters import Parameters
+from daskelm._model.predictor import Answers
 from daskelm._model.provenance import Update
 from daskelm._plan.memory import plan_memory
 from daskelm._plan.plan import plan_training
-from daskelm._plan.settings import RECIPES
 from daskelm._runtime.choosing import require_device, runner_showing
 from daskelm._runtime.runner import Runner
 
@@ -50,63 +54,101 @@ SIMULATED_FOR_EACH = 3
 MOST_SIMULATED, MOST_SIMULATED_VALUES = 10_000, 2**25
 
 
-def updated(model: Model, X: Any, y: Any, parameters: Mapping[str, Any], *, batches: Any, **reading: Any) -> Model:
-    """``parameters`` are the estimator's, as they now are. ``reading`` is for `prepare_query`."""
-    new_study = batches is True
-    old, device, tree = model.ensemble.moments, parameters["device"], parameters["hierarchy"]
-    if old is None:
+def updated(model: Model, X: Any, y: Any, given: Mapping[str, Any], **reading: Any) -> Model:
+    """Return the model that has also learned these samples, with the parameters that are now ``given``.
+
+    ``reading`` is for `prepare_query`. Each batch, and each of a list of studies, loses its own offset.
+    """
+    ensemble, parameters = model.ensemble, _for_update(model, given)
+    if ensemble.stats is None or ensemble.variation is None:
         raise DataError("This model keeps no sums to add to. Train it again with --updatable.")
-    require_device(device)
     # New samples need not have training's column of parents.
+    tree = given["hierarchy"]
     columns = {
         "y": required_labels(y),
         "hierarchy": tree if isinstance(tree, str) and tree != model.parameters.hierarchy else None,
     }
-    query = prepare_query(model, X, columns=columns, min_coverage=parameters["min_coverage"], device=device, **reading)
-    answers = join_answers(list(query.answers(verbose=parameters["verbose"])))
-    given, hierarchy, n_coarse = _on_leaves(query, parameters["rename"], tree, model)
-    classes, places, labels = with_new_classes(given, model.classes, n_coarse)
+    query = prepare_query(
+        model, X, columns=columns, min_coverage=parameters.min_coverage, device=parameters.device, **reading
+    )
+    # The labels measure a batch's offset, so nothing need be assumed of its classes.
+    answers = join_rows(list(replace(query, is_aligned=False).answers(verbose=parameters.verbose)))
+    named, hierarchy, n_coarse = _on_leaves(query, given["rename"], tree, model)
+    classes, places, labels = with_new_classes(named, model.classes, n_coarse)
     targets = Targets(classes, labels, None, hierarchy=hierarchy)
     labels = _without_empty(targets, places, answers.is_empty)
-    _warn_of_discord(answers, labels, places, classes, new_study=new_study)
+    _warn_of_discord(answers, labels, places, classes, new_study=query.batching is not None)
     if seen := trained_on(model, query.parts(targets)):
         warn(f"The new samples seem to be those of {seen}, which the model has learned already. They now count twice.")
-    kept = _leaves(classes, hierarchy)
-    added = [text_of(label) for label in np.delete(classes, places)]
-    if new_study and not np.isin(labels, places).any():
-        raise DataError(
-            "The new samples share no class with the model, so their study's offset cannot be told from their "
-            "biology. Add samples of a known class, or leave out --new-study."
-        )
+    kept, added = _leaves(classes, hierarchy), [text_of(label) for label in np.delete(classes, places)]
+    _check_classes(model, query, labels, places, added, hierarchy)
+    reader, codes = query.reader(), np.zeros(len(labels), np.int8) if query.codes is None else query.codes
+    with runner_showing("Updating", verbose=parameters.verbose) as runner:
+        with naming_bad_values(query.contents):
+            sums, new = runner.compute(
+                reader.graph, add_new_samples(reader, query.predictor, labels, codes, len(classes))
+            )
+        with one_blas_thread():
+            old = replace(ensemble.stats, classes=places), ensemble.variation.renumbered(places)
+            measured = np.array([transform.step(MatchGenes).repeats > 0 for transform in query.predictor.transforms])
+            grown = merged(*old, sums, new, measured, kept, len(classes), has_offsets=query.batching is not None)
+        ensemble = _relearned(model, *grown, replace(targets, classes=classes[kept]), parameters, runner)
+    sizes = np.bincount(labels[labels >= 0], minlength=len(classes))
+    updates = [_record(model, *part, added) for part in query.parts(replace(targets, labels=labels))]
+    sizes[places] += model.class_sizes
+    return replace(
+        model,
+        ensemble=ensemble,
+        classes=classes[kept],
+        class_sizes=sizes[kept],
+        hierarchy=hierarchy,
+        # These two say how training's labels were read.
+        parameters=replace(parameters, rename=model.parameters.rename, hierarchy=model.parameters.hierarchy),
+        provenance=replace(model.provenance, updates=[*model.provenance.updates, *updates]),
+    )
+
+
+def _for_update(model: Model, given: Mapping[str, Any]) -> Parameters:
+    before, now = model.parameters, checked_parameters(given, model.parameters.random_state)
+    for name in ("recipe", "scale", "panel", "sensitivity") if model.ensemble.variation else ():
+        if getattr(now, name) != getattr(before, name):
+            raise DataError(
+                f"{name} has been changed since training, and an update cannot change it. Set it back to "
+                f"{getattr(before, name)!r}, or train again."
+            )
+    require_device(now.device)
+    return now
+
+
+def _check_classes(
+    model: Model, query: Query, labels: Array, known: Array, added: list[str], hierarchy: list[list[str]]
+) -> None:
+    for batch, rows in by_batch(query.batching.codes) if query.batching else ():
+        if (labels[rows] >= 0).any() and not np.isin(labels[rows], known).any():
+            raise DataError(
+                f"The samples of {query.batching and query.batching.names[batch]!r} share no class with the model, so "
+                "their offset cannot be told from their biology. Add samples of a known class, or give them alone, "
+                "without --new-study or --batch."
+            )
     if added:
         warn(
             f"New classes: {listing(added, 12)}. If one is another word for a known class, rename it first (--rename)."
         )
     if model.hierarchy and (roots := [name for name in added if name not in dict(hierarchy)]):
         warn(f"The hierarchy gives {listing(roots)} no parent. Name one with --hierarchy, unless that is meant.")
-    if any(e.prototypes and len(e.prototypes.bias) > len(places) for e in model.ensemble.embeddings):
+    if any(e.prototypes and len(e.prototypes.bias) > len(known) for e in model.ensemble.embeddings):
         warn(
             "This model has learned many states within its classes, and an update keeps only the coarser ones. It may "
             "lose accuracy: validate it, or train again on all the data."
         )
-    adapter, reader = query.predictor.adapters[0], query.reader()
-    with runner_showing("Updating", verbose=parameters["verbose"]) as runner:
-        with naming_bad_values(query.contents):
-            (new,) = runner.compute(reader.graph, [add_new_moments(reader, adapter, labels, len(classes))])
-        measured = ~np.isin(np.arange(model.n_genes), adapter.absent)
-        with one_blas_thread():
-            moments = merged(old.among(places, len(classes)), new, measured, is_new_study=new_study).only(kept)
-        ensemble = _relearned(model, moments, classes[kept], device, runner)
-    if (families := families_of(replace(targets, classes=classes[kept]))) is not None:
-        ensemble = replace(ensemble, calibration=replace(ensemble.calibration, families=families))
-    name, value_sum = (
-        os.path.basename(redact(query.contents.source)),
-        value_sum_of(query.contents, targets, model.parameters.panel_genes),
+
+
+def _record(model: Model, contents: Contents, targets: Targets, added: list[str]) -> Update:
+    value_sum = value_sum_of(contents, targets, model.parameters.panel_genes)
+    study = study_of(os.path.basename(redact(contents.source)), contents, targets, value_sum=value_sum)
+    return Update(
+        today(), replace(study, samples=int(targets.sizes.sum())), [x for x in added if x in dict(study.classes)]
     )
-    study = replace(study_of(name, query.contents, targets, value_sum=value_sum), samples=int(new.sizes.sum()))
-    provenance = replace(model.provenance, updates=[*model.provenance.updates, Update(today(), study, added)])
-    model = replace(model, classes=classes[kept], class_sizes=moments.sizes, hierarchy=hierarchy)
-    return replace(model, ensemble=ensemble, provenance=provenance)
 
 
 def _without_empty(targets: Targets, known: Array, is_empty: Array) -> Array:
@@ -161,39 +203,40 @@ def _leaves(classes: Array, hierarchy: list[list[str]]) -> Array:
     return np.flatnonzero(~is_parent)
 
 
-def _relearned(model: Model, moments: Moments, classes: Array, device: str, runner: Runner) -> Ensemble:
-    settings = replace(model.parameters, device=device, scale="none", recipe=model.recipe, updatable=False)
-    multipliers = class_multipliers(settings, classes)
+def _relearned(
+    model: Model, stats: ClassStats, variation: Variation, targets: Targets, parameters: Parameters, runner: Runner
+) -> Ensemble:
+    """Train as `fit` does, on samples that are simulated on the genes that `fit` would choose."""
+    before, n_classes = model.ensemble, len(targets.classes)
+    recipe = RECIPES[model.recipe].suited_to(
+        Shape(int(stats.counts.sum()), model.n_genes, n_classes), parameters.n_members
+    )
+    multipliers = class_multipliers(parameters, targets.classes)
     with one_blas_thread():
-        genes = _best_genes(model, moments)
-        sizes = quotas(
-            SIMULATED_FOR_EACH * moments.sizes, min(MOST_SIMULATED, MOST_SIMULATED_VALUES // len(genes)), 0.5
-        )
-        values, labels = simulated(
-            moments, genes, np.maximum(sizes, 2), random_stream(settings.random_state, "simulation")
-        )
+        genes = np.unique(np.concatenate([x(Pooled.of(stats)).genes for x in {kind.genes for kind in recipe.kinds}]))
+        wanted = np.rint(SIMULATED_FOR_EACH * stats.counts).astype(int)
+        sizes = np.maximum(quotas(wanted, min(MOST_SIMULATED, MOST_SIMULATED_VALUES // len(genes)), 0.5), 2)
+        values, labels = simulated(stats, variation, genes, sizes, random_stream(parameters.random_state, "simulation"))
         preview = Preview(values[:256], np.arange(len(values))[:256])
-        layout = Layout.of(values.shape, preview.values)
-        plan = plan_training(settings, layout, preview, "none", labels, None, len(classes), multipliers)
+        settled, layout = (
+            replace(parameters, recipe=model.recipe, updatable=False),
+            Layout.of(values.shape, preview.values),
+        )
+        plan = plan_training(settled, layout, preview, "none", labels, None, n_classes, multipliers)
     memory = plan_memory(plan, runner.capacity())
     memory.require_fit()
-    graph, before = Graph(memory), model.ensemble
+    graph, families = Graph(memory), families_of(targets)
     after: Ensemble = runner.compute(graph, [add_training(graph, MemoryMatrix(values), plan).ensemble])[0]
-    silent = silent_genes(moments.means) if before.of_cells else np.empty(0, int)
+    silent = recipe.novelty.silent_genes(stats) if recipe.novelty else np.empty(0, int)
     # Simulated samples are tidier than real ones, so what real held-out samples showed of confidence and novelty stays.
     return replace(
         before,
         embeddings=[replace(e, genes=genes[e.genes], silent=silent) for e in after.embeddings],
         members=after.members,
         selection=replace(after.selection, method="simulation"),
+        calibration=before.calibration if families is None else replace(before.calibration, families=families),
+        kinds=after.kinds,
+        stats=stats,
         novelty=before.novelty and after.novelty and replace(before.novelty, typical=after.novelty.typical),
-        reference=moments.reference,
-        moments=moments,
+        variation=variation if parameters.updatable else None,
     )
-
-
-def _best_genes(model: Model, moments: Moments) -> Array:
-    """Those that training on all the samples would choose."""
-    projection, sizes = RECIPES[model.recipe].projection, moments.sizes
-    assert projection is not None
-    return score_reference(moments.reference, sizes, projection.suited_to(model.n_genes, len(sizes), 1)).genes

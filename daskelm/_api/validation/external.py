@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,7 @@ from daskelm._api.querying.query import Query
 from daskelm._api.training.provenance import trained_on
 from daskelm._api.validation.result import Evaluation
 from daskelm._api.validation.tables import Design, Trial, positive_class, precision_for, require_whole
-from daskelm._core.align.batches import by_batch
-from daskelm._core.arrays import Array, random_stream
+from daskelm._core.arrays import Array, by_batch, join_rows, random_stream, take_rows
 from daskelm._core.evidence.contradictions import better_names
 from daskelm._core.evidence.intervals import permuted_labels
 from daskelm._core.evidence.metrics import balanced_accuracy, hits_by_class
@@ -28,7 +27,7 @@ from daskelm._data.labels.targets import Targets, encode_groups
 from daskelm._errors import DataError, listing, redact, warn
 from daskelm._graphs.validation import Outcome, Tested
 from daskelm._model.ensemble import Model
-from daskelm._model.predictor import Answers, fewest_to_align, join_answers
+from daskelm._model.predictor import Answers
 from daskelm._report.findings import External
 
 
@@ -42,7 +41,7 @@ def validate_model(model: Model, query: Query, arguments: dict[str, Any], rename
     targets = allowing_for_copies(query.contents, preview_of(query.contents), targets)
     rows, precision = np.flatnonzero(targets.labels >= 0), precision_for(len(targets.labels), n_classes)
     blocks = query.answers(verbose=verbose)
-    answers = join_answers([replace(x, probabilities=x.probabilities.astype(precision)) for x in blocks])
+    answers = join_rows([replace(x, probabilities=x.probabilities.astype(precision)) for x in blocks])
     codes = query.batching.codes if query.batching else np.zeros(len(targets.labels), int)
     parts = {batch: rows[at] for batch, at in by_batch(codes[rows])}
     source = os.path.basename(redact(query.contents.source))
@@ -115,7 +114,7 @@ def _targets(query: Query, given: Any, nodes: Array, groups: Any) -> tuple[Targe
 
 def _trial(model: Model, answers: Answers, truth: Array, rows: Array) -> Trial:
     if len(rows) < len(truth):
-        answers = Answers(*(getattr(answers, field.name)[rows] for field in fields(Answers)))
+        answers = take_rows(answers, rows)
     hits = hits_by_class(answers.labels, truth[rows], len(model.classes))
     called = np.bincount(answers.labels, minlength=len(model.classes))
     tested = Tested(answers, hits[None], called[None], np.empty((len(rows), 0)))
@@ -136,13 +135,13 @@ def _alignment(model: Model, query: Query, n_mapped: int) -> str:
     mapped = f", and {n_mapped:,} were mapped on to the model's distribution of values" if n_mapped else ""
     if query.batching is None or not query.is_aligned:
         return f"none, so each sample was judged alone{mapped}"
-    reference, sizes = model.ensemble.reference, np.bincount(query.batching.codes)
+    reference, sizes = model.ensemble.stats, np.bincount(query.batching.codes)
     text = f"by batch ({len(sizes)} of them), without the samples' labels"
-    if reference is not None and not model.ensemble.of_cells:
-        shares = zip(model.classes, reference.mix if query.mix is None else query.mix, strict=True)
+    if reference is not None and model.ensemble.aligner.assumes_prevalence:
+        shares = zip(model.classes, reference.prevalence if query.mix is None else query.mix, strict=True)
         mix = ", ".join(f"{text_of(label)} {share:.0%}" for label, share in shares)
         text += f", assuming {'the training' if query.mix is None else 'a given'} mix of classes ({mix})"
-    n_small = int(np.sum(sizes < fewest_to_align(model.ensemble)))
+    n_small = int(np.sum(sizes < model.ensemble.aligner.fewest_samples))
     return text + (f"; samples were judged alone in the {n_small} too small to align" if n_small else "")
 
 

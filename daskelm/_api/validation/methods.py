@@ -7,6 +7,7 @@ from typing import Any
 
 from daskelm._api.describing.summary import describe_counts
 from daskelm._api.validation.tables import Design
+from daskelm._core.calls.novelty import NoveltyTest
 from daskelm._core.evidence.intervals import N_RESAMPLES
 from daskelm._data.annotations import text_of
 from daskelm._errors import printable
@@ -29,22 +30,14 @@ def methods_paragraph(model: Model, design: Design, positive: Any, n_kept: list[
 
 def _training(model: Model) -> list[str]:
     ensemble, parameters, provenance = model.ensemble, model.parameters, model.provenance
-    selection, embedding, hidden = ensemble.selection, ensemble.embeddings[0], ensemble.members[0].hidden
+    selection, layers = ensemble.selection, {member.embedding: member.hidden for member in ensemble.members}
     sizes = describe_counts(dict(zip(model.classes.tolist(), model.class_sizes.tolist(), strict=True)))
     batches = f" from {len(provenance.batches)} batches" if provenance.batches else ""
-    if embedding.basis is None:
-        inputs = "Each gene was scaled to [-1, 1]."
-    else:
-        inputs = (
-            f"{len(embedding.genes):,} genes were weighted by how well they separate the classes, and projected on up "
-            f"to {max(e.n_dimensions for e in ensemble.embeddings)} centroid and principal directions."
-        )
-    if embedding.prototypes:
-        inputs += (
-            f" A mixture discriminant (Hastie and Tibshirani, 1996) of {len(embedding.prototypes.bias)} Gaussians with "
-            "one shrunken covariance was fitted there, and its tempered class posteriors were linked directly to each "
-            "member's output layer, beside the hidden nodes."
-        )
+    members = [
+        f"Members of {len(layers[at].bias):,} {layers[at].activation} hidden nodes read {read}."
+        for at, read in enumerate(ensemble.kinds.values())
+        if at in layers
+    ]
     ridge, weights, rule = parameters.ridge, parameters.class_weight, parameters.pruning
     penalty = "0.1 x trace(H'WH) / samples" if ridge == "auto" else f"{ridge:g}"
     weighting = "classes weighted equally" if weights == "balanced" else "samples weighted equally"
@@ -64,11 +57,12 @@ def _training(model: Model) -> list[str]:
         ),
         *_choices(model),
         f"The scale was: {ensemble.scale.describe()}.",
-        inputs,
-        f"Each member had {len(hidden.bias):,} {hidden.activation} hidden nodes and a ridge penalty of {penalty}, with "
-        f"{weighting}.",
+        *([ensemble.aligner.describe()] if provenance.batches else []),
+        *members,
+        f"Each had a ridge penalty of {penalty}, with {weighting}.",
         f"The pool of {len(selection.hits)} was {pruning}, and its probabilities calibrated, on "
         f"{SELECTIONS[selection.method]}.",
+        *([NoveltyTest(bool(len(ensemble.embeddings[0].silent))).describe()] if ensemble.novelty else []),
     ]
 
 
@@ -102,7 +96,7 @@ def _testing(model: Model, design: Design, n_kept: list[int]) -> list[str]:
             ),
         ]
     if design.batches:
-        mix = "" if model.ensemble.of_cells else ", assuming the training mix of classes"
+        mix = ", assuming the training mix of classes" * model.ensemble.aligner.assumes_prevalence
         folds = f"leaving out each of {len(design.batches)} batches in turn, and aligning it without its labels{mix}"
     else:
         repeats = f", averaged over {design.n_repeats} repeats" if design.n_repeats > 1 else ""

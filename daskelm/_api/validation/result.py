@@ -274,7 +274,7 @@ class Evaluation:
     def _fold_facts(self) -> dict[str, str]:
         design = self._design
         facts = dict(design.external.facts) if design.external else {"folds": str(design)}
-        if design.batches and not design.external and not self._model.ensemble.of_cells:
+        if design.batches and not design.external and self._model.ensemble.aligner.assumes_prevalence:
             facts["alignment"] = "assumes the others' mix of classes, so a batch of another mix scores too low"
         if design.baseline:
             facts["baseline"] = design.baseline

@@ -1,73 +1,59 @@
-"""Training samples from several batches, each with its own genes, scale and offsets."""
+"""Labelled samples from several batches, each with its own genes, scale and offsets."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from daskelm._core.align.cohorts import GAIN_FLOOR
-from daskelm._core.arrays import Array, Block, Record, stack, stored, with_values
-from daskelm._core.reference import Reference, floored
-from daskelm._core.scale.detection import FEW_GENES, Preview
-from daskelm._core.scale.normalisation import Scale, fit_ranks, fit_scale
-from daskelm._core.stats import ClassSums
+from daskelm._core.arrays import Array, Block, Record, by_batch, in_row_order, stored, with_values
+from daskelm._core.scale.detection import Preview
+from daskelm._core.scale.normalisation import Scale, fit_scale, per_cell
+from daskelm._core.splits import rows_by_class
+from daskelm._core.stats import ClassStats
 
 
 @dataclass(frozen=True)
-class Batches(Record):
+class BatchScales(Record):
     codes: Array  # (samples,)
     has: Array  # (batches, genes) whether the batch measured the gene
     scales: list[Scale]
     common: Scale  # the model's, on all the genes
-    are_cells: bool
 
     def scaled(self, block: Block, rows: Array) -> Block:
         """``rows`` are the block's. A gene that a batch lacks is 0 there."""
-        pieces = [(at, self.scales[batch](block[at])) for batch, at in by_batch(self.codes[rows])]
-        return in_row_order(pieces, stack)
+        return in_row_order([(at, self.scales[batch](block[at])) for batch, at in by_batch(self.codes[rows])])
 
     def n_missing(self, block: Block, rows: slice) -> int:
-        """Of values that the samples' batches did measure."""
+        """Count the missing values among those that the samples' batches did measure."""
         samples, genes = with_values(block, np.isnan(stored(block))).nonzero()
         return int(self.has[self.codes[rows][samples], genes].sum())
 
-
-def by_batch(codes: Array) -> Iterator[tuple[int, Array]]:
-    return ((int(batch), np.flatnonzero(codes == batch)) for batch in np.unique(codes))
-
-
-def in_row_order(pieces: Sequence[tuple[Array, Block]], join: Callable[[list[Block]], Block]) -> Block:
-    """Join results that were made batch by batch, each given with its rows."""
-    rows, results = zip(*pieces, strict=True)
-    return results[0] if len(results) == 1 else join(list(results))[np.argsort(np.concatenate(rows))]
+    def like(self, common: Scale) -> BatchScales:
+        """Return them with every batch of counts normalised as this scale does."""
+        scales = [
+            replace(common.restricted(has), given=own.given, fill=own.fill * has) if own.of_counts else own
+            for own, has in zip(self.scales, self.has, strict=True)
+        ]
+        return replace(self, scales=scales, common=common)
 
 
-def fit_batches(codes: Array, has: Array, previews: Sequence[Preview], given: Sequence[str], *, cells: bool) -> Batches:
-    """The previews are on all the genes. Cohorts meet as normal scores, which no platform's scale changes."""
-    if not cells and has.sum(axis=1).min() >= FEW_GENES:
-        scales = [fit_ranks(preview.values, genes) for preview, genes in zip(previews, has, strict=True)]
-        common = fit_ranks(np.zeros((1, has.shape[1]), np.float32), has.max(axis=0))
-        return Batches(codes, has, scales, common, cells)
-    scales = [fit_scale(p.values, p.profile, name, cells=True) for p, name in zip(previews, given, strict=True)]
-    counted = [at for at in np.argsort(-has.sum(axis=1), kind="stable") if scales[at].method == "total"]
-    common = scales[counted[0] if counted else 0]
-    # A batch with fewer genes has only their share of a total. Shares are chained through the genes in common.
-    share, known = common.share.copy(), has[counted[0] if counted else 0].copy()
-    for at in counted[1:]:
+def shared_totals(codes: Array, has: Array, previews: Sequence[Preview], given: Sequence[str]) -> BatchScales:
+    """A batch with fewer genes has only their share of a total. Shares are chained through the genes in common."""
+    scales = [fit_scale(p.values, p.profile, name, per_cell) for p, name in zip(previews, given, strict=True)]
+    first, *others = [at for at in np.argsort(-has.sum(axis=1), kind="stable") if scales[at].of_counts] or [0]
+    share, known = scales[first].share.copy(), has[first].copy()
+    for at in others:
         ours, theirs = share[known & has[at]].sum(), scales[at].share[known & has[at]].sum()
         share[has[at] & ~known] = scales[at].share[has[at] & ~known] * (ours / theirs if ours and theirs else 1)
         known |= has[at]
-    common = replace(common, share=share / (share.sum() or 1))
-    for at in counted:
-        scales[at] = replace(common.restricted(has[at]), given=given[at], fill=scales[at].fill * has[at])
-    return Batches(codes, has, scales, common, cells)
+    return BatchScales(codes, has, scales, scales[first]).like(replace(scales[first], share=share / (share.sum() or 1)))
 
 
 @dataclass(frozen=True)
 class Corrections(Record):
-    """x * gain + shift puts a batch's scaled values on the reference. Each array is (batches, genes)."""
+    """x * gain + shift takes a batch's effect off its normalised values. Each array is (batches, genes)."""
 
     gain: Array
     shift: Array
@@ -80,58 +66,68 @@ class Corrections(Record):
             values[at] = np.where(self.has[batch, genes], corrected, otherwise)
 
 
-def pool_batches(sums: ClassSums, fit: int, sizes: Array, has: Array, *, cells: bool) -> tuple[Reference, Corrections]:
-    """Fit class means and batch offsets to every part but ``fit``. ``sizes`` is (parts, batches, classes).
+@dataclass(frozen=True)
+class Pooled(Record):
+    """The training samples of one fit, without their batches' effects."""
 
-    A batch that lies wholly in that part is corrected as a query would be, without its labels.
+    stats: ClassStats
+    centre: Array  # (genes,) on which embeddings are centred
+    coverage: Array  # (genes,) the share of the samples in which each was measured
+    corrections: Corrections | None = None
+
+    @classmethod
+    def of(cls, stats: ClassStats) -> Pooled:
+        return cls(stats, stats.mean, np.ones(len(stats.squares)))
+
+
+def say_in_level(batches: Mapping[int, ClassStats], has: Array) -> Array:
+    """The gene means of a centred batch are all alike, so it has next to no say in the common level."""
+    say = np.array([stats.mean[has[batch]].var() for batch, stats in batches.items()])
+    return say / (say.max() or 1) + 1e-3
+
+
+def pool(
+    batches: Mapping[int, ClassStats],
+    has: Array,
+    n_classes: int,
+    gain: Array | None = None,
+    stiffness: Array | None = None,
+) -> Pooled:
+    """Fit mean[batch, class] = class + offset[batch] by least squares, for each gene in the batches that have it.
+
+    Each batch is first stretched about its mean by its ``gain``. A batch's ``stiffness`` is a ridge on its offset. By
+    default that is slight, and settles only what the data cannot: the common level, and a class that shares no batch.
     """
-    totals, squares = np.zeros((2, *sizes.shape[1:], has.shape[1])), np.zeros((2, *has.shape))
-    for group, row in zip(sums.values.groups, sums.values.totals, strict=True):
-        part, batch, label = np.unravel_index(group, sizes.shape)
-        totals[int(part == fit), batch, label] += row
-    for stratum, row in zip(sums.squares.groups, sums.squares.totals, strict=True):
-        part, batch = np.unravel_index(stratum, sizes.shape[:2])
-        squares[int(part == fit), batch] += row
-    trained = np.delete(sizes, fit, axis=0).sum(axis=0) if fit < len(sizes) else sizes.sum(axis=0)
-    used, gain, shift = trained.any(axis=1), np.ones(has.shape), np.zeros(has.shape)
-    reference, gain[used], shift[used] = _two_way(totals[0, used], squares[0, used], trained[used], has[used], cells)
-    for batch in np.flatnonzero(~used & sizes.any(axis=(0, 2))) if not cells else ():
-        n, genes = sizes[:, batch].sum(), has[batch]
-        mean = totals[1, batch].sum(axis=0)[genes] / n
-        spread = np.sqrt(np.maximum(squares[1, batch, genes] / n - mean**2, 0))
-        gain[batch, genes] = floored(reference.spread[genes], GAIN_FLOOR) / floored(spread, GAIN_FLOOR)
-        shift[batch, genes] = reference.mean[genes] - mean * gain[batch, genes]
-    return reference, Corrections(gain.astype(np.float32), shift.astype(np.float32), has)
+    gain = np.ones(has.shape) if gain is None else np.where(has, gain, 1)
+    stiffness = 1e-3 * say_in_level(batches, has) if stiffness is None else stiffness
+    counts, sums = np.zeros((len(has), n_classes)), np.zeros((n_classes, has.shape[1]))
+    totals = np.ones(len(has))
 
+    def stretched(batch: int) -> Array:
+        return batches[batch].mean + (batches[batch].means - batches[batch].mean) * gain[batch]
 
-def _two_way(sums: Array, squares: Array, sizes: Array, has: Array, cells: bool) -> tuple[Reference, Array, Array]:
-    """Least squares of mean[batch, class] = class + offset[batch], for each gene in the batches that have it."""
-    n, n_classes = sizes.sum(axis=1), sizes.shape[1]
-    means, mean = sums / np.maximum(sizes, 1)[..., None], sums.sum(axis=1) / n[:, None]
-    scatter, counts = np.maximum(squares - np.einsum("bc,bcg->bg", sizes, means**2), 0), np.maximum(n @ has, 1)
-    # The gene means of a centred batch are all alike, so it has next to no say in the common level.
-    say = np.array([row[genes].var() for row, genes in zip(mean, has, strict=True)])
-    say = say / (say.max() or 1) + 1e-3
-    gain = np.ones(has.shape)
-    if not cells:
-        own = np.sqrt(scatter / np.maximum(n - (sizes > 0).sum(axis=1), 1)[:, None]) * has
-        typical = np.array([np.median(row[genes]) or 1.0 for row, genes in zip(own, has, strict=True)])[:, None]
-        target = np.average(typical[:, 0], weights=n * say) * (np.sqrt(n @ (own / typical) ** 2 / counts) + GAIN_FLOOR)
-        gain = target / (own + GAIN_FLOOR * typical)
-        means = mean[:, None] + (means - mean[:, None]) * gain[:, None]
-    classes, offsets = np.zeros(sums.shape[1:]), np.zeros(has.shape)
-    patterns, pattern_of = np.unique(has, axis=1, return_inverse=True)
-    for at, pattern in enumerate(patterns.T):
-        genes, weights = pattern_of.ravel() == at, sizes * pattern[:, None]
-        seen, totals = weights.any(axis=0), weights[..., None] * means[..., genes]
-        # The slight ridge settles only what the data cannot: the common level, and a class that shares no batch.
-        system = np.diag(np.r_[weights.sum(axis=0) + ~seen, weights.sum(axis=1) + 1e-3 * say])
-        system[n_classes:, :n_classes], system[:n_classes, n_classes:] = weights, weights.T
-        solved = np.linalg.solve(system, np.vstack([totals.sum(axis=0), totals.sum(axis=1)]))
-        solved[:n_classes][~seen] = solved[:n_classes][seen].mean(axis=0) if seen.any() else 0
-        classes[:, genes], offsets[:, genes] = solved[:n_classes], solved[n_classes:]
-    # Batches that disagree about a gene's effect add to its noise.
-    misfit = np.einsum("bc,bcg->bg", sizes, (means - classes - offsets[:, None]) ** 2)
-    within = np.sqrt((has * (scatter * gain**2 + misfit)).sum(axis=0) / counts)
-    reference = Reference(classes.astype(np.float32), within.astype(np.float32), sizes.sum(axis=0) / n.sum())
-    return reference, gain, mean * (1 - gain) - offsets
+    # With the offsets eliminated, the system is only as large as the classes are many.
+    for (batch, stats), ridge in zip(batches.items(), stiffness, strict=True):
+        counts[batch, stats.classes], totals[batch] = stats.counts, stats.counts.sum() + ridge
+        level = stats.mean * (stats.counts.sum() / totals[batch])
+        sums[stats.classes] += stats.counts[:, None] * (stretched(batch) - level) * has[batch]
+    patterns, pattern_of = np.unique(np.packbits(has, axis=0), axis=1, return_inverse=True)
+    means = np.zeros(sums.shape)
+    for genes in rows_by_class(pattern_of.ravel())[: patterns.shape[1]]:
+        own = counts * has[:, genes[:1]]
+        seen = own.any(axis=0)
+        solved = np.linalg.solve(np.diag(own.sum(axis=0) + ~seen) - own.T @ (own / totals[:, None]), sums[:, genes])
+        solved[~seen] = solved[seen].mean(axis=0) if seen.any() else 0
+        means[:, genes] = solved
+    shift, scatter = np.zeros(has.shape), np.zeros(has.shape[1])
+    for batch, stats in batches.items():
+        left = stretched(batch) - means[stats.classes]
+        offset = stats.counts @ left / totals[batch]
+        shift[batch] = (stats.mean * (1 - gain[batch]) - offset) * has[batch]
+        # Batches that disagree about a gene's effect add to its noise.
+        misfit = stats.counts @ (left - offset) ** 2
+        scatter += has[batch] * (stats.counts.sum() * (stats.within * gain[batch]) ** 2 + misfit)
+    n_measured = counts.sum(axis=1) @ has
+    stats = ClassStats.of(counts.sum(axis=0), means, np.sqrt(scatter / np.maximum(n_measured, 1)))
+    corrections = Corrections(gain.astype(np.float32), shift.astype(np.float32), has)
+    return Pooled(stats, stats.mean, n_measured / counts.sum(), corrections)

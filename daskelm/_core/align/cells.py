@@ -7,17 +7,22 @@ out a cell's noise, both for its label and for the test of whether it is like it
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
 
-from daskelm._core.arrays import Array, Block, Record, spans
+from daskelm._core.align.aligner import Aligner, Alignment, Classifier
+from daskelm._core.arrays import Array, Block, dense_columns, random_stream, spans
 from daskelm._core.calls.novelty import cosines
 from daskelm._core.embedding.directions import principal_directions
 from daskelm._core.embedding.projection import Embedding
+from daskelm._core.scale.detection import CENTRED, UNKNOWN
+from daskelm._core.scale.normalisation import Scale, rank_shares
+from daskelm._core.stats import ClassStats
+from daskelm._core.transform import Project, Samples, Step, Transform
 
-FEWEST_CELLS = 20
 NEIGHBOURS = 15
 DIRECTIONS = 30
 # A class of this many cells has half a say in what the batch's offset is.
@@ -27,30 +32,94 @@ MARKERS = 10
 
 
 @dataclass(frozen=True)
-class CellAlignment(Record):
+class OnLevels(Step):
+    """Give cells on any rising scale that keeps zeros the training cells' normalised counts of the same rank."""
+
+    levels: Array
+
+    def __call__(self, samples: Samples) -> Samples:
+        block = sp.csr_array(samples.values, copy=True)
+        block.eliminate_zeros()
+        for values in np.split(block.data, block.indptr[1:-1]):
+            values[:] = np.interp(rank_shares(values[None])[0], np.linspace(0, 1, len(self.levels)), self.levels)
+        return replace(samples, values=block)
+
+
+@dataclass(frozen=True)
+class Uncentre(Step):
+    """Give cells whose genes were standardised the reference's means and spreads. They show no silent genes."""
+
+    is_dense = True
+
+    mean: Array
+    spread: Array  # 0 for a gene that is not used
+
+    def __call__(self, samples: Samples) -> Samples:
+        genes, values = np.flatnonzero(self.spread), np.zeros(samples.values.shape)
+        scores = np.nan_to_num(dense_columns(samples.values, genes))
+        scores /= np.maximum(np.sqrt(np.mean(scores**2, axis=1, keepdims=True)), 1e-30)
+        values[:, genes] = self.mean[genes] + scores * self.spread[genes]
+        return replace(samples, values=values, coverage=0 * samples.coverage)
+
+    def restricted(self, present: Array) -> Self:
+        return replace(self, spread=self.spread * present)
+
+
+@dataclass(frozen=True)
+class CellAlignment(Alignment):
     offset: Array  # (dimensions,)
     own_space: Embedding  # the draw's principal directions, in which neighbours are found
     n_neighbours: int
     places: Array  # (drawn, DIRECTIONS) of unit length
     reach: Array  # (drawn,) the cosine to a cell's farthest neighbour
     coordinates: Array  # (drawn, dimensions)
-    strangeness: Array  # (drawn,) what takes the place of the angle over the class's typical one
+    remoteness: Array  # (drawn,) what takes the place of the angle over the class's typical one
 
-    def __call__(self, in_own_space: Array, coordinates: Array) -> tuple[Array, Array]:
-        """The aligned coordinates, and each cell's strangeness."""
-        near, closeness = _nearest(_unit(in_own_space), self.places, self.n_neighbours)
-        pooled = _pooled(coordinates, self.coordinates, near, closeness >= self.reach[near])
-        return pooled - self.offset, self.strangeness[near].mean(axis=1)
+    def __call__(self, samples: Samples) -> Samples:
+        near, closeness = _nearest(_unit(samples.place(self.own_space).coordinates), self.places, self.n_neighbours)
+        first, *others = samples.placed
+        pooled = _pooled(first.coordinates, self.coordinates, near, closeness >= self.reach[near])
+        placed = [replace(first, coordinates=pooled - self.offset), *others]
+        return replace(samples, placed=placed, remoteness=self.remoteness[near].mean(axis=1))
 
 
-def align_cells(
+class CellAligner(Aligner):
+    name, fewest_samples, dtype = "cells", 20, np.float32
+
+    def steps(self, scale: Scale, stats: ClassStats | None, given: str, *, is_stated: bool) -> list[Step]:
+        if given == CENTRED and stats:
+            return [Uncentre(stats.mean, stats.spread)]
+        return [
+            *[OnLevels(scale.levels)] * (given == UNKNOWN),
+            *super().steps(scale, stats, given, is_stated=is_stated),
+        ]
+
+    def unmatched_scale(self, trained: Scale, *, is_signed: bool) -> str | None:
+        return CENTRED if is_signed else UNKNOWN if len(trained.levels) else None
+
+    def fit(
+        self,
+        draw: Block,
+        alone: Samples,
+        transform: Transform,
+        classify: Classifier,
+        prevalence: Array | None,
+        typical: Array,
+    ) -> Alignment | None:
+        def probabilities(coordinates: Array) -> Array:
+            return classify([coordinates.astype(np.float32)])[1]
+
+        scaled, embedding = transform.before(Project, draw).values, transform.ready().step(Project).embeddings[0]
+        return _align(scaled, embedding, typical, probabilities, random_stream(0, "neighbours"))
+
+
+def _align(
     scaled: Block,
     embedding: Embedding,
     typical: Array,
     probabilities: Callable[[Array], Array],
     rng: np.random.Generator,
 ) -> CellAlignment:
-    """``probabilities`` is the ensemble's, from coordinates. ``typical`` are the classes' angles."""
     weighted, profiles = embedding.weighted(scaled.astype(np.float32)), embedding.class_profiles().astype(np.float32)
     coordinates, mean = (weighted @ embedding.basis).astype(np.float32), weighted.mean(axis=0)
     offset = np.zeros(embedding.n_dimensions, np.float32)
@@ -60,7 +129,7 @@ def align_cells(
     axes = principal_directions(weighted - mean, DIRECTIONS, rng)
     gain = np.where(embedding.gain > 0, embedding.gain, np.inf)
     centre, nothing = embedding.centre + mean / gain, np.zeros((0, axes.shape[1]), np.float32)
-    own_space = Embedding(embedding.genes, centre, embedding.gain, nothing, axes, nothing, nothing)
+    own_space = Embedding(embedding.genes, centre, embedding.gain, nothing, axes)
     places = _unit((weighted - mean) @ axes)
     # An average class must fill several neighbourhoods.
     n_neighbours = int(np.clip(len(places) // (4 * len(profiles)), 1, NEIGHBOURS))
@@ -77,8 +146,8 @@ def align_cells(
     pooled /= spreads[labels]
     n_markers = min(MARKERS, pooled.shape[1])
     excess = np.partition(pooled, -n_markers, axis=1)[:, -n_markers:].mean(axis=1).clip(1e-12)
-    strangeness = ratios * (excess / np.median(excess)) ** 1.5
-    return CellAlignment(offset, own_space, n_neighbours, places, reach, coordinates, strangeness)
+    remoteness = ratios * (excess / np.median(excess)) ** 1.5
+    return CellAlignment(offset, own_space, n_neighbours, places, reach, coordinates, remoteness)
 
 
 def _offsets_of_others(weighted: Array, labels: Array, profiles: Array) -> Array:

@@ -24,7 +24,6 @@ class Calibration(Record):
     score_weight: float
     vote_weight: float
     reliability: Array2D  # of the samples that it was fitted on
-    similarities: Array1D  # the quantiles for `centroid_typicality` in a model of format 1, and otherwise empty
     # With a hierarchy: each class's family, whose probability its classes share as their own to the ``sibling_power``.
     families: Array1D = field(default_factory=lambda: np.empty(0, np.int64))
     sibling_power: float = 1.0
@@ -60,7 +59,7 @@ def fit_calibration(tally: Tally, truth: Array) -> Calibration:
         return (pull @ weights / 2 - np.vdot(targets, logs)) / n_samples, (slopes + pull) / n_samples
 
     weights = minimize(loss, [1.0, 0.0], jac=True, method="L-BFGS-B", bounds=[(0, 100)] * 2).x
-    calibration = Calibration(float(weights[0]), float(weights[1]), np.empty(0), np.empty(0))
+    calibration = Calibration(float(weights[0]), float(weights[1]), np.empty(0))
     confidence = calibration.probabilities(tally).max(axis=1)
     return replace(calibration, reliability=reliability(confidence, tally.winners() == truth))
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskelm._core.arrays import SLAB_VALUES, Array, Array1D, Array2D, Record
+from daskelm._core.arrays import SLAB_VALUES, Array, Array1D, Array2D, Record, random_stream
 
 # Of the within-class covariance towards its mean variance.
 SHRINKAGE = 0.3
@@ -50,11 +50,9 @@ class Prototypes(Record):
         return links / links.sum(axis=1, keepdims=True)
 
 
-def fit_prototypes(
-    coordinates: Array, labels: Array, centroids: Array, sizes: Array, rng: np.random.Generator
-) -> Prototypes:
+def fit_prototypes(coordinates: Array, labels: Array, centroids: Array, sizes: Array, seed: int) -> Prototypes:
     """From a draw of the training samples. ``centroids`` (classes, dimensions) and ``sizes`` are of them all."""
-    residuals = coordinates - centroids[labels]
+    residuals, rng = coordinates - centroids[labels], random_stream(seed, "prototypes")
     variances, axes = np.linalg.eigh((residuals.T @ residuals).astype(np.float64) / len(labels))
     variances = np.maximum(variances, 0)
     shrunk = variances + (SHRINKAGE * variances.mean() or 1.0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,47 +11,32 @@ import scipy.sparse as sp
 from daskelm._core.arrays import UNSAVED, Array, Array1D, Array2D, Block, Record, dense_columns, random_stream, row_sums
 from daskelm._core.embedding.directions import extended, principal_directions
 from daskelm._core.embedding.discriminant import Prototypes
-from daskelm._core.embedding.relevance import GeneScores
-from daskelm._core.scale.detection import FEW_GENES
 
-# Many classes need more genes than a recipe's usual number.
-GENES_PER_CLASS, MOST_MARKERS = 20, 10_000
+if TYPE_CHECKING:
+    from daskelm._core.embedding.relevance import GeneScores
 
 
 @dataclass(frozen=True)
-class Projection:
-    """How to weight the genes, and on how many directions to project them."""
+class Placed(Record):
+    """Some samples under one embedding."""
 
-    powers: tuple[float, ...]  # of the genes' relevance, one for each embedding; the safest alone come first
-    n_genes: int  # that an embedding keeps
-    floor: float  # added to each gene's spread, as a multiple of the median spread
-    n_components: int
-    n_basis_samples: int  # from which the principal directions are taken
-    of_cells: bool = False  # whether the samples are shallow, and their classes far apart beside a batch's offset
-    housekeepers: tuple[int, ...] | None = None  # of a panel that is being chosen
-
-    def of_panel(self, size: int, housekeepers: Array, n_genes: int) -> Projection:
-        most = max(min(size, n_genes) - len(housekeepers), 1)
-        return replace(self, n_genes=most, housekeepers=tuple(housekeepers.tolist()))
-
-    def suited_to(self, n_genes: int, n_classes: int, n_members: int) -> Projection:
-        # A handful of features have units of their own, so the median spread says nothing about any of them.
-        floor = self.floor if n_genes >= FEW_GENES else 1e-3
-        most = max(self.n_genes, min(GENES_PER_CLASS * n_classes, MOST_MARKERS))
-        return replace(self, powers=self.powers[:n_members], n_genes=min(most, n_genes), floor=floor)
+    coordinates: Array  # (samples, dimensions)
+    cosines: Array  # (samples, classes) to the class means, over the weighted genes
+    silent_share: Array  # the share of each sample's values that is in the silent genes
 
 
 @dataclass(frozen=True)
 class Embedding(Record):
-    """((x[genes] - centre) * gain) @ basis. The papers' recipes have no basis."""
+    """((x[genes] - centre) * gain) @ basis. Without a basis, the members read the genes themselves."""
 
     genes: Array1D  # (kept,) sorted
     centre: Array1D  # (kept,)
     gain: Array1D  # (kept,)
     centroids: Array2D  # (classes, dimensions) each class's mean coordinates
-    basis: Array2D | None  # (kept, dimensions), orthonormal columns
-    covariance: Array2D  # (dimensions, dimensions) of the coordinates; like noise, empty where there is no basis
-    noise: Array1D  # (kept,) a weighted gene's standard deviation around what the coordinates say of it
+    basis: Array2D | None = None  # (kept, dimensions), orthonormal columns
+    # With a basis: the coordinates' covariance, and each weighted gene's spread around what they say of it.
+    covariance: Array2D = field(default_factory=lambda: np.empty((0, 0)))
+    noise: Array1D = field(default_factory=lambda: np.empty(0))
     silent: Array1D = field(default_factory=lambda: np.empty(0, int))  # genes, of all, that no class of cells expresses
     n_leading: int | None = None  # the dimensions that the members' random nodes read, where that is not all
     prototypes: Prototypes | None = None
@@ -74,14 +60,12 @@ class Embedding(Record):
         values *= self.gain.astype(scaled.dtype, copy=False)
         return values
 
-    def place(self, scaled: Block) -> tuple[Array, Array]:
-        """The coordinates, and the cosines (samples, classes) to the class means over the genes; 0 without a basis."""
+    def place(self, scaled: Block) -> Placed:
         values = self.weighted(scaled)
-        if self.basis is None:
-            return values, np.zeros((len(values), len(self.centroids)))
-        coordinates, lengths = values @ self.basis, np.sqrt(np.einsum("ij,ij->i", values, values))
+        coordinates = values if self.basis is None else (values @ self.basis).astype(values.dtype, copy=False)
         dots = coordinates @ self.centroids.T if self.profiles is None else values @ self.profiles.T
-        return coordinates, self.cosines(dots, lengths)
+        cosines = self.cosines(dots, np.sqrt(np.einsum("ij,ij->i", values, values)))
+        return Placed(coordinates, cosines, self._silent_share(scaled))
 
     def cosines(self, dots: Array, lengths: Array) -> Array:
         of_classes = np.linalg.norm(self.centroids if self.profiles is None else self.profiles, axis=1)
@@ -98,8 +82,7 @@ class Embedding(Record):
         assert self.basis is not None
         return self.centroids @ self.basis.T if self.profiles is None else self.profiles
 
-    def loudness(self, scaled: Block) -> Array:
-        """The share of each sample's values that is in the silent genes."""
+    def _silent_share(self, scaled: Block) -> Array:
         if not len(self.silent):
             return np.zeros(scaled.shape[0])
         is_silent = np.zeros(scaled.shape[1], scaled.dtype)
@@ -111,18 +94,20 @@ class Embedding(Record):
         gain, shift = gain[self.genes], shift[self.genes]
         return replace(self, centre=(self.centre - shift) / gain, gain=self.gain * gain)
 
-    def restricted(self, present: Array, negligible: float = 0.0) -> Embedding:
+    def restricted(self, present: Array, usual: Array | None = None) -> Embedding:
         """The map for samples in which only the ``present`` genes (a mask over all genes) were measured.
 
         Under the factor model y = basis @ z + noise, the absent genes' part of y @ basis is replaced by its posterior
-        mean given the others. That is linear in them, so it is only another basis. Absent genes that hold a
-        ``negligible`` sum of its squares are just dropped.
+        mean given the others. That is linear in them, so it is only another basis. Without a basis nothing is known
+        of how genes vary together, and the absent genes' zeros are read as their ``usual`` values, or as the centre.
         """
         seen = present[self.genes]
-        if self.basis is None or seen.all():
+        if seen.all():
             return self
+        if self.basis is None:
+            return replace(self, centre=self.centre - (self.centre if usual is None else usual[self.genes]) * ~seen)
         basis, absent = self.basis[seen], self.basis[~seen].astype(np.float64)
-        if np.square(absent).sum() > negligible:
+        if absent.any():
             # The floor keeps a gene of next to no weight from turning the basis's rounding into evidence.
             spreads = np.hypot(self.noise[seen, None].astype(np.float64), 1e-3 * self.noise.max() or 1.0)
             whitened = basis / spreads

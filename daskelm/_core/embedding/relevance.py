@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from daskelm._core.align.batches import Pooled
 from daskelm._core.arrays import Array, Record
+from daskelm._core.scale.detection import FEW_GENES
+from daskelm._core.stats import ClassStats
 
 # A class's shift in a gene is no noise beyond this many standard errors.
 MARKER_Z = 3.5
+# Many classes need more genes than a recipe's usual number.
+GENES_PER_CLASS, MOST_MARKERS = 20, 10_000
 
 
 @dataclass(frozen=True)
@@ -22,8 +27,8 @@ class GeneScores(Record):
     within: Array  # (kept,) within-class standard deviation plus the floor
     relevance: Array  # (kept,) between-class variance / within ** 2
     centroids: Array  # (classes, kept) class means less the mean; 0 for a class with no samples
-    signatures: Array | None = None  # the same, with what may be noise shrunk away
-    turns: Array | None = None  # (kept,) the order in which they were chosen
+    order: Array  # (kept,) places, in the order in which the genes were chosen
+    signatures: Array | None = None  # the centroids, with what may be noise shrunk away
 
     def gain(self, power: float) -> Array:
         """Each gene's weight: relevance ** power / spread, up to a factor."""
@@ -31,40 +36,64 @@ class GeneScores(Record):
         return (self.relevance / top if top > 0 else np.ones_like(self.relevance)) ** power / self.spread
 
 
-def score_genes(
-    sums: Array, squares: Array, sizes: Array, *, floor: float, most: int, coverage: Array | float = 1.0
-) -> GeneScores:
-    """Rank genes from their sums by class (classes, genes), sums of squares (genes,) and the class sizes.
+@dataclass(frozen=True, kw_only=True)
+class GeneChoice:
+    """How many genes a kind of member takes, and by what."""
+
+    most: int
+    floor: float  # added to each gene's spread, as a multiple of the median spread
+    takes_markers: bool = False
+    excluded: tuple[int, ...] | None = None  # where a panel is being chosen
+
+    def suited_to(self, n_genes: int, n_classes: int) -> GeneChoice:
+        # A few features have units of their own, so the median spread says nothing about any of them.
+        most = max(
+            self.most, min(GENES_PER_CLASS * n_classes, MOST_MARKERS) * (self.takes_markers and self.excluded is None)
+        )
+        return replace(self, most=min(most, n_genes), floor=self.floor if n_genes >= FEW_GENES else 1e-3)
+
+    def of_panel(self, size: int, excluded: Array) -> GeneChoice:
+        return replace(self, most=size, excluded=tuple(excluded.tolist()))
+
+    def __call__(self, pooled: Pooled) -> GeneScores:
+        stats, genes = pooled.stats, np.delete(np.arange(len(pooled.centre)), list(self.excluded or ()))
+        is_panel = self.excluded is not None
+        # With as few genes as a panel has, each of several classes must bring its own.
+        score = score_markers if (len(stats.classes) > 2 if is_panel else self.takes_markers) else score_genes
+        scores = score(
+            stats.on(genes) if is_panel else stats, floor=self.floor, most=self.most, coverage=pooled.coverage[genes]
+        )
+        genes = genes[scores.genes]
+        shift = (scores.mean - pooled.centre[genes]).astype(scores.centroids.dtype)
+        signatures = None if is_panel else scores.signatures
+        return replace(
+            scores, genes=genes, mean=pooled.centre[genes], centroids=scores.centroids + shift, signatures=signatures
+        )
+
+
+def score_genes(stats: ClassStats, *, floor: float, most: int, coverage: Array | float = 1.0) -> GeneScores:
+    """Keep the ``most`` genes that vary most between the classes, for their variance within them.
 
     ``floor`` is a multiple of the median standard deviation. It keeps a nearly constant gene from looking
     decisive (as in Tibshirani et al. 2002, nearest shrunken centroids). ``coverage`` is the share of the samples
     in which each gene was measured.
     """
-    n_samples = sizes.sum()
-    mean = sums.sum(axis=0) / n_samples
-    variance = squares / n_samples - mean**2
-    # What is left of a constant gene's variance is rounding error.
-    varies = variance > 1e-13 * mean**2
-    variance = np.where(varies, variance, 0)
-    centroids = np.where(sizes[:, None] > 0, sums / np.maximum(sizes, 1)[:, None] - mean, 0)
-    between = np.minimum(sizes @ centroids**2 / n_samples, variance)
-    least = floor * np.median(np.sqrt(variance[varies])) if varies.any() else 1.0
+    variance, varies = stats.spread**2, stats.spread > 0
+    centroids = (stats.means - stats.mean) * (stats.counts[:, None] > 0)
+    between = np.minimum(stats.prevalence @ centroids**2, variance)
+    least = floor * np.median(stats.spread[varies]) if varies.any() else 1.0
     within = np.sqrt(variance - between) + least
     relevance = coverage * between / within**2
-    ranked = np.lexsort((-relevance, ~varies))
-    genes = np.sort(ranked[: np.clip(np.count_nonzero(varies), 1, most)])
-    return GeneScores(
-        genes, mean[genes], np.sqrt(variance[genes]) + least, within[genes], relevance[genes], centroids[:, genes]
-    )
+    ranked = np.lexsort((-relevance, ~varies))[: np.clip(np.count_nonzero(varies), 1, most)]
+    genes = np.sort(ranked)
+    mean, spread, within, relevance = (x[genes] for x in (stats.mean, stats.spread + least, within, relevance))
+    return GeneScores(genes, mean, spread, within, relevance, centroids[:, genes], np.searchsorted(genes, ranked))
 
 
-def score_markers(
-    sums: Array, squares: Array, sizes: Array, *, floor: float, most: int, coverage: Array | float = 1.0
-) -> GeneScores:
+def score_markers(stats: ClassStats, *, floor: float, most: int, coverage: Array | float = 1.0) -> GeneScores:
     """As `score_genes`, but each class also brings its own markers, which one ranking would drown if it is rare."""
-    every = score_genes(sums, squares, sizes, floor=floor, most=sums.shape[1], coverage=coverage)
-    n_samples = sizes.sum()
-    variance = np.maximum(squares[every.genes] / n_samples - every.mean**2, 0)
+    every = score_genes(stats, floor=floor, most=len(stats.squares), coverage=coverage)
+    sizes, n_samples, variance = stats.counts, stats.counts.sum(), stats.spread[every.genes] ** 2
     # Where a class is like the rest, this has the gene's variance as its expectation.
     shifts = every.centroids**2 * (sizes * n_samples / np.maximum(n_samples - sizes, 1))[:, None]
     is_marker = shifts > MARKER_Z**2 * variance
@@ -83,4 +112,6 @@ def score_markers(
     signatures = np.where(is_marker[:, kept], centroids, centroids * share[:, None].astype(np.float32))
     of_genes = (every.genes, every.mean, every.spread, every.within, every.relevance)
     genes, mean, spread, within, relevance = (values[kept] for values in of_genes)
-    return GeneScores(genes, mean, spread, within, relevance, centroids, signatures, turns[kept])
+    return GeneScores(
+        genes, mean, spread, within, relevance, centroids, np.argsort(turns[kept], kind="stable"), signatures
+    )

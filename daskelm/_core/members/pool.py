@@ -6,15 +6,16 @@ is the one that the model keeps; it may have no part to leave out.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from daskelm._core.arrays import SLAB_VALUES, Array, Block, Record, random_stream, spans
+from daskelm._core.arrays import Array, Record, random_stream, spans
 from daskelm._core.devices import open_device
-from daskelm._core.embedding.projection import Embedding, common_frame
+from daskelm._core.embedding.projection import Embedding, Placed
 from daskelm._core.members.elm import HiddenLayer, Member, class_weights, needs_float64, reduce_samples, solve
+from daskelm._core.members.kinds import Kind
 from daskelm._core.splits import Roles, draw_rows
 
 
@@ -23,11 +24,7 @@ class PoolDesign:
     """All that a member needs to know, but for its samples."""
 
     n_members: int
-    n_embeddings: int  # which the members take in turn
-    draw_layer: Callable[[str, int, int, np.random.Generator], HiddenLayer]
-    activation: str
-    n_inputs: int
-    n_hidden: int
+    kinds: tuple[Kind, ...]  # which the members take in turn, each with its own embedding
     ridge: float | str
     most_samples: int  # that one member trains on
     sizes: Array  # (fits, classes) training samples
@@ -44,11 +41,14 @@ class PoolDesign:
     def n_classes(self) -> int:
         return self.sizes.shape[1]
 
+    @property
+    def n_hidden(self) -> int:
+        return max(kind.n_hidden for kind in self.kinds)
+
     def layer(self, number: int) -> HiddenLayer:
         """A member's random weights follow from the seed and its number."""
-        return self.draw_layer(
-            self.activation, self.n_inputs, self.n_hidden, random_stream(self.seed, "member", number)
-        )
+        turn, kind = divmod(number, len(self.kinds))
+        return self.kinds[kind].layer(turn, random_stream(self.seed, "member", number))
 
     def class_weights(self, fit: int, drawn: Array) -> Array:
         """A sample's weight by class, for a member that trains on ``drawn`` (classes,) of the fit's samples."""
@@ -63,41 +63,12 @@ class PoolDesign:
 
 
 @dataclass(frozen=True)
-class Placed(Record):
-    """Labelled samples under one fit's embedding."""
-
-    coordinates: Array  # (samples, dimensions)
-    angles: Array  # to their own classes
-    loudness: Array
-
-    def __getitem__(self, rows: Array) -> Placed:
-        return Placed(self.coordinates[rows], self.angles[rows], self.loudness[rows])
-
-
-def place_samples(scaled: Block, labels: Array, embedding: Embedding) -> Placed:
-    pieces = []
-    for start, stop in spans(len(labels), max(SLAB_VALUES // max(len(embedding.genes), 1), 128)):
-        coordinates, cosines = embedding.place(slab := scaled[start:stop])
-        angles = 1 - cosines[np.arange(stop - start), labels[start:stop]]
-        pieces.append(Placed(coordinates.astype(scaled.dtype, copy=False), angles, embedding.loudness(slab)))
-    return join_placed(pieces)
-
-
-def join_placed(pieces: Sequence[Placed]) -> Placed:
-    return Placed(*map(np.concatenate, zip(*(vars(piece).values() for piece in pieces), strict=True)))
-
-
-def merge_placed(pieces: Sequence[list[Placed]]) -> list[Placed]:
-    """Each piece has the same samples under several embeddings."""
-    return list(map(join_placed, zip(*pieces, strict=True)))
-
-
-@dataclass(frozen=True)
 class Coordinates(Record):
-    """The gathered samples under one of the embeddings: all that a member's task needs."""
+    """The gathered samples under one kind's embeddings: all that a member's task needs."""
 
-    by_fit: list[Placed]
-    frames: list[Array | None]  # by fit, the axes (dimensions, the members' inputs); None where those are the same
+    embedding: Embedding  # the last fit's
+    placed: list[Placed]  # by fit; the coordinates are the members' inputs, and the one cosine is to the sample's class
+    frames: list[Array | None]  # by fit, from `Kind.frame`
     labels: Array
     parts: Array
     selection: Array  # places among these samples
@@ -108,19 +79,20 @@ def coordinates_of(
     gathered: list[Placed],
     places: Sequence[int],
     embeddings: list[Embedding],
+    kind: Kind,
     n_genes: int,
     roles: Roles,
     pool: PoolDesign,
 ) -> Coordinates:
-    """``places`` says for each fit which of the ``gathered`` is under its embedding."""
-    rows = roles.gathered
-    by_fit = [
-        replace(gathered[at], coordinates=e.inputs(gathered[at].coordinates))
-        for at, e in zip(places, embeddings, strict=True)
-    ]
-    frames = [None if e.basis is None else common_frame(e, n_genes, pool.n_inputs, pool.seed) for e in embeddings]
-    selection = np.searchsorted(rows, roles.selection)
-    return Coordinates(by_fit, frames, roles.labels[rows], roles.parts[rows], selection, roles.with_scores)
+    """Finish one kind's ``embeddings``, by fit. ``places`` says which of the ``gathered`` is under each."""
+    labels, parts, finished, inputs = roles.labels[roles.gathered], roles.parts[roles.gathered], [], []
+    for fit, (embedding, placed) in enumerate(zip(embeddings, (gathered[at] for at in places), strict=True)):
+        rows = parts != fit
+        finished.append(kind.finish(embedding, placed.coordinates[rows], labels[rows], pool.sizes[fit], pool.seed))
+        inputs.append(replace(placed, coordinates=finished[-1].inputs(placed.coordinates)))
+    frames = [kind.frame(embedding, n_genes, pool.seed) for embedding in embeddings]
+    selection = np.searchsorted(roles.gathered, roles.selection)
+    return Coordinates(finished[-1], inputs, frames, labels, parts, selection, roles.with_scores)
 
 
 @dataclass(frozen=True)
@@ -145,7 +117,7 @@ def train_member(number: int, coordinates: Coordinates, pool: PoolDesign) -> Tra
     """Fit one member to each fit's training samples, and predict the selection samples that the fit left out."""
     layer, selection, device = pool.layer(number), coordinates.selection, open_device(pool.device)
     result = TrainedMember.blank(len(selection), len(coordinates.with_scores), pool.n_classes)
-    for fit, (placed, frame) in enumerate(zip(coordinates.by_fit, coordinates.frames, strict=True)):
+    for fit, (placed, frame) in enumerate(zip(coordinates.placed, coordinates.frames, strict=True)):
         inputs, hidden = placed.coordinates, layer if frame is None else layer.in_frame(frame)
         available = np.where(coordinates.parts != fit, coordinates.labels, -1)
         rows = draw_rows(available, pool.most_samples, random_stream(pool.seed, "draw", number), power=0.5)
@@ -153,7 +125,7 @@ def train_member(number: int, coordinates: Coordinates, pool: PoolDesign) -> Tra
         weights = pool.class_weights(fit, np.bincount(labels, minlength=pool.n_classes))
         training = inputs[rows].astype(np.float64) if needs_float64(pool.ridge, len(rows)) else inputs[rows]
         output = solve(reduce_samples(hidden, training, labels, weights, device=device), pool.ridge)
-        member = Member(number, number % pool.n_embeddings, hidden, output.astype(training.dtype))
+        member = Member(number, number % len(pool.kinds), hidden, output.astype(training.dtype))
         predicted = pool.predicted(fit, coordinates.parts[selection])
         for start, stop in spans(len(predicted), 1024):
             places = predicted[start:stop]

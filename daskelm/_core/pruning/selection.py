@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from daskelm._core.align.batches import by_batch
-from daskelm._core.arrays import Array, Array2D, Record
+from daskelm._core.arrays import Array, Array2D, Record, by_batch
 from daskelm._core.calls.calibration import Calibration, cut_for, fit_calibration, fit_siblings
 from daskelm._core.calls.novelty import Novelty, fit_novelty
 from daskelm._core.evidence.contradictions import better_names
@@ -122,9 +121,9 @@ def calibrate(
 def held_out_novelty(coordinates: list[Coordinates], n_classes: int) -> Novelty:
     """Each selection sample is measured in the embeddings that never saw it."""
     selection = coordinates[0].selection
-    parts, angles, loudness = coordinates[0].parts[selection], np.zeros(len(selection)), np.zeros(len(selection))
+    parts, angles, silent = coordinates[0].parts[selection], np.zeros(len(selection)), np.zeros(len(selection))
     for fit in np.unique(parts):
         rows = selection[parts == fit]
-        angles[parts == fit] = np.mean([one.by_fit[fit].angles[rows] for one in coordinates], axis=0)
-        loudness[parts == fit] = coordinates[0].by_fit[fit].loudness[rows]
-    return fit_novelty(angles, loudness, coordinates[0].labels[selection], n_classes)
+        angles[parts == fit] = 1 - np.mean([one.placed[fit].cosines[rows, 0] for one in coordinates], axis=0)
+        silent[parts == fit] = coordinates[0].placed[fit].silent_share[rows]
+    return fit_novelty(angles, silent, coordinates[0].labels[selection], n_classes)

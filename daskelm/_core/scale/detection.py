@@ -12,11 +12,15 @@ from daskelm._core.arrays import Array, Block, dense, row_sums, stored, with_val
 # Each logged scale with the natural logarithm of its base.
 LOGS = {"log1p": 1.0, "log2p1": float(np.log(2)), "log10p1": float(np.log(10))}
 SCALES = ("counts", *LOGS, "intensity", "none")
+# In place of a query's scale: one that is not known, and one on which each gene's mean has been taken off.
+UNKNOWN, CENTRED = "unknown", "centred"
 
 # A table this narrow holds clinical or derived features, and a row's total means nothing.
 FEW_GENES = 40
 # No logged expression value comes near this.
 LARGEST_LOG = 40
+# Values are taken to be centred, by gene or by sample, where more than this share of them is negative.
+CENTRED_SHARE = 0.15
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,10 @@ class Profile:
             high=float(high),
             largest=largest,
         )
+
+    @property
+    def is_centred(self) -> bool:
+        return self.negative > CENTRED_SHARE
 
 
 @dataclass(frozen=True)

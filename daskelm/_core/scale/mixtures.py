@@ -88,10 +88,10 @@ class Logged:
         return rows[facts.are_counts | (facts.n_large > self.most_large)]
 
 
-def usual_samples(preview: Block, given: str, *, is_stated: bool) -> Logged | Unlogged | None:
+def usual_samples(preview: Block, given: str) -> Logged | Unlogged | None:
     """Return what to hold the other samples against, if a preview on the ``given`` scale shows enough."""
     facts = SampleValues.of(preview)
-    if is_stated or preview.shape[1] < FEW_GENES or not facts.n_values.any():
+    if preview.shape[1] < FEW_GENES or not facts.n_values.any():
         return None
     n_large = int(facts.n_large.max())
     if given in LOGS:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -79,14 +80,6 @@ class Scale(Record):
         scaled[:, genes] = np.where(np.isnan(scores), self.fill[genes], scores)
         return scaled
 
-    def on_levels(self, block: Block) -> Block:
-        """Cells on any rising scale that keeps zeros, as normalised counts of the same rank."""
-        block = sp.csr_array(block, copy=True)
-        block.eliminate_zeros()
-        for values in np.split(block.data, block.indptr[1:-1]):
-            values[:] = np.interp(rank_shares(values[None])[0], np.linspace(0, 1, len(self.levels)), self.levels)
-        return block
-
     def of_linear(self, block: Block) -> Block:
         missing = np.isnan(stored(block))
         if not missing.any():
@@ -100,6 +93,8 @@ class Scale(Record):
     def restricted(self, present: Array) -> Scale:
         """The same transform for samples in which only the ``present`` genes (a mask) were measured."""
         share = np.where(present, self.share, 0)
+        if self.method == "ranks":
+            return replace(self, share=share)
         if not self.of_counts or not share.any():
             return self
         reference = np.where(present, self.reference, 0)
@@ -155,7 +150,9 @@ def undo_log(block: Block, given: str) -> Block:
     return with_values(block, np.expm1(stored(block) * LOGS[given])) if given in LOGS else block
 
 
-def fit_scale(preview: Block, profile: Profile, given: str, *, cells: bool) -> Scale:
+def fit_scale(
+    preview: Block, profile: Profile, given: str, fit_counts: Callable[[Block, Array, Scale], Scale]
+) -> Scale:
     """Fit the transform for values on the ``given`` scale, from a few samples and without their labels."""
     zeros = np.zeros(preview.shape[1], np.float32)
     linear = undo_log(preview, given)
@@ -165,11 +162,11 @@ def fit_scale(preview: Block, profile: Profile, given: str, *, cells: bool) -> S
     elif given == "intensity":
         scale = Scale(given, "asinh", profile.median, zeros, zeros, zeros)
     else:
-        scale = _fit_counts(known, given, cells)
+        scale = _fit_counts(known, given, fit_counts)
     return _with_fill(scale, linear)
 
 
-def on_housekeepers(scale: Scale, preview: Block, count: int) -> Scale:
+def on_housekeepers(scale: Scale, preview: Block, count: int, candidates: Array) -> Scale:
     """A panel has no library size, so counts are taken over those of the genes that vary least for their level."""
     if not scale.of_counts:
         return scale
@@ -177,7 +174,7 @@ def on_housekeepers(scale: Scale, preview: Block, count: int) -> Scale:
     logged = scale.of_linear(_known(linear)).astype(np.float64)
     means = column_sums(logged) / preview.shape[0]
     variances = column_sums(with_values(logged, stored(logged) ** 2)) / preview.shape[0] - means**2
-    high = np.argsort(-means, kind="stable")[: max(len(means) // 10, count)]
+    high = candidates[np.argsort(-means[candidates], kind="stable")[: max(len(candidates) // 10, count)]]
     chosen = high[np.argsort(variances[high] / np.maximum(means[high], 1e-6), kind="stable")[:count]]
     kept = scale.restricted(np.isin(np.arange(len(means)), chosen))
     return _with_fill(replace(kept, method="housekeeping", levels=np.empty(0)), linear)
@@ -198,24 +195,28 @@ def fit_ranks(preview: Block, has: Array) -> Scale:
     return replace(scale, fill=scale(preview).mean(axis=0))
 
 
-def _fit_counts(counts: Block, given: str, cells: bool) -> Scale:
-    reference = np.zeros(counts.shape[1], np.float32)
-    totals = row_sums(counts).astype(np.float64)
+def _fit_counts(counts: Block, given: str, fit_counts: Callable[[Block, Array, Scale], Scale]) -> Scale:
+    zeros, totals = np.zeros(counts.shape[1], np.float32), row_sums(counts).astype(np.float64)
     counts, totals = counts[np.flatnonzero(totals > 0)], totals[totals > 0]
+    scale = Scale(given, "total", CELL_TOTAL, zeros, zeros, zeros)
     if not len(totals):
-        return Scale(given, "total", CELL_TOTAL, reference, reference, reference)
-    share = ((1 / totals) @ counts / len(totals)).astype(np.float32)
-    if cells:
-        # On a small panel, 10,000 would leave little but zero and not zero.
-        unit = min(CELL_TOTAL, float(counts.shape[1]))
-        normalised = stored(sp.csr_array(sp.diags_array(unit / totals) @ counts))
-        levels = np.quantile(normalised[normalised > 0], np.linspace(0, 1, 201))
-        return Scale(given, "total", unit, share, reference, reference, levels)
-    # Deep libraries keep their own depth: per 10,000 would leave them barely logged. Proportions have none.
+        return scale
+    return fit_counts(counts, totals, replace(scale, share=((1 / totals) @ counts / len(totals)).astype(np.float32)))
+
+
+def per_cell(counts: Block, totals: Array, scale: Scale) -> Scale:
+    """Bring each total to 10,000. On a small panel that would leave little but zero and not zero, so it is less."""
+    unit = min(CELL_TOTAL, float(counts.shape[1]))
+    normalised = stored(sp.csr_array(sp.diags_array(unit / totals) @ counts))
+    return replace(scale, unit=unit, levels=np.quantile(normalised[normalised > 0], np.linspace(0, 1, 201)))
+
+
+def by_library(counts: Block, totals: Array, scale: Scale) -> Scale:
+    """Deep libraries keep their own depth: per 10,000 would leave them barely logged. Proportions have none."""
     depth = float(np.median(totals))
-    unit = depth if depth > 100 else CELL_TOTAL
+    scale, reference = replace(scale, unit=depth if depth > 100 else CELL_TOTAL), scale.reference.copy()
     everywhere = np.flatnonzero(column_sums(with_values(counts, stored(counts) > 0)) == len(totals))
     if len(everywhere) < FEWEST_REFERENCE_GENES:
-        return Scale(given, "total", unit, share, reference, reference)
-    reference[everywhere] = np.exp(np.log(dense(counts[:, everywhere])).mean(axis=0)) * unit / depth
-    return Scale(given, "median-ratio", unit, share, reference, reference)
+        return scale
+    reference[everywhere] = np.exp(np.log(dense(counts[:, everywhere])).mean(axis=0)) * scale.unit / depth
+    return replace(scale, method="median-ratio", reference=reference)

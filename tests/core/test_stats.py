@@ -1,10 +1,12 @@
+from dataclasses import asdict
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 from daskelm._core import arrays
-from daskelm._core.stats import class_sums, gene_ranges, merge_class_sums, merge_ranges, sums_without
+from daskelm._core.stats import ClassStats, Survey, survey, survey_ranges
 
 either_storage = pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
 
@@ -20,10 +22,11 @@ def halved(block):
     return block / 2
 
 
-def summed(storage, values, labels, parts, scale=halved, n_classes=4):
+def summed(storage, values, labels, parts):
     blocks = [slice(0, 4), slice(4, 5), slice(5, 40), slice(40, 60)]
-    first, *rest = [class_sums(storage(values[b]), labels[b], parts[b], [scale], 3, n_classes) for b in blocks]
-    return merge_class_sums([first, merge_class_sums(rest)])
+    strata = np.column_stack([parts, 0 * parts])
+    first, *rest = [survey(storage(values[b]), labels[b], strata[b], [halved], 3) for b in blocks]
+    return Survey.merge([first, Survey.merge(rest)])
 
 
 @either_storage
@@ -31,42 +34,45 @@ def summed(storage, values, labels, parts, scale=halved, n_classes=4):
 @pytest.mark.parametrize("left_out", [0, 2, -1])
 def test_class_sums_over_blocks_equal_plain_sums(storage, n_classes, left_out):
     values, labels, parts = samples()
-    by_class, squares = sums_without(summed(storage, values, labels, parts, n_classes=n_classes), left_out, n_classes)
+    stats = ClassStats.merge([summed(storage, values, labels, parts).by_batch(left_out)[0]], n_classes)
     used = (labels >= 0) & (parts != left_out)
-    assert_array_equal(by_class, [(values[used & (labels == c)] / 2).sum(axis=0) for c in range(n_classes)])
-    assert_array_equal(squares, ((values[used] / 2) ** 2).sum(axis=0))
+    assert_array_equal(stats.sums, [(values[used & (labels == c)] / 2).sum(axis=0) for c in range(n_classes)])
+    assert_array_equal(stats.counts, np.bincount(labels[used], minlength=n_classes))
+    assert_array_equal(stats.squares, ((values[used] / 2) ** 2).sum(axis=0))
 
 
 def test_dense_and_sparse_sums_agree_to_the_last_bit():
     values, labels, parts = samples()
     values *= np.random.default_rng(1).lognormal(0, 8, values.shape).astype(np.float32)
     dense, sparse = (summed(storage, values, labels, parts) for storage in (np.asarray, sp.csr_array))
-    assert_array_equal(dense.values.totals, sparse.values.totals)
-    assert_array_equal(dense.squares.totals, sparse.squares.totals)
+    np.testing.assert_equal(asdict(dense), asdict(sparse))
 
 
 @either_storage
 def test_sums_keep_a_small_variance_around_a_large_mean(storage):
     values = samples()[0] + 10_000
-    sums, squares = sums_without(summed(storage, values, np.zeros(60, int), np.zeros(60, int)), -1, 4)
-    assert_allclose(squares / 60 - (sums[0] / 60) ** 2, np.var(values / 2, axis=0, dtype=float), rtol=1e-6)
+    (stats,) = summed(storage, values, np.zeros(60, int), np.zeros(60, int)).stats
+    for spread in (stats.spread, stats.within, stats.compact().within):
+        assert_allclose(spread**2, np.var(values / 2, axis=0, dtype=float), rtol=1e-6)
 
 
 @either_storage
 def test_missing_values_are_counted_in_labelled_samples_only(storage):
     values, labels, parts = samples()
     values[values == 2] = np.nan
-    assert summed(storage, values, labels, parts).missing == np.isnan(values[labels >= 0]).sum()
+    assert summed(storage, values, labels, parts).n_missing == np.isnan(values[labels >= 0]).sum()
 
 
 def test_ranges_over_blocks_cover_the_used_samples_only():
     _, labels, _ = samples()
     values, used = np.random.default_rng(0).normal(5, 1, (60, 12)), labels >= 0
-    ranges = merge_ranges([gene_ranges(values[b], labels[b], halved) for b in (slice(4), slice(4, 30), slice(30, 60))])
-    assert_array_equal(ranges.low, values[used].min(axis=0) / 2)
-    assert_array_equal(ranges.high, values[used].max(axis=0) / 2)
-    assert_array_equal(ranges.sums.groups, np.unique(labels[used]))
-    np.testing.assert_allclose(ranges.sums.totals, [values[labels == c].sum(axis=0) / 2 for c in ranges.sums.groups])
+    ranges = Survey.merge(
+        [survey_ranges(values[b], labels[b], halved) for b in (slice(4), slice(4, 30), slice(30, 60))]
+    )
+    assert_array_equal(ranges.ranges[0], values[used].min(axis=0) / 2)
+    assert_array_equal(ranges.ranges[1], values[used].max(axis=0) / 2)
+    assert_array_equal(ranges.stats[0].classes, np.unique(labels[used]))
+    np.testing.assert_allclose(ranges.stats[0].sums, [values[labels == c].sum(axis=0) / 2 for c in (0, 1, 3)])
 
 
 @either_storage

@@ -1,0 +1,115 @@
+"""A recipe is the kinds of member in a pool, with a way to normalise counts, an aligner and a novelty test."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from daskelm._core.align.aligner import Aligner
+from daskelm._core.align.cells import CellAligner
+from daskelm._core.align.cohorts import CohortAligner
+from daskelm._core.arrays import Array, Block
+from daskelm._core.calls.novelty import NoveltyTest
+from daskelm._core.embedding.relevance import GeneChoice
+from daskelm._core.members.kinds import Discriminant, Kind, Projected, Published, Shape
+from daskelm._core.scale.detection import FEW_GENES, Profile
+from daskelm._core.scale.normalisation import Scale, by_library, per_cell
+
+# A model's file names its aligner.
+ALIGNERS = {aligner.name: aligner for aligner in (Aligner(), CohortAligner(), CellAligner())}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    name: str
+    kinds: tuple[Kind, ...]  # which the members take in turn; the safest alone come first
+    fit_counts: Callable[[Block, Array, Scale], Scale]
+    aligner: Aligner
+    novelty: NoveltyTest | None
+
+    @property
+    def is_published(self) -> bool:
+        """Whether every member trains on every sample and gene, as in the papers."""
+        return isinstance(self.kinds[0], Published)
+
+    def suited_to(self, shape: Shape, n_members: int, **layer: Any) -> Recipe:
+        """Settle its sizes. The ``layer``'s activation and nodes replace every kind's, unless they are "auto"."""
+        chosen = {name: value for name, value in layer.items() if value != "auto"}
+        return replace(self, kinds=tuple(replace(kind.suited_to(shape), **chosen) for kind in self.kinds[:n_members]))
+
+    def of_panel(self, size: int, excluded: Array) -> Recipe:
+        """Return it with so many genes, none of them ``excluded``. So few genes cannot show a foreign tissue."""
+        genes = self.kinds[0].genes.of_panel(size, excluded)
+        kinds = tuple(replace(kind, genes=genes) for kind in self.kinds)
+        return replace(self, kinds=kinds, novelty=self.novelty and NoveltyTest())
+
+
+_RELEVANT = GeneChoice(most=20_000, floor=0.2)
+_MARKERS = GeneChoice(most=3_000, floor=1.0, takes_markers=True)
+
+RECIPES = {
+    recipe.name: recipe
+    for recipe in (
+        Recipe(
+            name="cohort",
+            kinds=tuple(
+                Projected(
+                    name=f"all genes, power {power:g}",
+                    genes=_RELEVANT,
+                    power=power,
+                    n_components=256,
+                    n_drawn=1_000,
+                    activation="tanh",
+                    n_hidden=300,
+                )
+                for power in (0.5, 1.0, 0.0, 1.5)
+            ),
+            fit_counts=by_library,
+            aligner=ALIGNERS["cohort"],
+            novelty=NoveltyTest(),
+        ),
+        Recipe(
+            name="cells",
+            kinds=(
+                Discriminant(
+                    name="markers and discriminant",
+                    genes=_MARKERS,
+                    power=0.25,
+                    n_components=50,
+                    n_drawn=4_000,
+                    activation="relu",
+                    n_hidden=512,
+                ),
+            ),
+            fit_counts=per_cell,
+            aligner=ALIGNERS["cells"],
+            novelty=NoveltyTest(has_silent_genes=True),
+        ),
+        Recipe(
+            name="paper",
+            kinds=(Published(name="as published", genes=_RELEVANT, activation="sigmoid", n_hidden=100),),
+            fit_counts=by_library,
+            aligner=ALIGNERS["none"],
+            novelty=None,
+        ),
+    )
+}
+
+
+def recipe_for(name: str, profile: Profile, n_samples: int, n_genes: int) -> Recipe:
+    if name != "auto":
+        return RECIPES[name]
+    # Bulk libraries have many zeros too where every annotated gene is listed, but their counts are deep.
+    is_shallow = profile.zero > 0.5 and profile.small > 0.8
+    return RECIPES["cells" if n_genes >= FEW_GENES and is_shallow and n_samples >= 200 else "cohort"]
+
+
+_AS_PUBLISHED = {"recipe": "paper", "scale": "none", "ridge": 0.0, "class_weight": None, "selection": "training"}
+PAPERS: dict[str, dict[str, Any]] = {
+    "elm": _AS_PUBLISHED | {"n_members": 1, "pruning": "none"},
+    "v-elm": _AS_PUBLISHED | {"n_members": 50, "pruning": "none"},
+    "d-d-elm": _AS_PUBLISHED | {"n_members": 50, "pruning": "disagreement", "n_keep": 0.5},
+    "df-d-elm": _AS_PUBLISHED | {"n_members": 50, "pruning": "double-fault", "n_keep": 0.5},
+    "velm-ap": _AS_PUBLISHED | {"n_members": 50, "pruning": "g-mean", "n_keep": 0.5},
+}
