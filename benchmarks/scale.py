@@ -11,11 +11,11 @@ from dask.utils import parse_bytes
 from measure import DASKELM, measure, run_named, scratch
 
 import daskelm
-from daskelm._api.converting import write_store
 from daskelm._core.arrays import spans
 from daskelm._data.annotations import table_of
 from daskelm._data.contents import Contents
 from daskelm._data.matrix import Matrix
+from daskelm._data.read_options import Hints
 
 CAP = ["--workers", 2, "--memory-limit", "2GB"]
 
@@ -91,7 +91,8 @@ class Noise(Matrix):
 def train_on_noise(what, shape, *option_sets):
     store = scratch() / "dense.zarr"
     samples = table_of(shape[0], {"label": np.arange(shape[0]) % 5})
-    write_store(Contents(Noise(shape), samples, table_of(shape[1]), what), str(store), overwrite=True)
+    contents = Contents(Noise(shape), samples, table_of(shape[1]), what)
+    daskelm.convert(daskelm.Dataset(lambda _: contents, Hints()), store, overwrite=True)
     for options in option_sets:
         train(f"{what} {options}", store, *options.split())
     shutil.rmtree(store)

@@ -5,23 +5,40 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from daskelm._errors import DataError
+from daskelm._errors import ClusterError, DataError
 from daskelm._version import __version__
 
 if TYPE_CHECKING:
-    from daskelm._api.data.opening import open_dataset
-    from daskelm._api.estimator import ELMEnsembleClassifier, load_model
-    from daskelm._api.validation.folds import cross_validate
-
-__all__ = ["DataError", "ELMEnsembleClassifier", "__version__", "cross_validate", "load_model", "open_dataset"]
+    from daskelm._api.converting import convert as convert
+    from daskelm._api.converting import simulate as simulate
+    from daskelm._api.data.dataset import Dataset as Dataset
+    from daskelm._api.data.opening import open_dataset as open_dataset
+    from daskelm._api.describing.fit_plan import FitPlan as FitPlan
+    from daskelm._api.describing.summary import Summary as Summary
+    from daskelm._api.estimator import ELMEnsembleClassifier as ELMEnsembleClassifier
+    from daskelm._api.estimator import load_model as load_model
+    from daskelm._api.files import check_output as check_output
+    from daskelm._api.files import is_model_file as is_model_file
+    from daskelm._api.files import read_hierarchy as read_hierarchy
+    from daskelm._api.files import read_panel as read_panel
+    from daskelm._api.files import read_renames as read_renames
+    from daskelm._api.validation.folds import cross_validate as cross_validate
+    from daskelm._api.validation.result import Evaluation as Evaluation
 
 # Imported on first use, so that `daskelm --help` and the workers load only what they need.
-_HOMES = {
-    "ELMEnsembleClassifier": "estimator",
-    "load_model": "estimator",
-    "open_dataset": "data.opening",
-    "cross_validate": "validation.folds",
+_EXPORTS = {
+    "converting": ["convert", "simulate"],
+    "data.dataset": ["Dataset"],
+    "data.opening": ["open_dataset"],
+    "describing.fit_plan": ["FitPlan"],
+    "describing.summary": ["Summary"],
+    "estimator": ["ELMEnsembleClassifier", "load_model"],
+    "files": ["check_output", "is_model_file", "read_hierarchy", "read_panel", "read_renames"],
+    "validation.folds": ["cross_validate"],
+    "validation.result": ["Evaluation"],
 }
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = ["ClusterError", "DataError", "__version__", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

@@ -42,6 +42,8 @@ _ARGUMENTS = {flag: f"{flag.replace('-', '_')}=" for flag in f"{_READING} {_SAME
     "panel": "panel=",
     "updatable": "updatable=True",
     "no-baseline": "baseline=False",
+    "no-formula-guard": "formula_guard=False",
+    "overwrite": "overwrite=True",
     "permutations": "n_permutations=",
     "prune": "pruning=",
     "repeats": "n_repeats=",
@@ -124,6 +126,8 @@ def recording_warnings() -> Iterator[list[str]]:
         yield messages
     finally:
         _recorded.reset(token)
+        if (outer := _recorded.get()) is not None:
+            outer += messages
 
 
 def redact(text: str) -> str:

@@ -171,11 +171,8 @@ def require_unread(output: Location, kind: str = "output") -> None:
             raise DataError(f"The output {target} would overwrite the input {source}. Choose another output.")
 
 
-def check_output(output: Location, inputs: Iterable[Location | None] = (), *, folder: bool = False) -> None:
+def check_output(output: Location, *, folder: bool = False) -> None:
     """Fail now, rather than after the long work, if the output cannot be written or would destroy an input."""
-    for source in inputs:
-        if source is not None:
-            note_input(resolve(source))
     require_unread(output)
     target = _real(resolve(output))
     with writing(target):

@@ -47,7 +47,7 @@ def host_cpus() -> int:
     return min([CPU_COUNT, *slurm_counts("SLURM_CPUS_ON_NODE")])
 
 
-def worker_memory(limit: str | None, n_workers: int) -> int:
+def worker_memory(limit: str | int | None, n_workers: int) -> int:
     """Bytes for each local worker: the given size, or an equal share of this machine's."""
     from dask.utils import parse_bytes
 

@@ -19,10 +19,8 @@ import scipy.sparse as sp
 import zarr
 from forked import run_forked
 
-from daskelm._api import converting
-from daskelm._api.data.objects import contents_of
+from daskelm import convert
 from daskelm._api.training.fitting import prepare_fit
-from daskelm._data.read_options import Hints
 from daskelm._data.simulation import SimulatedMatrix
 from daskelm._graphs.graph import Graph
 from daskelm._graphs.training import add_training
@@ -93,7 +91,7 @@ def active(client):
 
 
 def write_store(data, path, **options):
-    converting.write_store(contents_of(data, Hints()), str(path), **options)
+    convert(data, path, **options)
     return path
 
 

@@ -1,7 +1,9 @@
+import io
 import json
 import os
 import re
 
+import numpy as np
 import pandas as pd
 import pytest
 from helpers import SHARED, cohort, needs_shared, run
@@ -16,6 +18,7 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cli")
     X.T.to_csv(folder / "counts.tsv.gz", sep="\t")
     Y[::-1].to_frame().assign(site="A", odd=["x", *"yz" * 29, "y"]).to_csv(folder / "clinical.csv")
+    (folder / "renames.csv").write_text("type0,first\n")
     cohort(seed=1)[0].iloc[:, ::-1].to_csv(folder / "query.csv")
     result = run(*"train counts.tsv.gz --labels clinical.csv --label subtype -o model.delm".split(), cwd=folder)
     (folder / "summary.txt").write_text(result.stdout)
@@ -61,6 +64,7 @@ TRAIN = "train counts.tsv.gz --labels clinical.csv --label"
         (f"{TRAIN} subtype -o model.delm --workers 1 --memory-limit lots", "such as 2GB"),
         (f"{TRAIN} subtype -o model.delm --hidden 2000000 --workers 1 --memory-limit 1GB", "memory (--memory-limit"),
         ("inspect query.csv --scale counts", "Add --model"),
+        (f"{TRAIN} subtype --rename renames.csv -o renames.csv", "would overwrite the input"),
         ("predict model.delm absent.csv -o model.txt", "absent.csv: it does not exist"),
         ("predict query.csv query.csv -o model.txt", "not a daskelm model"),
     ],
@@ -104,3 +108,48 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(folder):
     assert all(part in plan.stdout for part in ("64 workers", "Peak memory", "folds, 60 samples"))
     assert re.search(r"(?ms)^sums +\d+ .*^member +51 ", plan.stdout)
     assert not (folder / "dry.delm").exists()
+
+
+@pytest.fixture(scope="module")
+def sites(folder):
+    """Two labelled files with their genes in different orders, and a model that can be updated."""
+    for seed, name in enumerate(["berlin", "lima"], 2):
+        values, labels = cohort(seed=seed)
+        table = values.iloc[:, :: 1 if name == "berlin" else -1].assign(**{f"{name}_type": labels})
+        table.rename(index=f"{name}-{{}}".format).to_csv(folder / f"{name}.csv")
+    daskelm.ELMEnsembleClassifier(3, updatable=True, random_state=0).fit(X, Y).save(folder / "grows.delm")
+    return [folder / "berlin.csv", folder / "lima.csv"]
+
+
+LABELS = ["--label", "berlin_type", "--label", "lima_type"]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("flags", [[], ["--batch"]])
+def test_several_queries_give_what_they_give_in_python(folder, sites, flags):
+    model, batches = daskelm.load_model(path := folder / "model.delm"), bool(flags) or None
+
+    def table(command):
+        return pd.read_csv(io.StringIO(run(command, path, *sites, *flags).stdout), sep="\t")
+
+    calls = model.annotate(sites, batches=batches)
+    assert len(calls) == 120
+    np.testing.assert_allclose(table("predict")["confidence"], calls["confidence"], atol=1e-4)
+    genes = model.explain(samples=sites, batches=batches)
+    np.testing.assert_allclose(table("explain")["contribution"], genes["contribution"], atol=1e-4)
+    scores = json.loads(run("validate", path, *sites, *LABELS, "--json", *flags).stdout)
+    assert scores == model.validate(sites, ["berlin_type", "lima_type"], batches=batches).summary()
+
+
+def test_an_update_takes_several_batches_and_keeps_the_models_own_settings(folder, sites):
+    flags = ["--batch", "--min-coverage", 0.5, "-o", folder / "grown.delm"]
+    run("update", folder / "grows.delm", *sites, *LABELS, *flags)
+    grown = daskelm.load_model(folder / "grown.delm")
+    assert (grown.summary()["samples"], grown.min_coverage) == (180, 0.1)
+
+
+@pytest.mark.parametrize("command", ["predict", "explain", "validate --label kind", "update --label kind -o more.delm"])
+def test_every_query_takes_a_least_coverage(folder, sites, command):
+    cohort(seed=4)[0].iloc[:, :150].assign(kind=Y).to_csv(folder / "half.csv")
+    arguments = [*command.split(), "grows.delm", "half.csv", "--min-coverage", 0.99]
+    assert "at least 99% by importance" in run(*arguments, cwd=folder, expect=2).stderr

@@ -109,7 +109,7 @@ def reference_entries():
     for section in re.split(r"(?m)^(?=#+ [A-Z`])", (ROOT / "docs/python.md").read_text()):
         for line in section.splitlines():
             is_row = line.startswith("|")
-            for name in re.findall(r"`((?:daskelm|model|result|dataset)[\w.\[\]]+)", line):
+            for name in re.findall(r"`((?:daskelm|model|result|dataset|plan(?=\.))[\w.\[\]]+)", line):
                 entries[name] = line if is_row else section
     return entries
 

@@ -14,7 +14,6 @@ from sklearn import metrics
 from test_studies import study
 
 from daskelm import DataError, ELMEnsembleClassifier, cross_validate, load_model
-from daskelm._api.validation.result import summarise_validation
 
 X, Y = cohort(36, 60, effect=0.12)
 QUERY, TRUTH = cohort(60, 60, effect=0.12, seed=1)
@@ -107,7 +106,7 @@ def test_what_cannot_be_scored_is_left_out_and_named(model):
 def test_one_class_has_no_auc(model, rows):
     result = model.validate(QUERY[rows], TRUTH[rows], n_permutations=3)
     assert result.metrics.loc["auc"].isna().all() and result.p_value == 1
-    assert "nan" not in repr(result).lower() and json.dumps(summarise_validation(result), allow_nan=False)
+    assert "nan" not in repr(result).lower() and json.dumps(result.summary(), allow_nan=False)
 
 
 def test_permutations_tell_signal_from_none(model):
@@ -163,7 +162,7 @@ def test_the_roc_curves_have_the_areas_that_are_stated(result):
 def test_a_cluster_gives_the_same_evidence(model, two_workers, small_blocks):
     def evidence():
         crossed = cross_validate(small(), QUERY, TRUTH, n_folds=2, n_repeats=1, n_permutations=2)
-        return [summarise_validation(result) for result in (crossed, model.validate(QUERY, TRUTH))]
+        return [result.summary() for result in (crossed, model.validate(QUERY, TRUTH))]
 
     expected = evidence()
     with active(two_workers):
@@ -181,6 +180,6 @@ def test_the_command_writes_the_probabilities_and_a_report_that_repeats_it(model
     blocks = dict(re.findall(r'(?s)<pre id="(\w+)">(.*?)</pre>', html.unescape(Path("r.html").read_text("utf-8"))))
     assert json.loads(run(*shlex.split(blocks["command"])[1:], "--json", cwd=tmp_path).stdout) == first
     exec(blocks["python"], names := {})
-    assert summarise_validation(names["result"]) == first and first["n_groups"] == 30
+    assert names["result"].summary() == first and first["n_groups"] == 30
     np.testing.assert_allclose(pd.read_csv("p.csv").filter(like="p("), names["result"].probabilities, atol=1e-4)
     assert "new.csv" in run(*command.split(), "-o", "new.csv", cwd=tmp_path, expect=2).stderr

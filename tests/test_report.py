@@ -18,7 +18,6 @@ from helpers import assert_same_model, cells, cohort, started
 from sklearn.exceptions import NotFittedError
 
 from daskelm import DataError, ELMEnsembleClassifier, cross_validate, load_model, open_dataset
-from daskelm._api.validation.result import summarise_validation
 from daskelm._cli.main import cli
 from daskelm._report import repeating
 
@@ -303,7 +302,7 @@ def test_the_command_and_the_python_repeat_a_cross_validation(study):
     first = json.loads(daskelm("cv", study, *TRAINING.split(), *design.split()))
     blocks = Parsed(Path("report.html").read_text(encoding="utf-8")).by_id
     assert json.loads(daskelm(*shlex.split(blocks["command"])[1:], "--json")) == first
-    assert summarise_validation(run_python(blocks["python"])["result"]) == first
+    assert run_python(blocks["python"])["result"].summary() == first
 
 
 @pytest.mark.slow

@@ -131,7 +131,7 @@ def test_a_failed_write_leaves_the_earlier_store(data, store):
 
 
 def test_only_a_store_is_replaced_and_only_when_asked(data, store, tmp_path):
-    with pytest.raises(DataError, match="--overwrite"):
+    with pytest.raises(DataError, match="overwrite=True"):
         write_store(data, store)
     (tmp_path / "thesis").mkdir()
     (tmp_path / "thesis" / "draft").touch()

@@ -16,9 +16,8 @@ from test_studies import STUDIES, cell_study, study
 from daskelm import DataError, ELMEnsembleClassifier, cross_validate, load_model
 from daskelm._api.data.labelling import labelled_contents
 from daskelm._api.describing import query_report
-from daskelm._api.describing.summary import summarise_model, summarise_suitability
+from daskelm._api.describing.summary import summarise_suitability
 from daskelm._api.querying.calls import Thresholds
-from daskelm._api.validation.result import summarise_validation
 from daskelm._report import repeating
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(of the model's|another scale or platform|speak against)")
@@ -99,8 +98,8 @@ def test_a_doubtful_study_is_named(extra, message):
 
 
 def test_inspect_names_the_batches_and_the_ranks(model):
-    assert summarise_model(model._model)["batches"] == ["study 1", "study 2", "study 3"]
-    assert summarise_suitability(model._model, study(7), "auto")["taken_for"] == "ranks"
+    assert model.summary()["batches"] == ["study 1", "study 2", "study 3"]
+    assert summarise_suitability(model, study(7), "auto")["taken_for"] == "ranks"
 
 
 def test_a_model_of_format_1_cannot_align():
@@ -116,7 +115,7 @@ def test_each_left_out_batch_has_a_row_even_where_two_are_spelled_alike():
     np.testing.assert_allclose(table["accuracy"], [np.mean(x["label"] == x["truth"]) for _, x in by_fold])
     np.testing.assert_allclose(table["unassigned"], [np.mean(x["reason"] != "") for _, x in by_fold])
     np.testing.assert_allclose(table["baseline_macro_f1"], result.folds["macro_f1"][1::2])
-    assert summarise_validation(result)["batches"]["<b>"]["samples"] == 12
+    assert result.summary()["batches"]["<b>"]["samples"] == 12
     assert "<b>" in repr(result) and "&lt;b&gt;" in result._repr_html_()
     assert "batches=batches, baseline=True" in repeating.python(result._findings())
 
@@ -133,7 +132,7 @@ def test_the_report_repeats_a_run_on_studies(data, tmp_path, monkeypatch):
     assert "Each batch, left out" in page and "--folds" not in page
     assert json.loads(run(*shlex.split(block(page, "command"))[1:], "--json", cwd=tmp_path).stdout) == first
     exec(block(page, "python"), names)
-    assert summarise_validation(names["result"]) == first
+    assert names["result"].summary() == first
 
 
 def test_the_map_is_a_bounded_draw_with_the_calls_that_were_given(model, small_blocks, monkeypatch):

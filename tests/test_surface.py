@@ -51,10 +51,13 @@ def surface():
     for module in (daskelm, plots):
         for name in module.__all__:
             value, name = getattr(module, name), f"{module.__name__}.{name}"
-            yield from arguments_of(name, value) if callable(value) and value is not daskelm.DataError else [name]
+            # The other classes are handed to users, or raised.
+            is_called = inspect.isfunction(value) or value is daskelm.ELMEnsembleClassifier
+            yield from arguments_of(name, value) if is_called else [name]
     X, y = cohort(18, 60)
     model = daskelm.ELMEnsembleClassifier(3, n_keep=3, n_hidden=10, random_state=0).fit(X, y)
     yield from members_of("model", model)
+    yield from members_of("plan", model.plan(X, y))
     yield from members_of(
         "result", daskelm.cross_validate(model, X, y, n_folds=2, n_repeats=1, compare=True, sweep=[5])
     )

@@ -15,7 +15,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from daskelm import DataError, ELMEnsembleClassifier, cross_validate
-from daskelm._api.validation.result import summarise_validation
 from daskelm._core.pruning.rules import RULES
 from daskelm._data.blocks import Stretch
 from daskelm._plan.memory import Memory
@@ -255,7 +254,7 @@ def test_the_papers_recipes_compare_and_sweep(name, is_streamed, monkeypatch):
     ours = result.scores.loc["daskelm"]
     assert grid[8, ours["members"]] == pytest.approx(ours["balanced_accuracy"])
     assert grid[8, sizes[-1]] == pytest.approx(result.scores.loc["whole vote", "balanced_accuracy"])
-    assert len(json.loads(json.dumps(summarise_validation(result), allow_nan=False))["sweep"]) == len(grid)
+    assert len(json.loads(json.dumps(result.summary(), allow_nan=False))["sweep"]) == len(grid)
 
 
 @pytest.mark.slow

@@ -34,11 +34,10 @@ def test_a_users_text_that_looks_like_a_flag_stays():
 
 
 def test_every_flag_that_python_can_meet_has_a_python_name():
-    only_for_commands = {"overwrite", "no-formula-guard"}
     files = [path for room in ("_api", "_core", "_data", "_model") for path in (SOURCE / room).rglob("*.py")]
     flags = {flag for path in files for flag in re.findall(r"(?<![^\s(\"])--([a-z][a-z-]+)", path.read_text())}
     assert len(flags) > 20
-    assert {flag for flag in flags if "--" in str(DataError(f"--{flag}"))} <= only_for_commands
+    assert not {flag for flag in flags if "--" in str(DataError(f"--{flag}"))}
 
 
 def test_a_warning_points_at_the_callers_line():
@@ -74,7 +73,7 @@ def test_a_flag_of_another_command_comes_with_that_command(tmp_path):
         "(--gene-map), or train on the genes that the query has (daskelm train's --genes), or accept less with --"
         in (run("predict", model, query, expect=2).stderr)
     )
-    assert "with daskelm predict's --min-coverage" in run("inspect", query, "--model", model).stdout
+    assert "train's --genes), or accept less with --min-coverage" in run("inspect", query, "--model", model).stdout
 
 
 def test_a_message_may_name_the_call_that_takes_an_option():

@@ -15,25 +15,31 @@ from sklearn.utils.validation import check_is_fitted
 from daskelm._api.data.labelling import required_labels
 from daskelm._api.data.naming import nodes_of, renamed
 from daskelm._api.describing.explaining import explanation, sample_explanations
+from daskelm._api.describing.fit_plan import FitPlan
 from daskelm._api.describing.reporting import model_facts, model_findings, write_report
+from daskelm._api.describing.summary import Summary, summarise_history, summarise_model
+from daskelm._api.querying import writing
 from daskelm._api.querying.calls import Thresholds
 from daskelm._api.querying.into_anndata import annotate_in_place, check_key
 from daskelm._api.querying.preparing import prepare_query
 from daskelm._api.querying.query import Query
 from daskelm._api.training.fitting import prepare_fit
-from daskelm._api.training.parameters import checked_parameters
+from daskelm._api.training.parameters import checked_parameters, trainable
 from daskelm._api.training.updating import updated
 from daskelm._api.validation.external import validate_model
 from daskelm._api.validation.result import Evaluation
+from daskelm._api.validation.tables import require_whole
 from daskelm._core.arrays import Array
 from daskelm._core.recipes import PAPERS
 from daskelm._errors import DataError, listing, require_choice, warn
 from daskelm._files import Location
 from daskelm._graphs.training import Trained
+from daskelm._host import worker_memory
 from daskelm._html import card
 from daskelm._model.ensemble import Model
 from daskelm._model.file import read_model, save_model
 from daskelm._model.hierarchy import tree_of
+from daskelm._plan.memory import Capacity
 from daskelm._runtime.choosing import current_runner, require_device
 
 if TYPE_CHECKING:
@@ -180,6 +186,12 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         require_choice("The paper's recipe", name, PAPERS)
         return cls(**PAPERS[name] | parameters)
 
+    def check_params(self) -> Self:
+        """Raise now the DataError that `fit` would for a bad parameter, or for a device that cannot be used."""
+        trainable(checked_parameters(self.get_params(), seed=0))
+        require_device(self.device)
+        return self
+
     def fit(
         self,
         X: Any,
@@ -212,6 +224,30 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         require_device(self.device)
         fitting = prepare_fit(self.get_params(), X, y, groups, batches, layer)
         return self._adopt(fitting.run(fitting.checkpoint(checkpoint, self.random_state)))
+
+    def plan(
+        self,
+        X: Any,
+        y: Any,
+        groups: Any = None,
+        *,
+        batches: Any = None,
+        layer: Any = None,
+        n_workers: int | None = None,
+        n_threads: int = 1,
+        memory_limit: str | int | None = None,
+    ) -> FitPlan:
+        """Check and plan what `fit` would do with the same arguments, and train nothing.
+
+        The plan is for the scheduler in force, or for ``n_workers`` that need not be running yet. Each has
+        ``n_threads``, and a ``memory_limit`` in bytes or such as "2GB": by default its share of this machine's.
+        """
+        capacity = None
+        if n_workers is not None or n_threads != 1 or memory_limit is not None:
+            require_whole("n_workers", n_workers := 1 if n_workers is None else n_workers, 1)
+            require_whole("n_threads", n_threads, 1)
+            capacity = Capacity(n_workers, n_threads, worker_memory(memory_limit, n_workers), is_cluster=True)
+        return FitPlan(self, prepare_fit(self.get_params(), X, y, groups, batches, layer), capacity)
 
     def fit_delayed(self, X: Any, y: Any, groups: Any = None, *, batches: Any = None, layer: Any = None) -> Delayed:
         """The graph that `fit` computes, as a ``dask.delayed`` object. Its value is a fitted copy of this estimator.
@@ -443,6 +479,13 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
             return pd.concat(sample_explanations(self._model, query, top, verbose=self.verbose), ignore_index=True)
         return explanation(model_of(self), top)
 
+    annotate_to = writing.annotate_to
+    explain_to = writing.explain_to
+
+    def summary(self, *, history: bool = True) -> Summary:
+        """Say what the model holds, as ``daskelm inspect`` does; with ``history``, its studies and updates too."""
+        return Summary(summarise_model(model := self._as_saved()) | (summarise_history(model) if history else {}))
+
     def report(self, path: Location) -> None:
         """Write one self-contained HTML file about the model. It needs the ``report`` extra.
 
@@ -452,8 +495,7 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
 
     def save(self, path: Location) -> None:
         """Write the model to a file or URL, for `load_model`. An earlier file is replaced only by a whole one."""
-        settings = checked_parameters(self.get_params(), model_of(self).parameters.random_state)
-        save_model(replace(self._model, settings=settings), path)
+        save_model(self._as_saved(), path)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -475,15 +517,17 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         self.diversity_ = selection.diversity
         self.recipe_, self.scale_ = model.recipe, model.ensemble.scale.given
         self.n_features_in_ = model.n_genes
+        for name in ("feature_names_in_", "panel_"):
+            vars(self).pop(name, None)
         if model.gene_ids is not None:
             self.feature_names_in_ = np.array(model.gene_ids, object)
-        elif hasattr(self, "feature_names_in_"):
-            del self.feature_names_in_
         if model.parameters.panel is not None:
             self.panel_ = model.panel
-        elif hasattr(self, "panel_"):
-            del self.panel_
         return self
+
+    def _as_saved(self) -> Model:
+        settings = checked_parameters(self.get_params(), model_of(self).parameters.random_state)
+        return replace(self._model, settings=settings)
 
     def _checked(self, thresholds: Thresholds) -> Thresholds:
         thresholds.check(tree_of(model_of(self)).names)

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import astuple
 from typing import TYPE_CHECKING
 
 import click
 
+import daskelm
 from daskelm._cli.options import POSITIVE, Options, given, together
+from daskelm._cli.output import check_outputs_again
 from daskelm._errors import DataError
 
 if TYPE_CHECKING:
     from daskelm._clusters.jobqueue import JobQueue
-    from daskelm._plan.memory import Capacity
 
 cluster_options = together(
     click.option("--workers", type=POSITIVE, metavar="N", help="Start N worker processes: here, or with --jobqueue."),
@@ -71,10 +73,8 @@ def is_here(options: Options) -> bool:
 
 def check_device(options: Options) -> None:
     """Before any file is read, if the work is to run on this machine."""
-    from daskelm._core.devices import open_device
-
     if is_here(options):
-        open_device(options["device"])
+        daskelm.ELMEnsembleClassifier(device=options["device"]).check_params()
 
 
 def _job_queue(options: Options) -> JobQueue:
@@ -92,24 +92,19 @@ def job_script_section(options: Options) -> str:
     return f"\n\nThe script of each job ({queue.n_jobs} in all):\n\n{queue.job_script()}"
 
 
-def capacity(options: Options) -> Capacity:
-    """What the options ask for. A cluster that they would start need not be started to know."""
-    from daskelm._host import worker_memory
-    from daskelm._plan.memory import Capacity
-    from daskelm._runtime.choosing import current_runner
-
+def cluster_size(options: Options) -> Options:
+    """That of the cluster that the options would start, if any, as `plan` takes it. Nothing is started."""
     kind = _kind(options)
+    size: tuple[object, ...]
     if kind == "local":
-        n_workers = options["workers"] or 1
-        return Capacity(n_workers, options["threads"] or 1, worker_memory(options["memory_limit"], n_workers), True)
-    if kind == "allocation":
+        size = (options["workers"] or 1, options["threads"] or 1, options["memory_limit"])
+    elif kind == "allocation":
         from daskelm._clusters.allocation import allocation_capacity
 
-        return allocation_capacity(options["memory_limit"])
-    if kind == "jobqueue":
-        return _job_queue(options).capacity
-    with cluster(options):
-        return current_runner().capacity()
+        size = astuple(allocation_capacity(options["memory_limit"]))
+    else:
+        size = astuple(_job_queue(options).capacity) if kind == "jobqueue" else ()
+    return dict(zip(("n_workers", "n_threads", "memory_limit"), size, strict=False))
 
 
 @contextmanager
@@ -117,6 +112,7 @@ def cluster(options: Options) -> Iterator[None]:
     """Make the cluster that the options ask for the active one. With none of them, Dask's settings decide."""
     import dask.config
 
+    check_outputs_again()
     kind = _kind(options)
     wait = dask.config.get("daskelm.wait", WAITS.get(kind)) if options["wait"] is None else options["wait"]
     settings = {"daskelm.wait": wait, "num_workers": options["threads"]}
@@ -130,13 +126,14 @@ def _client(kind: str, options: Options) -> AbstractContextManager[object]:
     from daskelm._clusters.local import local_cluster, remote_cluster
 
     if kind == "local":
-        size = capacity(options)
-        return local_cluster(size.n_workers, size.n_threads, size.memory, options["dashboard"])
+        n_workers, n_threads, memory = cluster_size(options).values()
+        return local_cluster(n_workers, n_threads, memory, options["dashboard"])
     if kind == "allocation":
-        from daskelm._clusters.allocation import allocation_cluster
+        from daskelm._clusters.allocation import allocation_capacity, allocation_cluster
         from daskelm._clusters.site import read_site
 
-        return allocation_cluster(read_site("slurm", options["site"]), capacity(options), options["dashboard"])
+        site, size = read_site("slurm", options["site"]), allocation_capacity(options["memory_limit"])
+        return allocation_cluster(site, size, options["dashboard"])
     if kind == "jobqueue":
         return _job_queue(options).cluster(options["dashboard"])
     return remote_cluster(options["scheduler"], options["scheduler_file"])

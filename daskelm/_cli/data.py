@@ -4,46 +4,37 @@ from __future__ import annotations
 
 import json
 import logging
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+import daskelm
 from daskelm._cli.clusters import cluster, cluster_options
 from daskelm._cli.options import POSITIVE, Command, Options
-from daskelm._cli.reading import files_read, open_data, query_scale_option, reading_options
-
-if TYPE_CHECKING:
-    from daskelm._data.contents import Contents
-
-overwrite_option = click.option("--overwrite", is_flag=True, help="Replace the store if it exists.")
+from daskelm._cli.output import check_outputs, overwrite_option
+from daskelm._cli.reading import open_data, open_model, query_options, reading_options
 
 
 @click.command(cls=Command)
 @click.argument("path", metavar="DATA|MODEL")
 @click.option("--model", "model_path", metavar="MODEL", help="Also say whether DATA suits this model.")
-@query_scale_option
+@query_options
 @reading_options
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def inspect(path: str, model_path: str | None, as_json: bool, **options: Any) -> None:
     """Say what a data file or a model holds, and what was inferred."""
-    from daskelm._api.data.dataset import contents_in
-    from daskelm._api.describing.history import describe_history, summarise_history
-    from daskelm._api.describing.summary import as_text, summarise_data, summarise_model, summarise_suitability
-    from daskelm._model.file import is_model_file, read_model
-
     if options["scale"] not in (None, "auto") and not model_path:
         raise click.UsageError("--scale says how to bring DATA to a model's scale. Add --model, or leave it out.")
+    if options["min_coverage"] is not None and not model_path:
+        raise click.UsageError("--min-coverage is of a model's genes. Add --model, or leave it out.")
     # The summary lists what was inferred, so it need not be logged as well.
     logging.getLogger("daskelm").setLevel(logging.WARNING)
-    if is_model_file(path):
-        saved = read_model(path)
-        summary = summarise_model(saved) | (summarise_history if as_json else describe_history)(saved)
+    if daskelm.is_model_file(path):
+        summary = daskelm.load_model(path).summary()
     else:
-        model = read_model(model_path) if model_path else None
-        data = open_data(path, options, model)
-        summary = summarise_data(contents_in(data))
-        summary |= summarise_suitability(model, data, options["scale"]) if model else {}
-    click.echo(json.dumps(summary, indent=2) if as_json else as_text(summary))
+        model = open_model(model_path, options) if model_path else None
+        summary = open_data(path, options, model).summary(model, scale=options["scale"])
+    click.echo(json.dumps(summary, indent=2) if as_json else summary)
 
 
 @click.command(cls=Command)
@@ -54,10 +45,8 @@ def inspect(path: str, model_path: str | None, as_json: bool, **options: Any) ->
 @cluster_options
 def convert(data: tuple[str, ...], store: str, **options: Any) -> None:
     """Write DATA as a chunked, checksummed zarr STORE. Several files are joined on the genes that they share."""
-    from daskelm._api.data.dataset import contents_in
-
-    target = checked_target(store, [*data, *files_read(options)], options)
-    _write(contents_in(open_data(data, options)), target, options)
+    check_outputs(store=store)
+    _write(open_data(data, options), store, options)
 
 
 @click.command(cls=Command)
@@ -71,31 +60,13 @@ def convert(data: tuple[str, ...], store: str, **options: Any) -> None:
 @cluster_options
 def simulate(store: str, samples: int, genes: int, classes: int, density: float, seed: int, **options: Any) -> None:
     """Write a STORE of sparse counts with uneven, overlapping classes in the column `label`."""
-    from daskelm._data.simulation import simulated_contents
-    from daskelm._files import require_room
-
-    target = checked_target(store, [], options)
     # No count packs to less than a byte. A density out of range has a message of its own.
-    require_room(target, samples * genes * round(density * 10**6) // 10**6 if 0 < density < 1 else 0)
-    _write(simulated_contents(samples, genes, classes, density, seed), target, options)
+    size = samples * genes * round(density * 10**6) // 10**6 if 0 < density < 1 else 0
+    daskelm.check_output(store, "store", overwrite=options["overwrite"], size=size)
+    _write(daskelm.simulate(samples, genes, classes, density=density, random_state=seed), store, options)
 
 
-def checked_target(store: str, inputs: list[str | None], options: Options) -> str:
-    from daskelm._data.output_names import require_true_suffix
-    from daskelm._data.stores.publishing import check_replaceable
-    from daskelm._files import check_output, resolve
-
-    check_output(store, inputs, folder=True)
-    check_replaceable(resolve(store), options["overwrite"])
-    require_true_suffix(store, "store")
-    return resolve(store)
-
-
-def _write(contents: Contents, target: str, options: Options) -> None:
-    from daskelm._api.converting import write_store
-    from daskelm._api.describing.summary import describe_contents
-    from daskelm._errors import redact
-
+def _write(dataset: daskelm.Dataset, store: str, options: Options) -> None:
     with cluster(options):
-        write_store(contents, target, overwrite=options["overwrite"], verbose=True)
-    click.echo(redact(f"Wrote {describe_contents(contents)} to {target}"))
+        summary = daskelm.convert(dataset, store, overwrite=options["overwrite"], verbose=True)
+    click.echo(f"Wrote {summary['read']} to {summary['written_to']}")

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+import daskelm
 from daskelm._cli.clusters import cluster, cluster_options, is_here
 
 DATA = Path(__file__).parent.parent / "_demo"
@@ -18,19 +19,16 @@ DATA = Path(__file__).parent.parent / "_demo"
 @cluster_options
 def demo(seed: int, **options: Any) -> None:
     """Train on 63 childhood tumours and label 20 more, on a local cluster of two workers."""
-    from daskelm._api.data.opening import open_dataset
-    from daskelm._api.estimator import ELMEnsembleClassifier
-
     if is_here(options):
         options["workers"] = options["workers"] or 2
     models = {
-        "One ELM (as published)": ELMEnsembleClassifier.from_paper("elm", random_state=seed),
-        "Unpruned vote": ELMEnsembleClassifier(pruning="none", random_state=seed),
-        "Pruned vote": ELMEnsembleClassifier(random_state=seed),
+        "One ELM (as published)": daskelm.ELMEnsembleClassifier.from_paper("elm", random_state=seed),
+        "Unpruned vote": daskelm.ELMEnsembleClassifier(pruning="none", random_state=seed),
+        "Pruned vote": daskelm.ELMEnsembleClassifier(random_state=seed),
     }
     with cluster(options):
         logging.getLogger("daskelm").setLevel(logging.WARNING)
-        training, test = open_dataset(DATA / "khan_train.csv.gz"), open_dataset(DATA / "khan_test.csv.gz")
+        training, test = (daskelm.open_dataset(DATA / f"khan_{part}.csv.gz") for part in ("train", "test"))
         labels = {name: model.fit(training, "label").predict(test) for name, model in models.items()}
     click.echo("Small round blue cell tumours (Khan et al., Nature Medicine 2001; the copy in the ISLP package)")
     click.echo(

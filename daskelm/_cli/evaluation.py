@@ -3,29 +3,17 @@
 from __future__ import annotations
 
 import json
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+import daskelm
+from daskelm._cli import options as shared
 from daskelm._cli.clusters import check_device, cluster, cluster_options
 from daskelm._cli.labels import added_label_parameters
-from daskelm._cli.options import (
-    POSITIVE,
-    SHARE,
-    Command,
-    Options,
-    alignment_options,
-    estimator,
-    given,
-    rename_option,
-    together,
-    training_options,
-)
-from daskelm._cli.output import check_file, check_report, output_option, table_output
-from daskelm._cli.reading import files_read, open_data, open_studies, query_scale_option, reading_options
-
-if TYPE_CHECKING:
-    from daskelm._api.validation.result import Evaluation
+from daskelm._cli.options import POSITIVE, Command, Options, estimator, given, query_arguments, together
+from daskelm._cli.output import check_outputs, guard_option, output_option
+from daskelm._cli.reading import open_model, open_studies, query_options, reading_options
 
 evidence_options = together(
     click.option(
@@ -40,7 +28,7 @@ evidence_options = together(
     click.option("--json", "as_json", is_flag=True, help="Print JSON."),
     click.option("--report", "report_path", metavar="FILE.html", help="Also write a report with figures."),
     click.option("-o", "--output", metavar="FILE", help="Also write each sample's label and probabilities."),
-    click.option("--no-formula-guard", is_flag=True, help="Put no apostrophe before text such as =SUM(1)."),
+    guard_option,
 )
 
 
@@ -54,7 +42,7 @@ def _numbers(_: Any, __: Any, text: str | None) -> list[int] | None:
 @click.command(cls=Command)
 @click.argument("data", nargs=-1, required=True)
 @reading_options
-@training_options
+@shared.training_options
 @click.option("--folds", "n_folds", type=click.IntRange(min=2), default=5, metavar="N", help="(5)")
 @click.option("--repeats", "n_repeats", type=POSITIVE, metavar="N", help="(3 up to 2,000 samples, else 1)")
 @click.option("--baseline/--no-baseline", default=True, help="Score a logistic regression on the same folds.")
@@ -64,95 +52,67 @@ def _numbers(_: Any, __: Any, text: str | None) -> list[int] | None:
 @cluster_options
 def cv(data: tuple[str, ...], **options: Any) -> None:
     """Cross-validate on DATA, with everything fitted inside each fold. Several studies are left out in turn."""
-    from daskelm._api.validation.folds import cross_validate
-
-    _check_outputs(options, inputs := [*data, *files_read(options)])
+    _check_outputs(options)
     check_device(options)
     model, dataset = estimator(options), open_studies(data, options)
-    design = {
-        name: options[name]
-        for name in ("n_folds", "n_repeats", "baseline", "compare", "sweep", "n_permutations", "positive")
-    }
+    design = given(options, ["n_folds", "n_repeats", "baseline", "compare", "sweep", "n_permutations", "positive"])
     with cluster(options):
-        result = cross_validate(model, dataset, options["label"], options["group"], batches=options["batch"], **design)
-    _show(result, options, inputs)
+        columns = options["label"], options["group"]
+        result = daskelm.cross_validate(model, dataset, *columns, batches=options["batch"], **design)
+    _show(result, options)
 
 
 @click.command(cls=Command)
 @click.argument("model_path", metavar="MODEL")
-@click.argument("data")
-@click.option("--label", required=True, metavar="COLUMN", help="The sample column that holds the true classes.")
+@click.argument("data", nargs=-1, required=True)
+@shared.label_option
 @click.option("--group", metavar="COLUMN", help="Samples that share this (a patient, say) are resampled together.")
-@rename_option
+@shared.rename_option
 @reading_options
-@query_scale_option
-@alignment_options
-@click.option("--min-coverage", type=SHARE, metavar="SHARE", help="Of the genes' importance that DATA must have (0.1).")
+@query_options
+@shared.alignment_options
 @evidence_options
 @cluster_options
-def validate(model_path: str, data: str, **options: Any) -> None:
-    """Score MODEL on DATA, a labelled data set that it has not seen."""
-    from daskelm._api.estimator import load_model, model_of
-
-    _check_outputs(options, inputs := [model_path, data, *files_read(options)])
-    model = load_model(model_path).set_params(**given(options, ["min_coverage"]), verbose=True)
+def validate(model_path: str, data: tuple[str, ...], **options: Any) -> None:
+    """Score MODEL on DATA: one or several labelled data sets that it has not seen."""
+    _check_outputs(options)
+    model = open_model(model_path, options)
     model.set_params(**added_label_parameters(model, options))
-    dataset, batches = open_data(data, options, model_of(model)), options["batch"] == "" or options["batch"]
-    design = {name: options[name] for name in ("scale", "prevalence", "n_permutations", "positive")}
+    dataset, design = open_studies(data, options, model), given(options, ["n_permutations", "positive"])
     with cluster(options):
-        result = model.validate(dataset, options["label"], options["group"], batches=batches, **design)
-    _show(result, options, inputs)
+        result = model.validate(dataset, options["label"], options["group"], **query_arguments(options), **design)
+    _show(result, options)
 
 
-def _check_outputs(options: Options, inputs: list[str | None]) -> None:
-    from daskelm._files import resolve
-
-    output, report_path = options["output"], options["report_path"]
-    if output == "-":
+def _check_outputs(options: Options) -> None:
+    if options["output"] == "-":
         raise click.UsageError("The scores go to standard output. Give --output a file.")
-    if report_path is not None:
-        check_report(report_path, inputs)
-    if output is not None:
-        check_file(output, "table", inputs)
-        if report_path is not None and resolve(output) == resolve(report_path):
-            raise click.UsageError("--report and --output name the same file. Give each its own.")
+    check_outputs(report=options["report_path"], table=options["output"])
 
 
-def _show(result: Evaluation, options: Options, inputs: list[str | None]) -> None:
-    from daskelm._api.validation.result import predictions_with_probabilities, summarise_validation
-
-    click.echo(json.dumps(summarise_validation(result), indent=2) if options["as_json"] else repr(result))
+def _show(result: daskelm.Evaluation, options: Options) -> None:
+    click.echo(json.dumps(result.summary(), indent=2) if options["as_json"] else result)
     if options["output"] is not None:
-        with table_output(options, inputs) as write:
-            write(predictions_with_probabilities(result))
+        result.write_predictions(options["output"], formula_guard=not options["no_formula_guard"])
     if options["report_path"] is not None:
         result.report(options["report_path"])
 
 
 @click.command(cls=Command)
 @click.argument("model_path", metavar="MODEL")
-@click.argument("data", required=False)
+@click.argument("data", nargs=-1)
 @click.option("--top", type=POSITIVE, default=20, metavar="N", help="Genes for each class or sample (20).")
 @output_option
 @reading_options
-@query_scale_option
+@query_options
+@shared.alignment_options
 @cluster_options
-def explain(model_path: str, data: str | None, top: int, **options: Any) -> None:
+def explain(model_path: str, data: tuple[str, ...], top: int, output: str, **options: Any) -> None:
     """List the genes that drive each class, or those behind the label of each sample of DATA."""
-    from daskelm._api.describing.explaining import explanation, sample_explanations
-    from daskelm._api.querying.preparing import prepare_query
-    from daskelm._model.file import read_model
-
-    with table_output(options, [model_path, *([data, *files_read(options)] if data else [])]) as write:
-        model = read_model(model_path)
-        if data is None:
-            write(explanation(model, top).set_index("label"))
-            return
-        least = model.settings.min_coverage
-        query = prepare_query(model, open_data(data, options, model), options["scale"], min_coverage=least)
-        with cluster(options):
-            for table in sample_explanations(model, query, top, verbose=True):
-                write(table.set_index("sample"))
+    check_outputs(table=output)
+    model, arguments = open_model(model_path, options), query_arguments(options)
+    samples, guard = open_studies(data, options, model) if data else None, not options["no_formula_guard"]
+    model.explain_to(output, top, samples=samples, formula_guard=guard, cluster=cluster(options), **arguments)
 
 
 @click.command(cls=Command)
@@ -160,7 +120,5 @@ def explain(model_path: str, data: str | None, top: int, **options: Any) -> None
 @click.option("-o", "--output", required=True, metavar="FILE.html", help="The report to write.")
 def report(model_path: str, output: str) -> None:
     """Write one self-contained HTML file about a model."""
-    from daskelm._api.estimator import load_model
-
-    check_report(output, [model_path])
-    load_model(model_path).report(output)
+    check_outputs(report=output)
+    daskelm.load_model(model_path).report(output)

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import click
+
+import daskelm
 
 TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".gz")
 
 
 def one_or_each(_: Any, __: Any, columns: tuple[str, ...]) -> str | list[str]:
     return columns[0] if len(set(columns)) == 1 else list(columns)
-
-
-def label_files(options: Mapping[str, Any]) -> list[str]:
-    renames = [text for text in options.get("rename", ()) if _is_file_of_renames(text)]
-    return renames + ([options["hierarchy"]] if options.get("hierarchy") and not parent_column(options) else [])
 
 
 def parent_column(options: Mapping[str, Any]) -> str | None:
@@ -27,22 +24,15 @@ def parent_column(options: Mapping[str, Any]) -> str | None:
 
 def label_parameters(options: Mapping[str, Any]) -> dict[str, Any]:
     """The estimator's ``rename`` and ``hierarchy``."""
-    from daskelm._data.labels.pairs import read_pairs
-    from daskelm._files import resolve
-
-    renames: list[tuple[str, str]] = []
+    renames: dict[str, str] = {}
     for text in options["rename"]:
-        old, mark, new = text.partition("=")
-        if _is_file_of_renames(text):
-            renames += read_pairs(resolve(text), "file of renames")
-        elif old and mark and new:
-            renames.append((old, new))
-        else:
-            raise click.UsageError(f"--rename is {text!r}; it must be OLD=NEW, or a file of two columns.")
+        for old, new in _renames_in(text).items():
+            if renames.setdefault(old, new) != new:
+                raise click.UsageError(f"--rename gives {old!r} both {renames[old]!r} and {new!r}. Give it one.")
     hierarchy: Any = parent_column(options)
     if options.get("hierarchy") and not hierarchy:
-        hierarchy = _each_once("--hierarchy", read_pairs(resolve(options["hierarchy"]), "hierarchy"))
-    return {"rename": _each_once("--rename", renames) or None, "hierarchy": hierarchy}
+        hierarchy = daskelm.read_hierarchy(options["hierarchy"])
+    return {"rename": renames or None, "hierarchy": hierarchy}
 
 
 def added_label_parameters(model: Any, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -54,13 +44,10 @@ def added_label_parameters(model: Any, options: Mapping[str, Any]) -> dict[str, 
     }
 
 
-def _is_file_of_renames(text: str) -> bool:
-    return os.path.isfile(text) or "://" in text or ("=" not in text and text.lower().endswith(TABLES))
-
-
-def _each_once(flag: str, pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
-    mapping: dict[str, str] = {}
-    for key, value in pairs:
-        if mapping.setdefault(key, value) != value:
-            raise click.UsageError(f"{flag} gives {key!r} both {mapping[key]!r} and {value!r}. Give it one.")
-    return mapping
+def _renames_in(text: str) -> dict[str, str]:
+    if os.path.isfile(text) or "://" in text or ("=" not in text and text.lower().endswith(TABLES)):
+        return daskelm.read_renames(text)
+    old, _, new = text.partition("=")
+    if not old or not new:
+        raise click.UsageError(f"--rename is {text!r}; it must be OLD=NEW, or a file of two columns.")
+    return {old: new}

@@ -8,6 +8,7 @@ import warnings
 
 import click
 
+from daskelm import __version__
 from daskelm._cli.data import convert, inspect, simulate
 from daskelm._cli.demo import demo
 from daskelm._cli.evaluation import cv, explain, report, validate
@@ -15,7 +16,6 @@ from daskelm._cli.models import predict, train, update
 from daskelm._cli.output import make_writes_whole
 from daskelm._cli.stopping import stoppable
 from daskelm._errors import ClusterError, DataError, redact, speak_of_flags, worded
-from daskelm._version import __version__
 
 
 @click.group(

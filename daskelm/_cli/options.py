@@ -5,15 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+import daskelm
 from daskelm._cli.labels import label_parameters, one_or_each
-
-if TYPE_CHECKING:
-    from daskelm._api.estimator import ELMEnsembleClassifier
-
 
 Options = dict[str, Any]
 POSITIVE = click.IntRange(min=1)
@@ -53,10 +50,8 @@ def given(options: Options, names: Iterable[str]) -> Options:
 
 def _number_or_word(_: Any, __: Any, text: str | None) -> int | float | str | None:
     for kind in (int, float):
-        try:
+        with suppress(ValueError, TypeError):
             return kind(text)  # type: ignore[arg-type]
-        except (ValueError, TypeError):
-            continue
     return text
 
 
@@ -77,15 +72,16 @@ rename_option = click.option(
 hierarchy_option = click.option(
     "--hierarchy", metavar="FILE|COLUMN", help="A file of child and parent, or the column of parents."
 )
+label_option = click.option(
+    "--label",
+    required=True,
+    multiple=True,
+    callback=one_or_each,
+    metavar="COLUMN",
+    help="The sample column that holds the classes: once, or once for each DATA.",
+)
 training_options = together(
-    click.option(
-        "--label",
-        required=True,
-        multiple=True,
-        callback=one_or_each,
-        metavar="COLUMN",
-        help="The sample column that holds the classes: once, or once for each DATA.",
-    ),
+    label_option,
     rename_option,
     hierarchy_option,
     click.option("--description", metavar="TEXT", help="Kept in the model, for inspect to show."),
@@ -124,15 +120,15 @@ training_options = together(
     section="Training",
 )
 
-
+batch_option = click.option(
+    "--batch",
+    is_flag=False,
+    flag_value="",
+    metavar="[COLUMN]",
+    help="Align DATA to the model: each as one batch, or by this column.",
+)
 alignment_options = together(
-    click.option(
-        "--batch",
-        is_flag=False,
-        flag_value="",
-        metavar="[COLUMN]",
-        help="Align DATA to the model: as one batch, or by this column.",
-    ),
+    batch_option,
     click.option(
         "--prevalence",
         multiple=True,
@@ -143,20 +139,21 @@ alignment_options = together(
 )
 
 
-def estimator(options: Options) -> ELMEnsembleClassifier:
-    from daskelm._api.estimator import ELMEnsembleClassifier
-    from daskelm._api.training.parameters import checked_parameters, trainable
-    from daskelm._data.genes.lists import read_gene_list
-    from daskelm._files import resolve
+def query_arguments(options: Options) -> Options:
+    """Those that say how a model is to read DATA."""
+    return given(options, ["scale", "prevalence"]) | {"batches": options["batch"] == "" or options["batch"]}
 
-    model = ELMEnsembleClassifier.from_paper(options["paper"]) if options["paper"] else ELMEnsembleClassifier()
+
+def estimator(options: Options) -> daskelm.ELMEnsembleClassifier:
+    kind = daskelm.ELMEnsembleClassifier
+    model = kind.from_paper(options["paper"]) if options["paper"] else kind()
     parameters = given(options, model.get_params()) | label_parameters(options)
     if parameters.get("class_weight") == "none":
         parameters["class_weight"] = None
     if options["genes"]:
         if options["panel"]:
             raise click.UsageError("--genes names a panel and --panel chooses one. Give one of them.")
-        parameters["panel"] = read_gene_list(resolve(options["genes"]))
-    model.set_params(**parameters, verbose=True)
-    trainable(checked_parameters(model.get_params()))  # so that a mistake shows before any file is read
-    return model
+        parameters["panel"] = daskelm.read_panel(options["genes"])
+    # A mistake shows before any file is read. The device may be that of other machines.
+    device = parameters.pop("device")
+    return model.set_params(**parameters).check_params().set_params(device=device, verbose=True)

@@ -3,30 +3,26 @@
 from __future__ import annotations
 
 import io
-import logging
 import os
 import select
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from daskelm._cli.options import Options, together
+import daskelm
+from daskelm._cli.options import given, together
 from daskelm._errors import DataError
 
-if TYPE_CHECKING:
-    import pandas as pd
+OUTPUTS = "daskelm.outputs"
 
-STANDARD_OUTPUT = "/dev/stdout"
-UNCHECKED_NAMES = "daskelm.unchecked_names"
-
+guard_option = click.option("--no-formula-guard", is_flag=True, help="Put no apostrophe before text such as =SUM(1).")
+overwrite_option = click.option("--overwrite", is_flag=True, help="Replace the store if it exists.")
 output_option = together(
     click.option(
         "-o", "--output", default="-", metavar="FILE", help="A .tsv or .csv, with or without .gz (standard output)."
     ),
-    click.option("--no-formula-guard", is_flag=True, help="Put no apostrophe before text such as =SUM(1)."),
+    guard_option,
 )
 
 
@@ -60,62 +56,23 @@ def make_writes_whole() -> None:
         sys.stdout = io.TextIOWrapper(file, stream.encoding, stream.errors, write_through=True)
 
 
-@contextmanager
-def table_output(options: Options, inputs: list[str | None]) -> Iterator[Callable[[pd.DataFrame], None]]:
-    """A function that appends rows. A file is replaced only once the block ends without an error."""
-    from daskelm._data.table_writer import table_writer
-    from daskelm._files import note_input, replacing, require_unread, resolve
-
-    output = options["output"]
-    if output != "-":
-        check_file(output, "table", inputs)
-    else:
-        for source in filter(None, inputs):
-            note_input(resolve(source))
-        require_unread(STANDARD_OUTPUT)
-    with (
-        nullcontext(sys.stdout.buffer) if output == "-" else replacing(output) as file,
-        table_writer(file, resolve(output), guard=not options["no_formula_guard"]) as write,
-    ):
-        yield write
-
-
-def check_file(output: str, kind: str, inputs: list[str | None]) -> None:
-    """Refuse before the work a table, a model or a report that cannot be written under this name."""
-    from daskelm._data.output_names import require_true_suffix
-    from daskelm._files import check_output
-
-    check_output(output, inputs)
+def check_outputs(**outputs: str | None) -> None:
+    """Refuse before the work those that cannot be written. The keywords are the kinds of `daskelm.check_output`."""
     context = click.get_current_context()
-    if context.params.get("data") and os.path.isfile(output):
-        # It may prove to be a part of DATA, which is the graver fault, so this waits until that is open.
-        context.meta.setdefault(UNCHECKED_NAMES, []).append((output, kind))
-    else:
-        require_true_suffix(output, kind)
+    inputs = [*context.params.get("data", ()), *context.params.get("labels", ())]
+    inputs += given(context.params, ["model_path", "gene_map", "genes", "scheduler_file", "site"]).values()
+    context.meta[OUTPUTS] = named = given(outputs, outputs)
+    overwrite, places = context.params.get("overwrite", False), set()
+    for kind, path in named.items():
+        # A file may prove to be a part of DATA, which is a graver fault than its suffix, so that is judged later.
+        waits = kind != "store" and path != "-" and context.params.get("data") and os.path.isfile(path)
+        places.add(daskelm.check_output(path, None if waits else kind, inputs=inputs, overwrite=overwrite))
+    if len(places) < len(named):
+        raise click.UsageError("--report and --output name the same file. Give each its own.")
 
 
-def check_report(output: str, inputs: list[str | None]) -> None:
-    from daskelm._report.findings import require_matplotlib
-
-    require_matplotlib()
-    check_file(output, "report", inputs)
-
-
-class _Notices(logging.Handler):
-    def __init__(self, messages: list[str]) -> None:
-        super().__init__(logging.WARNING)
-        self.messages = messages
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.messages.append(record.getMessage())
-
-
-@contextmanager
-def noting(messages: list[str]) -> Iterator[None]:
-    """Also append to a list the warnings that go to standard error meanwhile."""
-    logger, handler = logging.getLogger("daskelm"), _Notices(messages)
-    logger.addHandler(handler)
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)
+def check_outputs_again() -> None:
+    """Only once they are open is it known which files the inputs pull in, as a folder or a meta file does."""
+    context = click.get_current_context()
+    for kind, path in [*context.meta.get(OUTPUTS, {}).items(), ("table", "-")]:
+        daskelm.check_output(path, kind, overwrite=context.params.get("overwrite", False))

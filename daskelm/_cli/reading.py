@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import fields
-from typing import TYPE_CHECKING
+from inspect import signature
 
 import click
 
-from daskelm._cli.labels import label_files, parent_column
-from daskelm._cli.options import Options, given, together
-from daskelm._cli.output import STANDARD_OUTPUT, UNCHECKED_NAMES
-
-if TYPE_CHECKING:
-    from daskelm._api.data.dataset import Dataset
-    from daskelm._model.ensemble import Model
+import daskelm
+from daskelm._cli.labels import parent_column
+from daskelm._cli.options import SHARE, Options, given, together
+from daskelm._cli.output import check_outputs_again
 
 reading_options = together(
     click.option(
@@ -39,61 +35,48 @@ reading_options = together(
     click.option("--cls-order", metavar="NAME", help="A CLS file's classes go by number or by appearance."),
     section="Reading DATA (inferred unless given; `daskelm inspect` shows how)",
 )
-query_scale_option = click.option(
-    "--scale",
-    default="auto",
-    metavar="NAME",
-    help="DATA's: counts, log1p, log2p1, log10p1, intensity or none (detected).",
+query_options = together(
+    click.option(
+        "--scale",
+        default="auto",
+        metavar="NAME",
+        help="DATA's: counts, log1p, log2p1, log10p1, intensity or none (detected).",
+    ),
+    click.option(
+        "--min-coverage", type=SHARE, metavar="SHARE", help="Of the genes' importance that DATA must have (0.1)."
+    ),
 )
 
 
-def files_read(options: Options) -> list[str | None]:
-    """The files that options name, which no output may overwrite."""
-    return [
-        *options.get("labels", ()),
-        *label_files(options),
-        *map(options.get, ("gene_map", "genes", "scheduler_file", "site")),
-    ]
+def open_model(path: str, options: Options) -> daskelm.ELMEnsembleClassifier:
+    return daskelm.load_model(path).set_params(**given(options, ["min_coverage", "device"]), verbose=True)
 
 
-def open_data(path: str | Sequence[str], options: Options, model: Model | None = None) -> Dataset:
-    from daskelm._api.data.opening import open_with
-    from daskelm._data.output_names import require_true_suffix
-    from daskelm._data.read_options import Hints, ReadOptions
-    from daskelm._files import require_unread
-
-    hints = Hints(
-        gene_ids=model.gene_names if model else frozenset(),
-        columns=tuple(
-            filter(None, [*given(options, ["label", "group", "batch", "clusters"]).values(), parent_column(options)])
-        ),
-    )
-    overrides = given(options, (field.name for field in fields(ReadOptions)))
-    overrides |= {"genes": options["genes_in"], "annotations": options["annotation"] or None, "hints": hints}
-    dataset = open_with(path, options["labels"], options["gene_map"], ReadOptions(**overrides))
-    # Only now is it known which files a folder or a meta file has pulled in.
-    context = click.get_current_context()
-    for output in given(context.params, ["output", "report_path", "store"]).values():
-        if output != "-":
-            require_unread(output)
-    require_unread(STANDARD_OUTPUT)
-    for output, kind in context.meta.get(UNCHECKED_NAMES, ()):
-        require_true_suffix(output, kind)
+def open_data(
+    path: str | Sequence[str], options: Options, model: daskelm.ELMEnsembleClassifier | None = None
+) -> daskelm.Dataset:
+    columns = filter(None, [*map(options.get, ("label", "group", "batch", "clusters")), parent_column(options)])
+    arguments = given(options, signature(daskelm.open_dataset).parameters)
+    arguments |= {"genes": options["genes_in"], "annotations": options["annotation"] or None}
+    dataset = daskelm.open_dataset(path, **arguments, sample_columns=list(columns), known_genes=model or ())
+    check_outputs_again()
     return dataset
 
 
-def open_studies(paths: Sequence[str], options: Options) -> Dataset | list[Dataset]:
+def open_studies(
+    paths: Sequence[str], options: Options, model: daskelm.ELMEnsembleClassifier | None = None
+) -> daskelm.Dataset | list[daskelm.Dataset]:
     """As many labels files as studies go with them in order. Otherwise each file is for all the studies."""
-    columns = options["label"] if isinstance(options["label"], list) else [options["label"]] * len(paths)
+    columns = label if isinstance(label := options.get("label"), list) else [label] * len(paths)
     if len(columns) != len(paths):
         raise click.UsageError(
             f"--label is given {len(columns)} times for {len(paths)} DATA. Give it once, or once for each."
         )
     if len(paths) == 1:
-        return open_data(paths[0], options)
+        return open_data(paths[0], options, model)
     files = options["labels"]
     labels = [(file,) for file in files] if len(files) == len(paths) else [files] * len(paths)
     return [
-        open_data(path, options | {"labels": own, "label": column})
+        open_data(path, options | {"labels": own, "label": column}, model)
         for path, own, column in zip(paths, labels, columns, strict=True)
     ]

@@ -36,7 +36,7 @@ ISOLATE_TLS_ERRORS = f"from {isolate_tls_errors.__module__} import isolate_tls_e
 
 @contextmanager
 def local_cluster(
-    n_workers: int, n_threads: int = 1, memory: int | None = None, dashboard: str | None = None
+    n_workers: int, n_threads: int = 1, memory: str | int | None = None, dashboard: str | None = None
 ) -> Iterator[Client]:
     """Worker processes on this machine. Everything listens on loopback, unless ``dashboard`` names another host.
 
@@ -53,7 +53,7 @@ def local_cluster(
             LocalCluster,
             n_workers=n_workers,
             threads_per_worker=n_threads,
-            memory_limit=memory or worker_memory(None, n_workers),
+            memory_limit=worker_memory(memory, n_workers),
             host=LOOPBACK,
             security=Security.temporary(),
             dashboard_address=dashboard_address(dashboard),

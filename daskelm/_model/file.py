@@ -39,10 +39,10 @@ def read_model(location: Location) -> Model:
             ) from None
 
 
-def is_model_file(location: Location) -> bool:
+def is_model_file(path: Location) -> bool:
     """Judged by the name of the zip's first entry, so that a model cut short is still taken for one."""
     try:
-        with open_binary(resolve(location), kind="model") as file:
+        with open_binary(resolve(path), kind="model") as file:
             head = file.read(30 + len(DOCUMENT))
     except DataError:
         return False

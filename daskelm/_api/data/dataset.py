@@ -13,19 +13,22 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from daskelm._api.describing.summary import Summary, summarise_data, summarise_suitability
 from daskelm._core.arrays import Array, Block, spans, stack
 from daskelm._data.annotations import has_ids, text_of
 from daskelm._data.contents import Contents, Routine, UnclearOrientation
 from daskelm._data.lazy_table import some_ids
 from daskelm._data.matrix import Matrix, SampleSubset
 from daskelm._data.read_options import Hints
-from daskelm._errors import DataError, listing, printable, redact, worded
+from daskelm._errors import DataError, listing, printable, recording_warnings, redact, worded
 from daskelm._host import require_memory
 from daskelm._html import card
 
 if TYPE_CHECKING:
     from anndata import AnnData
     from xarray import DataArray
+
+    from daskelm._api.estimator import ELMEnsembleClassifier
 
 logger = logging.getLogger(__name__)
 
@@ -39,12 +42,14 @@ class Dataset:
     def __init__(self, _load: Callable[[Hints], Contents], _hints: Hints) -> None:
         self._load = _load
         self._loaded: Contents | None = None
+        self._warnings: list[str] = []  # of reading it, for a report
         with suppress(UnclearOrientation):
             self._contents(_hints)
 
     def _contents(self, hints: Hints | None = None) -> Contents:
         if self._loaded is None:
-            self._loaded = self._load(hints or Hints())
+            with recording_warnings() as self._warnings:
+                self._loaded = self._load(hints or Hints())
             for note in self._loaded.notes:
                 level = logging.DEBUG if isinstance(note, Routine) else logging.INFO
                 logger.log(level, "%s: %s", printable(os.path.basename(redact(self._loaded.source))), worded(note))
@@ -64,6 +69,10 @@ class Dataset:
     def genes(self) -> pd.DataFrame:
         """The gene annotations, indexed by gene id."""
         return self._contents().genes.copy()
+
+    def summary(self, model: ELMEnsembleClassifier | None = None, *, scale: str = "auto") -> Summary:
+        """Say what the data holds and what was inferred; and whether a fitted ``model`` takes it, on this ``scale``."""
+        return Summary(summarise_data(self._contents()), **summarise_suitability(model, self, scale) if model else {})
 
     def to_anndata(self) -> AnnData:
         """Load all the values, as given, into an AnnData."""
@@ -119,10 +128,6 @@ class Dataset:
             f"<Dataset {printable(redact(self._loaded.source))}: {n_samples:,} samples x {n_genes:,} genes; "
             f"sample columns: {listing(self._loaded.table.columns, 8)}>"
         )
-
-
-def contents_in(dataset: Dataset) -> Contents:
-    return dataset._contents()
 
 
 def _sliced(part: slice, length: int) -> Array:

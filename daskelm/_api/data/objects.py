@@ -11,26 +11,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from sklearn.utils import check_array
 
 from daskelm._api.data.dataset import Dataset
 from daskelm._api.data.layers import layer_of, values_of
 from daskelm._api.data.on_disk import matrix_on_disk
-from daskelm._api.data.opening import open_with
+from daskelm._api.data.opening import open_dataset
 from daskelm._data.annotations import table_of
 from daskelm._data.containers import require_annotated
 from daskelm._data.contents import Contents
 from daskelm._data.genes.feature_types import of_one_type
 from daskelm._data.genes.id_column import named_genes
 from daskelm._data.matrix import Matrix, MemoryMatrix, selected, well_formed
-from daskelm._data.read_options import Hints, ReadOptions
+from daskelm._data.read_options import Hints
 from daskelm._data.readers.anndata_file import annotations_of
 from daskelm._errors import DataError, listing, suggestion
 
 
 def contents_of(X: Any, hints: Hints, layer: str | None = None) -> Contents:
     if isinstance(X, str | os.PathLike):
-        X = open_with(X, None, None, ReadOptions(hints=hints, layer=layer))
+        X = open_dataset(X, layer=layer, sample_columns=hints.columns, known_genes=hints.gene_ids)
     elif layer is not None and not _is(X, "anndata", "AnnData"):
         remedy = "Give it to open_dataset" if isinstance(X, Dataset) else "Leave it out"
         raise DataError(f"--layer is for an AnnData or a path, and X is of the type {type(X).__name__}. {remedy}.")
@@ -65,6 +64,9 @@ def matrix_of(values: Any, *, is_backing: bool = False) -> Matrix:
         from daskelm._api.data.dask_arrays import DaskMatrix
 
         return matrix_on_disk(values, is_backing) if _is_on_disk(values) else DaskMatrix(values)
+    # Converting a file should not wait for scikit-learn.
+    from sklearn.utils import check_array
+
     _require_array_like(values)
     if isinstance(values, np.ma.MaskedArray):
         values = np.ma.filled(values.astype(np.float64), np.nan)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import fields, replace
+from typing import TYPE_CHECKING, Any
 
 from daskelm._api.data.dataset import Dataset
 from daskelm._core.scale.detection import LOGS
@@ -19,6 +20,9 @@ from daskelm._data.read_options import Hints, ReadOptions
 from daskelm._data.readers.formats import read_contents
 from daskelm._errors import DataError, warn
 from daskelm._files import Location, resolve
+
+if TYPE_CHECKING:
+    from daskelm._api.estimator import ELMEnsembleClassifier
 
 
 def open_dataset(
@@ -42,6 +46,8 @@ def open_dataset(
     labels_id: str | None = None,
     labels_sheet: str | None = None,
     cls_order: str | None = None,
+    sample_columns: str | Sequence[str] = (),
+    known_genes: Iterable[str] | ELMEnsembleClassifier = (),
 ) -> Dataset:
     """Open an expression matrix. Its format is told from its content, and large values stay on disk.
 
@@ -78,41 +84,17 @@ def open_dataset(
         The labels file's column of sample ids, and its sheet.
     cls_order
         Whether a CLS file's class names go with the labels by ``"number"`` or by first ``"appearance"``.
+    sample_columns, known_genes
+        The sample columns that you will use, and genes that the data may have, or a fitted model whose genes they are.
+        They show which way a table lies, and which of its columns hold ids.
 
     Raises
     ------
     DataError
         If the file cannot be read without guessing.
     """
-    if isinstance(annotations, str):
-        annotations = [annotations]
-    options = ReadOptions(
-        genes=genes,
-        layer=layer,
-        feature_type=feature_type,
-        strand=strand,
-        format=format,
-        sheet=sheet,
-        encoding=encoding,
-        separator=separator,
-        decimal=decimal,
-        header_line=header_line,
-        id_column=id_column,
-        annotations=None if annotations is None else tuple(annotations),
-        keep_summaries=keep_summaries,
-        labels_id=labels_id,
-        labels_sheet=labels_sheet,
-        cls_order=cls_order,
-    )
-    return open_with(path, labels, gene_map, options)
-
-
-def open_with(
-    path: Location | Sequence[Location],
-    labels: Location | Sequence[Location] | None,
-    gene_map: Location | None,
-    options: ReadOptions,
-) -> Dataset:
+    given: dict[str, Any] = locals() | {"annotations": None if annotations is None else _names(annotations)}
+    options = ReadOptions(**{field.name: given[field.name] for field in fields(ReadOptions) if field.name in given})
     locations, mapping = _locations(path), resolve(gene_map) if gene_map else None
     if not locations:
         raise DataError("No file was given. Give at least one.")
@@ -128,7 +110,12 @@ def open_with(
             contents = join_labels(contents, file, options.labels_id if file is label_files[0] else None)
         return contents
 
-    return Dataset(load, options.hints)
+    gene_ids = frozenset(_names(known_genes)) if isinstance(known_genes, Iterable) else known_genes._model.gene_names
+    return Dataset(load, Hints(gene_ids=gene_ids, columns=_names(sample_columns)))
+
+
+def _names(given: str | Iterable[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
 
 
 def _locations(given: Location | Sequence[Location]) -> list[str]:

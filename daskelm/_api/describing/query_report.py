@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections import Counter
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -44,20 +45,17 @@ def write_query_report(
     model: Model,
     query: Query,
     thresholds: Thresholds,
-    counts: Counter[tuple[object, str]],
+    counts: Counter[Any],
     drawn: QueryMap,
     notices: list[str],
 ) -> None:
-    """``counts`` are of the samples, by label and reason."""
+    """``counts`` are of the samples, by label, call and reason."""
     from daskelm._report.page import render_query
 
-    table = pd.DataFrame(
-        {
-            (reason or "called").replace(" ", "_"): [counts[x, reason] for x in pd.Index(model.classes)]
-            for reason in REASONS
-        },
-        pd.Index(list(map(text_of, model.classes)), name="label"),
-    )
+    table = pd.DataFrame(0, pd.Index(list(map(text_of, model.classes)), name="label"), REASONS)
+    for (label, _, reason), count in counts.items():
+        table.loc[text_of(label), reason] += count
+    table = table.rename(columns=lambda reason: (reason or "called").replace(" ", "_"))
     table.insert(0, "samples", table.sum(axis=1))
     source = redact(query.contents.source)
     name = os.path.basename(source)

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from daskelm._api.describing.explaining import explanation
-from daskelm._api.describing.summary import describe_counts, describe_members
-from daskelm._data.output_names import require_true_suffix
+from daskelm._api.describing.summary import class_sizes, describe_counts, describe_members
+from daskelm._api.files import check_output
 from daskelm._errors import listing
-from daskelm._files import Location, check_output, replacing
+from daskelm._files import Location, replacing
 from daskelm._model.ensemble import Model
-from daskelm._report.findings import Findings, require_matplotlib
+from daskelm._report.findings import Findings
 
 TOP_GENES = 10
 
@@ -36,7 +36,7 @@ def data_facts(model: Model) -> dict[str, str]:
     return {
         "source": provenance.source,
         "data": f"{model.class_sizes.sum():,} samples x {model.n_genes:,} genes, {len(model.classes)} classes",
-        "classes": describe_counts(dict(zip(model.classes.tolist(), model.class_sizes.tolist(), strict=True))),
+        "classes": describe_counts(class_sizes(model)),
         **({"batches": listing(provenance.batches, 12)} if provenance.batches else {}),
         **{f"{role} column": name for role, name in columns.items() if name is not None},
         "scale": model.ensemble.scale.describe(),
@@ -49,9 +49,7 @@ def model_facts(model: Model) -> dict[str, str]:
 
 
 def write_report(path: Location, findings: Findings, facts: Mapping[str, str]) -> None:
-    require_matplotlib()
-    check_output(path)
-    require_true_suffix(path, "report")
+    check_output(path, "report")
     from daskelm._report.page import render
 
     write_page(path, render(findings, facts, explanation(findings.model, TOP_GENES)))

@@ -3,27 +3,47 @@
 from __future__ import annotations
 
 import warnings
-from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from daskelm._api.data.dataset import Dataset
 from daskelm._core.transform import MatchGenes
 from daskelm._data.annotations import text_of
 from daskelm._data.blocks import preview_of
 from daskelm._data.contents import Contents
 from daskelm._data.lazy_table import LazyTable, some_ids
-from daskelm._errors import DataError, printable, redact
+from daskelm._errors import DataError, listing, printable, redact, worded
 from daskelm._model.ensemble import Model
 from daskelm._model.schema import to_document
 
 if TYPE_CHECKING:
-    from daskelm._api.querying.query import Query
+    from daskelm._api.estimator import ELMEnsembleClassifier
 
 MOST_CLASSES_SHOWN = 12
 MOST_STRETCHES_DESCRIBED = 8
+
+
+class Summary(dict[str, Any]):
+    """Facts by name, as plain values that `json.dumps` takes. It prints as a table."""
+
+    def __repr__(self) -> str:
+        width, lines = max(map(len, self), default=0) + 2, []
+        for key, value in self.items():
+            if isinstance(value, Mapping):
+                value = [f"{name}: {item}" for name, item in value.items()]
+            elif key == "studies":
+                value = [line for study in value for line in _study_lines(study)]
+            elif key == "updates":
+                value = list(map(_update_line, value))
+            elif isinstance(value, list) and key not in ("inferred", "remarks", "warnings"):
+                value = ", ".join(map(str, value))
+            elif isinstance(value, bool):
+                value = "yes" if value else "no"
+            items = value if isinstance(value, list) else [f"{value:,}" if isinstance(value, int) else str(value)]
+            shown = f"\n{'':<{width}}".join(map(printable, items)) or "none"
+            lines.append(f"{key.replace('_', ' ').capitalize():<{width}}{shown}")
+        return "\n".join(lines)
 
 
 def describe_contents(contents: Contents) -> str:
@@ -59,14 +79,11 @@ def summarise_data(contents: Contents) -> dict[str, Any]:
     }
 
 
-def summarise_suitability(model: Model, data: Dataset, scale: str) -> dict[str, Any]:
+def summarise_suitability(model: ELMEnsembleClassifier, data: Any, scale: str) -> dict[str, Any]:
     """Whether `predict` would take the data, and with what remarks."""
-    # This brings scikit-learn, for which `convert` should not wait.
-    from daskelm._api.querying.preparing import prepare_query
-
     with warnings.catch_warnings(record=True, action="always") as caught:
         try:
-            query = prepare_query(model, data, scale, min_coverage=model.settings.min_coverage)
+            query = model._query(data, scale)
         except DataError as error:
             return {"suits_model": False, "reason": str(error)}
     transform, preview = query.predictor.transforms[0], preview_of(query.contents)
@@ -89,7 +106,7 @@ def summarise_model(model: Model) -> dict[str, Any]:
         "samples": int(model.class_sizes.sum()),
         "genes": model.n_genes,
         **({"panel": model.panel.tolist()} if model.parameters.panel_size else {}),
-        "classes": _class_sizes(model),
+        "classes": class_sizes(model),
         "recipe": model.recipe,
         "scale": model.ensemble.scale.describe(),
         "members": len(selection.hits),
@@ -102,6 +119,24 @@ def summarise_model(model: Model) -> dict[str, Any]:
     }
 
 
+def summarise_history(model: Model) -> dict[str, Any]:
+    provenance = model.provenance
+    updates = [
+        {"date": update.date, "source": update.study.name, "new_classes": update.new_classes}
+        | {name: getattr(update.study, name) for name in ("samples", "classes", "checksum")}
+        for update in provenance.updates
+    ]
+    return _known(
+        description=model.settings.description,
+        date=provenance.date,
+        label_columns=list(dict.fromkeys(study.label for study in provenance.studies if study.label)) or None,
+        studies=[_known(**vars(x) | {"classes": dict(x.classes), "value_sum": None}) for x in provenance.studies],
+        hierarchy=dict(model.hierarchy) or None,
+        warnings=provenance.warnings and list(map(worded, provenance.warnings)),
+        updates=updates or None,
+    )
+
+
 def shown_parameters(model: Model) -> dict[str, Any]:
     """JSON has no bytes."""
     shown = to_document(model.settings)
@@ -110,48 +145,26 @@ def shown_parameters(model: Model) -> dict[str, Any]:
     return shown
 
 
-def summarise_training(contents: Contents, model: Model) -> dict[str, str]:
-    return {
-        "read": describe_contents(contents),
-        "classes": describe_counts(_class_sizes(model)),
-        "scale": model.ensemble.scale.describe(),
-        "recipe": model.recipe,
-        "members": describe_members(model),
-        "score": model.ensemble.selection.describe(),
-    }
-
-
-def summarise_calls(query: Query, counts: Counter[tuple[object, str]]) -> dict[str, str]:
-    """``counts`` are of the samples, by call and reason."""
-    calls: Counter[str] = Counter()
-    reasons: Counter[str] = Counter()
-    for (label, reason), count in counts.items():
-        (reasons if reason else calls)[reason or text_of(label)] += count
-    return {
-        "read": describe_contents(query.contents),
-        "genes": str(query.coverage),
-        "calls": describe_counts(dict(calls.most_common())),
-        "unassigned": describe_counts(dict(reasons.most_common())),
-    }
-
-
-def as_text(summary: Mapping[str, Any]) -> str:
-    width, lines = max(map(len, summary)) + 2, []
-    for key, value in summary.items():
-        if isinstance(value, Mapping):
-            value = [f"{name}: {item}" for name, item in value.items()]
-        elif isinstance(value, list) and key not in ("inferred", "remarks", "studies", "warnings", "updates"):
-            value = ", ".join(map(str, value))
-        elif isinstance(value, bool):
-            value = "yes" if value else "no"
-        items = value if isinstance(value, list) else [f"{value:,}" if isinstance(value, int) else str(value)]
-        shown = map(printable, items)
-        lines.append(f"{key.replace('_', ' ').capitalize():<{width}}" + (f"\n{'':<{width}}".join(shown) or "none"))
-    return "\n".join(lines)
-
-
-def _class_sizes(model: Model) -> dict[str, int]:
+def class_sizes(model: Model) -> dict[str, int]:
     return dict(zip(map(text_of, model.classes), model.class_sizes.tolist(), strict=True))
+
+
+def _known(**facts: Any) -> dict[str, Any]:
+    return {key: value for key, value in facts.items() if value is not None}
+
+
+def _study_lines(study: dict[str, Any]) -> list[str]:
+    words = {"label": ", labels in {!r}", "layer": ", layer {!r}", "checksum": ", checksum {}"}
+    read = "".join(text.format(study[key]) for key, text in words.items() if key in study)
+    return [
+        f"{study['name']}: {study['samples']:,} samples x {study['genes']:,} genes{read}",
+        f"  {describe_counts(study['classes']) or 'no sample was used'}",
+    ]
+
+
+def _update_line(update: dict[str, Any]) -> str:
+    added = listing(update["new_classes"], 12)
+    return f"{update['date']}: {update['samples']:,} samples of {update['source']}; new classes: {added}"
 
 
 def _describe_columns(table: pd.DataFrame | LazyTable) -> dict[str, str]:

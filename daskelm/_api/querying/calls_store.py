@@ -24,9 +24,9 @@ from daskelm._runtime.choosing import runner_showing
 COUNTED = ("n_missing", "is_mapped")
 
 
-def write_calls(query: Query, thresholds: Thresholds, target: str, *, overwrite: bool) -> Counter[tuple[Any, ...]]:
+def write_store(query: Query, thresholds: Thresholds, target: str, overwrite: bool, verbose: bool) -> Counter[Any]:
     """Returns the numbers of samples by label, call and reason."""
-    with runner_showing("Aligning", verbose=True) as runner, naming_bad_values(query.contents):
+    with runner_showing("Aligning", verbose=verbose) as runner, naming_bad_values(query.contents):
         query = replace(query, aligned=query.alignments(runner))
     counts: Counter[tuple[Any, ...]] = Counter()
     with publishing(target, overwrite) as location, naming_bad_values(query.contents):

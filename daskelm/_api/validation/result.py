@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
 from dataclasses import fields
 from functools import cached_property
 from typing import Any
@@ -12,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from daskelm._api.describing.reporting import data_facts, write_report
-from daskelm._api.describing.summary import MOST_CLASSES_SHOWN, as_text, shown_parameters
+from daskelm._api.describing.summary import MOST_CLASSES_SHOWN, Summary, shown_parameters
+from daskelm._api.files import table_output
 from daskelm._api.querying.calls import REASONS, Thresholds
 from daskelm._api.validation import tables
 from daskelm._api.validation.evidence import Evidence
@@ -32,6 +32,11 @@ from daskelm._model.hierarchy import tree_of
 from daskelm._model.predictor import Answers
 from daskelm._report.findings import Findings, Validation
 from daskelm._report.tables import html_table, shown, with_intervals
+
+SUMMARISED = (
+    "metrics versus_baseline p_value methods scores batches classes levels confusion calibration_error folds "
+    "comparison sweep sweep_best"
+).split()
 
 
 class Evaluation:
@@ -175,6 +180,23 @@ class Evaluation:
     def probabilities(self) -> pd.DataFrame:
         return pd.DataFrame(self._answers.probabilities, self._ids, self._model.classes, copy=False)
 
+    def summary(self) -> Summary:
+        """Return the design, the tables and the parameters as plain values."""
+        design = {name: getattr(self._design, name) for name in ("n_folds", "n_repeats", "n_groups", "baseline")}
+        by_class = self.class_metrics.groupby("label", sort=False)
+        return Summary(
+            design | {name: _plain(getattr(self, name), name in ("folds", "sweep")) for name in SUMMARISED},
+            positive=None if self.positive is None else text_of(self.positive),
+            class_metrics={text_of(label): _plain(rows.droplevel("label")) for label, rows in by_class},
+            parameters=shown_parameters(self._model),
+        )
+
+    def write_predictions(self, path: Location, *, formula_guard: bool = True) -> None:
+        """Write ``predictions`` and ``probabilities`` as one table, as `ELMEnsembleClassifier.annotate_to` would."""
+        probabilities = self.probabilities.rename(columns=lambda label: f"p({text_of(label)})")
+        with table_output(path, formula_guard) as write:
+            write(pd.concat([self.predictions, probabilities], axis=1))
+
     def report(self, path: Location) -> None:
         """Write one self-contained HTML file about the result. It needs the ``report`` extra."""
         write_report(path, self._findings(), data_facts(self._model))
@@ -183,7 +205,7 @@ class Evaluation:
         parts = [shown(table) for table in (*self._main_tables(), self._by_class())]
         parts += [self._confusion_of_samples().map("{:g}".format)] if len(self.classes) <= MOST_CLASSES_SHOWN else []
         parts += map(shown, self._extra_tables())
-        return "\n\n".join([as_text(self._facts()), *map(_as_text, parts)])
+        return "\n\n".join([repr(Summary(self._facts())), *map(_as_text, parts)])
 
     def _repr_html_(self) -> str:
         classes = html_table(self._by_class())
@@ -295,43 +317,6 @@ class Evaluation:
         )
 
 
-def summarise_validation(result: Evaluation) -> dict[str, Any]:
-    def plain(table: pd.DataFrame | None, orient: str) -> Any:
-        return None if table is None else json.loads(_renamed(table, text_of).to_json(orient=orient))
-
-    design = result._design
-    return {
-        "n_folds": design.n_folds,
-        "n_repeats": design.n_repeats,
-        "n_groups": design.n_groups,
-        "baseline": design.baseline,
-        "metrics": plain(result.metrics, "index"),
-        "positive": None if result.positive is None else text_of(result.positive),
-        "class_metrics": {
-            text_of(label): plain(rows.droplevel("label"), "index")
-            for label, rows in result.class_metrics.groupby("label", sort=False)
-        },
-        "versus_baseline": plain(result.versus_baseline, "index"),
-        "p_value": result.p_value,
-        "methods": result.methods,
-        "scores": plain(result.scores, "index"),
-        "batches": plain(result.batches, "index"),
-        "classes": plain(result.classes, "index"),
-        "levels": plain(result.levels, "index"),
-        "confusion": plain(result.confusion, "index"),
-        "calibration_error": result.calibration_error,
-        "folds": plain(result.folds, "records"),
-        "comparison": plain(result.comparison, "index"),
-        "sweep": plain(result.sweep, "records"),
-        "sweep_best": plain(result.sweep_best, "index"),
-        "parameters": shown_parameters(result._model),
-    }
-
-
-def predictions_with_probabilities(result: Evaluation) -> pd.DataFrame:
-    return pd.concat([result.predictions, result.probabilities.rename(columns=lambda x: f"p({text_of(x)})")], axis=1)
-
-
 def _positive_class(model: Model) -> int:
     named = list(model.parameters.sensitivity or ())
     return int(class_numbers(np.array(named, object), model.classes)[0]) if named else 1
@@ -351,9 +336,11 @@ def _in_order(pieces: list[Array], order: Array) -> Array:
     return joined
 
 
-def _renamed(table: pd.DataFrame, spell: Callable[[Any], str]) -> pd.DataFrame:
-    return table.rename(index=spell, columns=spell)
+def _plain(value: Any, as_list: bool = False) -> Any:
+    if not isinstance(value, pd.DataFrame):
+        return value
+    return json.loads(value.rename(index=text_of, columns=text_of).to_json(orient="records" if as_list else "index"))
 
 
 def _as_text(table: pd.DataFrame) -> str:
-    return str(_renamed(table, lambda name: printable(text_of(name))).to_string())
+    return str(table.rename(index=text_of, columns=text_of).rename(index=printable, columns=printable).to_string())
