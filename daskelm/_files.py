@@ -33,7 +33,7 @@ def is_web(location: str) -> bool:
 
 
 def resolve(location: Location) -> str:
-    """A URL or an absolute path, which means the same to a worker in another directory."""
+    """Return a URL or an absolute path, which means the same to a worker in another directory."""
     text = os.fspath(location).removeprefix("file://")
     return text.rstrip("/") if is_remote(text) else os.path.abspath(os.path.expanduser(text))
 
@@ -131,7 +131,7 @@ def _shared_pages(fs: Any, path: str, shared_as: str) -> Pages:
 
 
 def for_each(action: Callable[[str], Any], paths: Iterable[str]) -> list[Any]:
-    """Several at a time, since a remote call mostly waits."""
+    """Act on several paths at a time, since a remote call mostly waits."""
     with ThreadPoolExecutor(16) as pool:
         return list(pool.map(action, paths))
 
@@ -149,7 +149,7 @@ def remove_tree(location: str) -> None:
 
 
 def beside(location: str, purpose: str) -> str:
-    """An unused hidden name in the same folder, from which a rename is atomic."""
+    """Make an unused hidden name in the same folder, from which a rename is atomic."""
     folder, _, name = location.rpartition("/")
     return f"{folder}/.{name[:100]}.{purpose}-{uuid.uuid4().hex[:8]}"
 
@@ -200,7 +200,7 @@ def require_room(target: str, n_bytes: int) -> None:
 
 @contextmanager
 def replacing(output: Location, kind: str = "output") -> Iterator[IO[bytes]]:
-    """A file that takes the output's place once the block ends without an error, and is otherwise dropped."""
+    """Yield a file that takes the output's place if the block ends without an error, and is otherwise dropped."""
     require_unread(output, kind)
     target = _real(resolve(output))
     with writing(target):
@@ -237,14 +237,14 @@ def _real(location: str) -> str:
 
 
 def _is_device(path: str) -> bool:
-    """A pipe or a terminal, say, which must be written to and never replaced."""
+    """Tell whether the path is a pipe, a terminal or the like, which must be written to and never replaced."""
     return path in ("/dev/stdout", "/dev/stderr") or (
         os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
     )
 
 
 def _name(location: str) -> str:
-    """One spelling for all of a location's protocols, such as s3 and s3a."""
+    """Spell a location in one way for all of its protocols, such as s3 and s3a."""
     if not is_remote(location):
         return location
     fs, path = filesystem(location)
@@ -252,7 +252,7 @@ def _name(location: str) -> str:
 
 
 def _identity(location: str) -> Hashable:
-    """The same for all links to a file, until it changes. None for what holds nothing to lose."""
+    """Return a key that all links to a file share until it changes, or None where there is nothing to lose."""
     if is_remote(location):
         return _name(location)
     try:

@@ -13,7 +13,7 @@ LEAST_WORKER_MEMORY = 250_000_000
 
 
 def slurm_counts(variable: str) -> list[int]:
-    """A number for each node, from Slurm's short form such as "4(x2),3". Empty outside a job."""
+    """Expand Slurm's short form, such as "4(x2),3", to a number for each node. Outside a job there are none."""
     runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get(variable, ""))
     return [int(count) for count, repeats in runs for _ in range(int(repeats or 1))]
 
@@ -26,7 +26,7 @@ def slurm_memory(n_cpus: int) -> int | None:
 
 
 def host_memory() -> int:
-    """Bytes."""
+    """Return the bytes that this machine, container or batch job may use."""
     # Importing distributed is slow, and a command that plans no memory should not wait for it.
     from distributed.system import memory_limit
 

@@ -44,7 +44,7 @@ class Pages:
         self._lock = threading.Lock()
 
     def page(self, number: int, n_wanted: int) -> bytes:
-        """One page, of ``n_wanted`` in a row that are about to be read."""
+        """Return one page. It is the first of ``n_wanted`` in a row that are about to be read."""
         with self._lock:
             if number not in self._kept:
                 self._fetch(number, n_wanted)

@@ -518,7 +518,7 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         self.recipe_, self.scale_ = model.recipe, model.ensemble.scale.given
         self.n_features_in_ = model.n_genes
         for name in ("feature_names_in_", "panel_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if model.gene_ids is not None:
             self.feature_names_in_ = np.array(model.gene_ids, object)
         if model.parameters.panel is not None:

@@ -87,7 +87,7 @@ def allocation_cluster(site: Site, size: Capacity, dashboard: str | None) -> Ite
 
 
 def _dismiss_workers(client: Client) -> None:
-    """Killed with their step, they would leave their scratch folders; left to miss the scheduler, tracebacks."""
+    """Close the workers. Killed, they would leave scratch folders; left without a scheduler, they log tracebacks."""
     arrives(in_background(lambda: client.run(_close, nanny=True, wait=False, on_error="ignore")), 15)
 
 

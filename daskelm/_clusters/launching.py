@@ -25,7 +25,7 @@ def key_folder(site: Site) -> str:
 
 @contextmanager
 def private_key(site: Site) -> Iterator[tuple[Security, str]]:
-    """A new key and its certificate, and a file of both that every node sees and only this user can read."""
+    """Make a key and its certificate, and a file of both that every node sees and only this user can read."""
     made, folder = Security.temporary(), key_folder(site)
     with ExitStack() as stack:
         remedy = "Set the site's shared-temp-directory to a writable folder that every node sees."
@@ -51,13 +51,13 @@ def scheduler_options(site: Site, security: Security, dashboard: str | None) -> 
 
 
 def worker_python(site: Site) -> str:
-    """Shell text. The site's ``python`` is a command, such as one that enters a container."""
+    """Return the shell text that starts Python. The site's ``python`` is a command, and may enter a container."""
     settings = shlex.quote(f"DASK_DISTRIBUTED__NANNY__PRE_SPAWN_ENVIRON={MALLOC}")
     return f"env {settings} {site['python'] or shlex.quote(sys.executable)}"
 
 
 def worker_arguments(site: Site, key_file: str) -> list[str]:
-    """Shell words, of which the site's own are passed as it wrote them."""
+    """Return a worker's arguments as shell words. The site's own are passed as it wrote them."""
     words = ["--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"]
     for option in ("--tls-ca-file", "--tls-cert", "--tls-key"):
         words += [option, shlex.quote(key_file)]
@@ -73,7 +73,7 @@ def scratch_word(site: Site) -> str | None:
 
 
 def await_workers(client: Client, n_workers: int, seconds: float, check: Callable[[], None]) -> int:
-    """The number of workers, once there are enough or the time is up. ``check`` raises if none can come."""
+    """Count the workers, once there are enough or the time is up. ``check`` raises if none can come."""
     deadline = time.monotonic() + seconds
     while (n_present := len(client.nthreads())) < n_workers and time.monotonic() < deadline:
         check()

@@ -26,7 +26,7 @@ def isolate_tls_errors() -> None:
 
 
 def isolate_cluster(client: Client) -> None:
-    """For a scheduler in this process, and for every worker that it has or will have."""
+    """Apply the cure to a scheduler in this process, and to every worker that it has or will have."""
     name = f"{__name__}:{isolate_tls_errors.__name__}"
 
     # A local class travels by value, so a worker without daskelm lives to be named in an error.

@@ -64,12 +64,12 @@ def _read_section(path: str, system: str) -> Site:
 
 
 def _hyphenated(settings: Mapping[Any, Any]) -> Site:
-    """Dask takes either spelling."""
+    """Spell the settings' names with hyphens. Dask takes underscores too."""
     return {str(name).replace("_", "-"): value for name, value in settings.items()}
 
 
 def _unmet(name: str, value: Any) -> str | None:
-    """What the setting should have been, if it is not."""
+    """Say what the setting should have been, or return None if it is sound."""
     if name in TEXTS and not isinstance(value, str):
         return "text, in quotes" + " (YAML reads a bare 1:30:00 as a number)" * (name == "walltime")
     if name in WORDS and shlex.quote(value) != value:

@@ -23,7 +23,7 @@ HARMLESS = re.compile(r"[-+]((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?)?")
 
 
 def table_of(ids: Iterable[Any] | int, columns: dict[str, Any] | None = None) -> pd.DataFrame:
-    """An annotation table. Given a number in place of ids, it has that many rows and no ids."""
+    """Build an annotation table. Given a number in place of ids, it has that many rows and no ids."""
     index = pd.RangeIndex(ids) if isinstance(ids, int) else pd.Index([str(name) for name in ids], dtype=object)
     return pd.DataFrame({name: pd.Series(values).array for name, values in (columns or {}).items()}, index=index)
 
@@ -41,7 +41,7 @@ def require_distinct(ids: pd.Index, source: str, advice: str = "") -> None:
 
 
 def cleaned(cell: str) -> str:
-    """A cell's text without stray spaces, or the mark that kept it from being a formula."""
+    """Return a cell's text without stray spaces, or the apostrophe that kept it from being a formula."""
     return unguarded(cell.strip().strip("\u200b"))
 
 
@@ -59,12 +59,12 @@ def _is_risky(text: str) -> bool:
 
 
 def text_of(value: object) -> str:
-    """A label as it is shown and written."""
+    """Return a label as it is shown and written."""
     return value.decode("utf-8", "backslashreplace") if isinstance(value, bytes) else str(value)
 
 
 def distinct_names(names: Iterable[str]) -> list[str]:
-    """Repeats get a number: tissue, tissue 2."""
+    """Number the names that repeat: tissue, tissue 2."""
     taken: dict[str, None] = {}
     last: dict[str, int] = {}
     for name in names:
@@ -77,7 +77,7 @@ def distinct_names(names: Iterable[str]) -> list[str]:
 
 
 def decoded(values: Any) -> Array:
-    """An array from HDF5, with its byte strings as text."""
+    """Return an array that was read from HDF5, with its byte strings decoded as text."""
     values = np.asarray(values)
     if values.dtype.kind not in "SOU":
         return values

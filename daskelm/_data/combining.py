@@ -33,7 +33,7 @@ class StackedMatrix(Matrix):
 
 
 def combine(parts: list[Contents]) -> Contents:
-    """Each part's genes must be distinct."""
+    """Stack the files' samples, on the genes that all of them have. No part may name a gene twice."""
     origins, first = _origins([part.source for part in parts]), parts[0]
     for part in (part for part in parts if not has_ids(part.genes)):
         raise DataError(f"{part.source} does not name its genes, so it cannot be joined to others. Name them.")
@@ -64,7 +64,7 @@ def combine(parts: list[Contents]) -> Contents:
 
 
 def _origins(locations: list[str]) -> list[str]:
-    """The shortest ends of the paths that tell them apart."""
+    """Name each file by the shortest end of its path that tells the files apart."""
     paths = [redact(location).split("/") for location in locations]
     for depth in range(1, max(map(len, paths)) + 1):
         names = [os.path.join(*path[-depth:]) for path in paths]
@@ -74,7 +74,7 @@ def _origins(locations: list[str]) -> list[str]:
 
 
 def positions_in(genes: pd.DataFrame, wanted: pd.DataFrame) -> np.ndarray:
-    """Where among the genes each of the wanted ones is, or -1."""
+    """Return the position among ``genes`` of each of the ``wanted`` ones, or -1 where it is absent."""
     matches = match_genes(wanted, genes).genes
     # A gene that two of the part's match is ambiguous.
     is_sure = (matches >= 0) & (np.bincount(matches + 1)[matches + 1] == 1)

@@ -29,7 +29,7 @@ def _reporting_damage(location: str) -> Any:
 
 @contextmanager
 def open_container(location: str, is_zarr: bool, shared_as: str | None = None) -> Iterator[Any]:
-    """The root group. What goes wrong while it is open is reported as damage to the file."""
+    """Open a file's root group. What goes wrong while it is open is reported as damage to the file."""
     with _reporting_damage(location):
         if is_zarr:
             from daskelm._data.stores.zarr_access import open_group
@@ -55,7 +55,7 @@ def _open_hdf5(source: Any) -> Any:
 
 
 def decodable(array: Any, location: str) -> Any:
-    """The array, once this process has the filters that it is compressed with. Importing hdf5plugin registers them."""
+    """Return the array, once this process can decompress it. Importing hdf5plugin registers further filters."""
     if hasattr(array, "id"):
         from h5py import h5z
 
@@ -71,7 +71,7 @@ def read_vector(array: Any, location: str) -> Array:
 
 
 def check_columns(ids: Any, columns: list[Any], location: str) -> None:
-    """Before a table's elements are loaded."""
+    """Refuse a table of annotations that is too large to load or has lost chunks, before it is loaded."""
     require_loadable([decodable(array, location) for part in (ids, *columns) for array in arrays_in(part)], location)
     if hasattr(ids, "store"):
         from daskelm._data.stores.omitted_chunks import check_column
@@ -199,7 +199,7 @@ class OpenMatrix(ContainedMatrix):
 
 
 def transposed(by_gene: ContainedMatrix) -> Matrix:
-    """A sparse matrix that is stored gene by gene, refiled once by sample in bounded memory."""
+    """Refile by sample a sparse matrix that is stored gene by gene. This is done once, in bounded memory."""
     offsets = np.maximum.accumulate(by_gene.offsets())
     spool = SparseSpool(by_gene.shape[::-1], by_gene.dtype, int(offsets[-1]))
     start = 0

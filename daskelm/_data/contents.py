@@ -40,11 +40,11 @@ class Contents:
 
     @property
     def samples(self) -> pd.DataFrame:
-        """The whole table, which for a large store must first be loaded."""
+        """Return the whole table of the samples, which for a large store must first be loaded."""
         return self.table.whole if isinstance(self.table, LazyTable) else self.table
 
     def column(self, name: str) -> pd.Series:
-        """One sample column. A large store's comes without the ids."""
+        """Return one sample column. That of a large store comes without the sample ids."""
         if isinstance(self.table, LazyTable):
             return pd.Series(self.table.readers[name](0, len(self.table)), name=name)
         return self.table[name]
@@ -56,7 +56,7 @@ class Contents:
         return listing(self.genes.index, 3) + (self.gene_map and f" after {self.gene_map}")
 
     def of_a_file(self, advice: str) -> str:
-        """Advice on how to read a file is of no use for data in memory."""
+        """Return advice on how to read a file, or nothing for data in memory, where it is of no use."""
         return "" if self.format == "in memory" else advice
 
     def noting(self, *notes: str) -> Contents:

@@ -74,12 +74,12 @@ class LazyTable:
         return self.load()
 
     def pieces(self, name: str, stretches: list[tuple[int, int]] | None = None) -> Iterator[pd.Series]:
-        """Of a column: all its stretches, or these."""
+        """Read a column piece by piece: the given ranges of rows, or all of them."""
         return (pd.Series(self.readers[name](*stretch)) for stretch in stretches or self.stretches)
 
 
 def ids_of(table: pd.DataFrame | LazyTable, start: int, stop: int) -> pd.Index:
-    """Of a range of rows. As a table's index, it is a RangeIndex where there are none."""
+    """Return the sample ids of a range of rows, or a RangeIndex where the table has none."""
     if isinstance(table, pd.DataFrame):
         return table.index[start:stop]
     if table.ids is None:

@@ -49,14 +49,14 @@ def arrays_in(element: Any, depth: int = 3) -> Iterator[Any]:
 
 
 def require_loadable(arrays: list[Any], location: str, *, may_be_constant: bool = False) -> None:
-    """For annotations that are loaded whole."""
+    """Refuse arrays of annotations that are damaged, or too large to be loaded whole."""
     require_sound(arrays, location, may_be_constant=may_be_constant)
     n_texts = sum(_length(array) for array in arrays if _is_text(array))
     require_memory(_declared(arrays) + TEXT_BYTES * n_texts, f"The annotations of {location}", LARGER_MACHINE)
 
 
 def require_sound(arrays: list[Any], location: str, *, may_be_constant: bool) -> None:
-    """For annotations. They are judged together, as a constant column may take no room."""
+    """Refuse annotations that declare far more than they store, all together: a constant column may take no room."""
     for array in arrays:
         require_plausible_shape(_length(array), 0, location)
         _require_chunk_fits(array, location)
@@ -65,7 +65,7 @@ def require_sound(arrays: list[Any], location: str, *, may_be_constant: bool) ->
 
 
 def require_readable(array: Any, location: str) -> None:
-    """For values, which are read in parts. A zarr array may soundly lack most of its chunks."""
+    """Refuse expression values that cannot be read in parts. A zarr array may soundly lack most of its chunks."""
     _require_chunk_fits(array, location)
     declared = _length(array) * array.dtype.itemsize
     if declared > ALWAYS_UNPACKED and _is_hdf5(array) and not _is_elsewhere(array):

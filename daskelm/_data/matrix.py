@@ -31,10 +31,10 @@ class Matrix(ABC):
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Block:
-        """The rows as given: an ndarray, or a csr_array with sorted, distinct indices. Do not write to it."""
+        """Return the rows as given: an ndarray, or a csr_array with sorted, distinct indices. Do not write to it."""
 
     def row_lengths(self, start: int, stop: int) -> Array:
-        """How many values each row of a sparse matrix stores."""
+        """Count the values that each row of a sparse matrix stores."""
         return np.diff(self.read(start, stop).indptr)
 
     def fingerprint(self) -> str:
@@ -125,7 +125,7 @@ class SampleSubset(Matrix):
 
 
 def selected(whole: Matrix, rows: Array | None, genes: Array | None) -> Matrix:
-    """None stands for all of them."""
+    """Select rows and genes by position, without reading any. None stands for all of them."""
 
     def is_all(positions: Array, length: int) -> bool:
         return len(positions) == length and np.array_equal(positions, np.arange(length))
@@ -139,7 +139,7 @@ def are_positions(values: Array, length: int) -> bool:
 
 
 def well_formed(values: Any) -> Any:
-    """Another program's sparse matrix, checked before any kernel, SciPy's or ours, follows its indices blindly."""
+    """Check another program's sparse matrix before any kernel, SciPy's or ours, follows its indices blindly."""
     if not sp.issparse(values):
         return values
     try:
@@ -162,19 +162,19 @@ def well_formed(values: Any) -> Any:
 
 
 def _decrease(offsets: Array) -> bool:
-    """A difference could overflow."""
+    """Tell whether the offsets ever decrease. They are compared, since a difference could overflow."""
     return bool(np.any(offsets[1:] < offsets[:-1]))
 
 
 def _are_whole(values: Array) -> bool:
-    """Some programs write offsets and indices as floats."""
+    """Tell whether all are whole numbers. Some programs write offsets and indices as floats."""
     return values.dtype.kind in "iu" or (
         values.dtype.kind == "f" and bool(np.all(np.isfinite(values) & (values == np.floor(values))))
     )
 
 
 def canonical(block: Block) -> Block:
-    """A CSR block with sorted indices and repeated entries summed, so that storage order changes no sum."""
+    """Sort a CSR block's indices and sum its repeated entries, so that storage order changes no sum."""
     if not block.has_canonical_format:
         block = block.copy()
         block.sum_duplicates()
@@ -212,7 +212,7 @@ def read_compressed(data: Any, indices: Any, indptr: Any, start: int, stop: int,
 
 
 def read_rows(matrix: Matrix, rows: Array) -> Block:
-    """The given sorted rows. Stretches of neighbours are read together, and the gaps between them not at all."""
+    """Read the given sorted rows. Runs of neighbours are read together, and the gaps between them not at all."""
     step, pieces, at = matrix.rows_per_read, [], 0
     ends_of_runs = np.append(np.flatnonzero(np.diff(rows) > max(step // 16, 1)) + 1, len(rows))
     if matrix.chunk_edges is not None:

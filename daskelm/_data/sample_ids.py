@@ -22,7 +22,7 @@ PATH = re.compile(r"(?i).*[/\\].*|.+\.(txt|tsv|csv|tab|out|counts?|gtf|results)(
 
 
 def as_r_spells(name: str) -> str:
-    """R's make.names."""
+    """Spell a name as R's make.names does."""
     return re.sub(r"[^\w.]", ".", name if re.match(r"[^\W\d_]|\.(?!\d)", name) else f"X{name}")
 
 
@@ -52,7 +52,7 @@ def _are_paths(names: Sequence[str]) -> bool:
 
 
 def _ids_in_paths(paths: Sequence[str], ids: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Keys for both. An id stands before an ending that all the paths share, and after a folder's name."""
+    """Return keys for the paths and for the ids. An id stands after a folder, before an ending that all share."""
     keys = [re.sub(r"[^\w.]", ".", name) for name in ids]
     known, start = set(keys), common_start(paths)
     shared = common_start([path[::-1] for path in paths])[::-1]
@@ -81,7 +81,7 @@ def _respellings(ours: Sequence[str], theirs: Sequence[str]) -> Iterator[tuple[s
 
 
 def match_samples(ours: Sequence[str], theirs: Sequence[str]) -> tuple[Array, dict[str, int]]:
-    """For each of our ids its position among theirs, or -1; and how many matched apart from each respelling."""
+    """Return the position of each of our ids among theirs, or -1; and how many matches each respelling added."""
     found = np.full(len(ours), -1)
     respelled: dict[str, int] = {}
     for what, our_keys, their_keys in _respellings(ours, theirs):

@@ -30,5 +30,5 @@ def reading_side_file(role: str, sheet_flag: str = "") -> Iterator[None]:
 
 
 def side_name(role: str, location: str) -> str:
-    """It has no folder, since a model keeps the warnings of its training."""
+    """Name a file in a message. Its folder is left out, since a model keeps the warnings of its training."""
     return f"the {role} {os.path.basename(redact(location))}"

@@ -141,14 +141,14 @@ class DenseSpool(Matrix):
 
 
 def _compressed(block: Array) -> Block:
-    """SciPy's own conversion takes several times as long."""
+    """Convert a dense block to CSR, for which SciPy takes three times as long."""
     (n_rows, width), places = block.shape, np.flatnonzero(block != 0)
     offsets = np.searchsorted(places, np.arange(n_rows + 1) * width).astype(np.int32)
     return sp.csr_array((block.ravel()[places], (places % width).astype(np.int32), offsets), block.shape)
 
 
 def _narrowest(values: Array) -> Array:
-    """The same values in the smallest type that holds them exactly. Counts mostly take a byte or two."""
+    """Return the values in the smallest type that holds them exactly. Counts mostly take a byte or two."""
     with np.errstate(invalid="ignore", over="ignore"):
         for dtype in (np.uint8, np.uint16, np.float32):
             # The first row mostly shows that a type will not do.

@@ -41,7 +41,7 @@ class SpreadGenes(Matrix):
 
 
 def study_names(parts: list[Contents]) -> list[str]:
-    """Files' names, with their folders where those tell them apart; data in memory is numbered."""
+    """Name each study after its file, with the folder where names clash. Studies in memory are numbered."""
     paths = [redact(part.source) for part in parts]
     names = [os.path.basename(path) for path in paths]
     names = names if len(set(names)) == len(names) else ["/".join(path.split("/")[-2:]) for path in paths]
@@ -51,7 +51,7 @@ def study_names(parts: list[Contents]) -> list[str]:
 
 
 def side_by_side(parts: list[Contents], names: list[str]) -> tuple[Contents, Array]:
-    """The studies' samples in turn, and which genes (studies, genes) each has. Each part's genes must be distinct."""
+    """Stack the studies, and mark which genes each has (studies, genes). No study may name a gene twice."""
     genes, positions = _union(parts, names)
     has = np.zeros((len(parts), len(genes)), bool)
     for row, places in zip(has, positions, strict=True):

@@ -18,7 +18,7 @@ from daskelm._errors import printable, warn
 
 @contextmanager
 def table_writer(file: IO[bytes], name: str, *, guard: bool = True) -> Iterator[Callable[[pd.DataFrame], None]]:
-    """A function that appends rows. The file's ``name`` chooses commas (.csv) over tabs, and gzip (.gz)."""
+    """Yield a function that appends rows. The file's ``name`` chooses commas (.csv) over tabs, and gzip (.gz)."""
     name = name.lower()
     separator = "," if name.removesuffix(".gz").endswith(".csv") else "\t"
     is_first, n_guarded, is_terminal = True, 0, file.isatty()
@@ -53,7 +53,7 @@ def _text_columns(table: pd.DataFrame) -> list[int]:
 
 
 def _guard(table: pd.DataFrame) -> int:
-    """Returns how many cells were changed."""
+    """Keep the table's text from becoming formulas, in place, and return how many cells were changed."""
     names = [guarded(str(name)) for name in table.columns]
     n_changed = sum(new != str(old) for new, old in zip(names, table.columns, strict=True))
     table.columns = names

@@ -97,7 +97,7 @@ def is_label_heading(name: str) -> bool:
 
 
 def rates_a_sample(name: str) -> bool:
-    """As an array's ``S1.Detection Pval`` does. A test's ``adj.P.Val`` is of the gene."""
+    """Tell whether a column rates a sample, as ``S1.Detection Pval`` does. ``adj.P.Val`` is about the gene."""
     return bool(DETECTION_HEADING.fullmatch(heading(name)) and not GENE_FACT_HEADING.fullmatch(heading(name)))
 
 
@@ -114,7 +114,7 @@ def are_row_numbers(ids: Sequence[str]) -> bool:
 
 
 def as_numbers(ids: Sequence[str]) -> set[int]:
-    """Empty unless each id that is there is a whole number."""
+    """Return the ids as numbers, or an empty set if any that is not missing is other than a whole number."""
     numbers = set()
     for name in ids:
         if match := WHOLE_NUMBER.fullmatch(name):
@@ -125,7 +125,7 @@ def as_numbers(ids: Sequence[str]) -> set[int]:
 
 
 def look_like_row_numbers(ids: Sequence[str]) -> bool:
-    """Not Entrez ids. In any order and with gaps: they include 0, or begin near it and leave few numbers out."""
+    """Tell row numbers from Entrez ids. In any order, they include 0, or begin near it and leave few numbers out."""
     numbers = as_numbers(ids)
     if len(numbers) < 2 or len(numbers) < len(ids):
         return False
@@ -136,7 +136,7 @@ def look_like_row_numbers(ids: Sequence[str]) -> bool:
 
 
 def may_be_row_numbers(ids: Sequence[str]) -> bool:
-    """Those of a few genes chosen from many cannot be told from Entrez ids, except that none is large."""
+    """Also accept the row numbers of a few genes out of many, which differ from Entrez ids only in being small."""
     numbers = as_numbers(ids)
     return look_like_row_numbers(ids) or (
         len(numbers) >= 100 and max(numbers) < MOST_ROWS and _begin_near_zero(numbers)

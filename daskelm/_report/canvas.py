@@ -58,7 +58,7 @@ def side_legend(figure: Figure, handles: list[Any], names: list[str], title: str
 
 
 def short(labels: Iterable[object]) -> list[str]:
-    """Labels that fit beside an axis. Those that shortening makes alike keep what differs, or else all are numbered."""
+    """Shorten labels to fit beside an axis. Those that become alike keep what differs, or else all are numbered."""
     whole = [printable(label) for label in labels]
     alike = defaultdict(set)
     for label in whole:
@@ -68,7 +68,7 @@ def short(labels: Iterable[object]) -> list[str]:
 
 
 def inches(labels: list[str], size: float = 9) -> float:
-    """About the room that the longest label takes."""
+    """Estimate the room that the longest label takes."""
     return max(map(_width, labels), default=0) * size * 0.62 / 72
 
 
@@ -99,7 +99,7 @@ def _told_apart(label: str, alike: set[str]) -> str:
 
 
 def as_svg(draw: Callable[[], Figure], name: str) -> str:
-    """An element for a page. Its text stays text, for the browser's fonts and its search."""
+    """Draw a figure as an element for a page. Its text stays text, for the browser's fonts and its search."""
     text = io.StringIO()
     style = {"svg.fonttype": "none", "svg.hashsalt": name, "font.sans-serif": ["DejaVu Sans", "Verdana"]}
     with matplotlib.style.context(["default", style]), warnings.catch_warnings():

@@ -26,13 +26,13 @@ def file_name(findings: Findings) -> str | None:
 
 
 def _files(model: Model) -> list[str]:
-    """None, if any of the data came from memory."""
+    """Return the training files, or none if any of the data came from memory."""
     sources = model.provenance.files
     return [] if set(sources) & set(IN_MEMORY) else sources
 
 
 def command(findings: Findings) -> str | None:
-    """There is none for data, labels, groups, batches, class weights or a tree that only Python can spell out."""
+    """Return the command that repeats the run, or None if it had arguments that only Python can spell out."""
     model, validation = findings.model, findings.validation
     if validation and validation.external:
         return _validate_command(validation.external)

@@ -36,7 +36,7 @@ def shown(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def with_intervals(table: pd.DataFrame, sign: str = "") -> pd.Series:
-    """Rows of an estimate and its limits, as text."""
+    """Write each row's estimate and its two limits as one text."""
     cells = [
         "" if pd.isna(x) else f"{x:{sign}.3f} ({low:{sign}.3f} to {high:{sign}.3f})"
         for x, low, high in table.to_numpy()

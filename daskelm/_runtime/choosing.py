@@ -18,7 +18,7 @@ from daskelm._runtime.runner import LocalRunner, ProcessRunner, Runner, ThreadRu
 
 
 def current_runner() -> Runner:
-    """The scheduler that Dask itself would use: the configured one, else the active Client, else threads."""
+    """Choose the scheduler as Dask itself would: the configured one, else the active Client, else threads."""
     setting = dask.config.get("scheduler", None)
     # Without this import there can be no client, and it is too slow to make for nothing.
     if not setting and "distributed" not in sys.modules:
@@ -51,7 +51,7 @@ def current_runner() -> Runner:
 
 
 def require_device(name: str) -> None:
-    """Where tasks run in this process. Workers elsewhere say for themselves, in their first task."""
+    """Check the device, where tasks run in this process. Workers elsewhere check it in their first task."""
     require_choice("device", name, DEVICES)
     if name != "cpu" and isinstance(runner := current_runner(), LocalRunner) and runner.in_process:
         open_device(name)
@@ -70,7 +70,7 @@ def _is_in_task() -> bool:
 
 @contextmanager
 def runner_showing(what: str, *, verbose: bool, here: bool = False) -> Iterator[Runner]:
-    """The current runner, or one in this process. If ``verbose``, work that lasts more than a moment shows a bar."""
+    """Yield the current runner, or one in this process. If ``verbose``, work that lasts a while shows a bar."""
     runner = ThreadRunner() if here else current_runner()
     if not verbose:
         yield runner

@@ -43,7 +43,7 @@ def in_background(call: Callable[[], _Answer]) -> Future[_Answer]:
 
 
 def arrives(answer: Future[Any], seconds: float) -> bool:
-    """Counts ticks, so that time in which this process was itself suspended is not held against the other."""
+    """Wait for an answer, in ticks, so that time in which this process was itself suspended does not count."""
     return any(wait([answer], TICK).done for _ in range(int(min(seconds, 1e9) / TICK) + 1))
 
 
@@ -127,5 +127,5 @@ class Contact:
 
 
 def _uses_cpu(dask_worker: Any) -> bool:
-    """Runs on a nanny."""
+    """Tell whether a worker is computing. This runs on the worker's nanny."""
     return psutil.Process(dask_worker.pid).cpu_percent(TICK) > 0

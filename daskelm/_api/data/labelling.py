@@ -200,7 +200,7 @@ def _joined(parts: list[Contents], values: Sequence[Any], name: str) -> Array:
 
 
 def _by_study(value: Any, n_studies: int, name: str) -> Sequence[Any] | None:
-    """A column's name or its values for each study; None for the values of all the samples in turn."""
+    """Return a column's name or its values for each study; or None if the values are of all the samples in turn."""
     if isinstance(value, str):
         return [value] * n_studies
     # So short a list is no value for each sample.

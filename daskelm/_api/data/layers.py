@@ -9,7 +9,7 @@ from daskelm._files import reading
 
 
 def layer_of(data: Any, layer: str | None) -> tuple[Any, str | None]:
-    """What has the layer's ``X`` and ``var``; or the AnnData, and the layer's key in ``layers``."""
+    """Return the object that has the layer's ``X`` and ``var``; or the AnnData, and the layer's key in ``layers``."""
     own = {"X": data} | ({} if data.raw is None else {"raw": data.raw})
     keys = {f"layers/{key}" if key in own else key: key for key in data.layers if key is not None}
     if layer is not None:

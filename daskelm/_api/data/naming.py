@@ -17,7 +17,7 @@ from daskelm._model.hierarchy import lineage, tree_of
 
 
 def pairs_of(name: str, mapping: Any) -> list[list[Any]]:
-    """The parameter ``rename`` or ``hierarchy`` as JSON can hold it: text, and a label or None."""
+    """Turn the parameter ``rename`` or ``hierarchy`` into pairs that JSON can hold: text, and a label or None."""
     pairs = list(mapping.items()) if isinstance(mapping, Mapping | pd.Series) else None
     if pairs is None or not all(pd.api.types.is_scalar(label) for pair in pairs for label in pair):
         wanted = "old label to new" if name == "rename" else "child to parent, or the name of a column of parents"
@@ -72,12 +72,12 @@ def on_leaves(
 
 
 def parents_among(names: Iterable[str], parents: Mapping[str, str]) -> set[str]:
-    """All that lie above any of the names."""
+    """Return every ancestor of any of the names."""
     return {above for name in names for above in lineage(name, parents)[1:]}
 
 
 def families_of(targets: Targets) -> Array | None:
-    """A number for each class, which those of one parent share."""
+    """Give each class a number, which the classes of one parent share."""
     parents = dict(targets.hierarchy)
     above = [parents.get(name, name) for name in map(text_of, targets.classes)]
     return pd.factorize(np.array(above, object))[0] if parents else None
@@ -99,7 +99,7 @@ def nodes_of(labels: Any, model: Model) -> Array:
 
 
 def _factorized(labels: Any) -> tuple[Array, list[Any]]:
-    """A word for a missing label becomes None."""
+    """Return the labels' codes and distinct values, among which a word for a missing label becomes None."""
     codes, levels = pd.factorize(labels)
     return codes, [None if is_missing(level) else level for level in np.asarray(levels).tolist()]
 
@@ -110,7 +110,7 @@ def _labels(codes: Array, levels: list[Any]) -> pd.Categorical:
 
 
 def _spelling(label: Any) -> str:
-    """A column of whole numbers is read as floats where it has gaps."""
+    """Spell a label for comparison. 1.0 is 1, since a column of whole numbers is read as floats where it has gaps."""
     return tidied(int(label) if isinstance(label, float) and label.is_integer() else label)
 
 
@@ -129,7 +129,7 @@ def _pairs_in(codes: Array, levels: list[Any], column: Any) -> list[list[Any]]:
 
 
 def _parents(pairs: Iterable[list[Any]], texts: Mapping[str, str]) -> dict[str, str]:
-    """Names are spelled as the labels are, which ``texts`` gives."""
+    """Map each child to its parent. Names are spelled as the labels are, which ``texts`` gives."""
     parents: dict[str, str] = {}
     for pair in pairs:
         child, parent = (texts.get(_spelling(name), _spelling(name)) for name in pair)

@@ -104,7 +104,7 @@ def _require_array_like(values: Any) -> None:
 
 
 def is_list_of_studies(X: Any) -> bool:
-    """As against a list of rows."""
+    """Tell a list of data sets from a list of the rows of one."""
     return (
         is_list(X)
         and len(X) > 0
@@ -126,7 +126,7 @@ def _is_scalar(kind: type) -> bool:
 
 
 def _is(value: Any, module: str, name: str) -> bool:
-    """isinstance, without the slow import of a library that the user has not imported."""
+    """Act as isinstance does, without the slow import of a library that the user has not imported."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
@@ -152,7 +152,7 @@ def _of_frame(frame: pd.DataFrame, hints: Hints) -> Contents:
 
 
 def _columns_of_text(frame: pd.DataFrame, genes: frozenset[str]) -> list[Any]:
-    """Those that are none of the ``genes``, and so describe the samples."""
+    """Find the columns of text that are none of the ``genes``, and so describe the samples."""
     return [
         name
         for at, (name, dtype) in enumerate(frame.dtypes.items())

@@ -76,7 +76,7 @@ def xarray_of(contents: Contents) -> xr.DataArray:
 
 
 def _n_genes(dataset: xr.Dataset) -> int:
-    """Before any selection."""
+    """Count the genes that the sparse values had before any selection."""
     if MARKER in dataset.attrs:
         return int(dataset.attrs[MARKER]["shape"][1])
     if POSITIONS["gene"] in dataset and MARKER in dataset[POSITIONS["gene"]].attrs:
@@ -102,7 +102,7 @@ def _positions(dataset: xr.Dataset, dimension: str, length: int) -> Array | None
 
 
 def _positions_by_id(dataset: xr.Dataset, dimension: str, length: int) -> Array | None:
-    """Without the variable that holds them, only the store that was opened can tell."""
+    """Find the selected positions by comparing ids with the store that was opened, where no variable holds them."""
     stored = _as_stored(dataset)
     positions = stored[POSITIONS[dimension]].values if POSITIONS[dimension] in stored else np.arange(length)
     if stored.sizes.get(dimension) != len(positions) or dimension not in dataset.sizes:

@@ -50,7 +50,7 @@ def _without_filtered(contents: Contents) -> Contents:
 
 
 def _type_column(genes: pd.DataFrame) -> str | None:
-    """The column that holds words for types of feature, whatever its name; or else the one with the usual name."""
+    """Find the column that holds words for types of feature, whatever its name; or else one with the usual name."""
     for name in genes.columns:
         if not pd.api.types.is_numeric_dtype(genes[name]) and len(kinds := genes[name].astype(str).unique()) < 12:
             found = {words.heading(str(kind)) for kind in kinds}

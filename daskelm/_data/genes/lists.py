@@ -26,7 +26,7 @@ def _read_cells(location: str, role: str) -> list[list[str]]:
 
 
 def read_gene_list(location: str) -> list[str]:
-    """The first field of each line, or all the fields of a single line."""
+    """Read the genes from the first field of each line, or from all the fields of a single line."""
     rows = _read_cells(location, "gene list")
     # R and pandas number the lines, below a heading.
     if all(len(row) > 1 for row in rows[1:]) and words.look_like_row_numbers([row[0] for row in rows[1:]]):

@@ -45,7 +45,7 @@ class Matching:
 
 
 def unversioned(name: str) -> str:
-    """A PAR_Y copy keeps its suffix: it is nearly always all zeros, and would dilute its twin on X."""
+    """Remove an Ensembl version. A PAR_Y copy keeps its suffix: being nearly all zeros, it would dilute its twin."""
     name = name.strip()
     match = VERSIONED.fullmatch(name)
     if match:
@@ -61,7 +61,7 @@ def _loose(name: str) -> str:
 
 
 def dates_among(names: Sequence[str]) -> list[str]:
-    """Names that a spreadsheet has turned into dates, or into its numbers for them."""
+    """Return the names that a spreadsheet has turned into dates, or into its numbers for dates."""
     numbers = [name for name in names if name.isdecimal()]
     are_stray = len(numbers) < len(names) / 50
     serials = [name for name in numbers if are_stray and len(name) == 5 and "36500" < name < "48000"]
@@ -80,7 +80,7 @@ def gene_keys(names: Iterable[str]) -> list[str | None]:
 
 
 def name_columns(genes: pd.DataFrame) -> dict[str, list[str]]:
-    """The columns that name the genes in another way, as symbols and accessions do and chromosomes do not."""
+    """Return the columns that name the genes in another way, as symbols and accessions do and chromosomes do not."""
     columns = {}
     for name in genes.columns if has_ids(genes) else ():
         kind, values = encode_column(genes[name])
@@ -122,7 +122,7 @@ def loose_names(genes: pd.DataFrame) -> list[set[str]]:
 
 
 def _without_genome(names: list[str]) -> list[str]:
-    """Without the few prefixes that nearly all the names have."""
+    """Remove a genome's prefix, such as GRCh38_, if nearly all the names have one of a few."""
     groups = defaultdict(list)
     starts = [match[0] if (match := PREFIX.match(name)) else "" for name in names]
     for start, name in zip(starts, names, strict=True):
@@ -211,7 +211,7 @@ def _positions(model_keys: list[str | None], query_keys: list[str | None]) -> Ar
 
 
 def share_among(known: frozenset[str]) -> Callable[[Sequence[str]], float]:
-    """A function that gives the share of some names that are among the known ones."""
+    """Return a function that gives the share of some names that are among the known genes."""
     keys = {_loose(unversioned(name)) for name in known}
 
     def share(names: Sequence[str]) -> float:

@@ -22,7 +22,7 @@ CLS_START = re.compile(r"\d{1,9}\s+\d{1,9}\s+1\s*\n\s*#|#numeric")
 
 @dataclass(frozen=True)
 class LabelFile:
-    """Text only: which column holds the ids is known once the matrix's are."""
+    """The columns of a labels file. All are still text, since only the matrix's ids show which holds the ids."""
 
     location: str
     names: list[str]

@@ -49,7 +49,7 @@ def join_labels(contents: Contents, labels: LabelFile, id_column: str | None) ->
 
 
 def _n_matched(ours: list[str], theirs: list[str]) -> float:
-    """Exact matches count a little more."""
+    """Count our ids that are among theirs. Exact matches count a little more, and so win a tie."""
     theirs = list(dict.fromkeys(theirs))
     if n_exact := len(set(ours).intersection(theirs)):
         if n_exact == min(len(ours), len(theirs)) or len(ours) > IDS_TRIED:
@@ -60,7 +60,7 @@ def _n_matched(ours: list[str], theirs: list[str]) -> float:
 
 
 def _upright(labels: LabelFile, ids: list[str]) -> LabelFile:
-    """With a header, and a row for each sample."""
+    """Give the file a header and a row for each sample, if it is transposed or lacks a header."""
     across = _n_matched(ids, labels.names)
     if across >= 2 and across > _n_matched(ids, labels.columns[0]):
         rows = [list(row) for row in zip(*labels.columns, strict=True)]
@@ -145,7 +145,7 @@ def _by_id(contents: Contents, labels: LabelFile, key: int) -> Contents:
 
 
 def _by_shared_column(contents: Contents, labels: LabelFile, key: int) -> Contents:
-    """As a file of patients joins one of their samples."""
+    """Join by a column that both tables have, as a file of patients joins a table of their samples."""
     name = labels.names[key]
     ours = ["\0" if pd.isna(cell) else str(cell) for cell in contents.samples[name]]
     rows = _distinct_rows(labels, key, set(ours))

@@ -76,7 +76,7 @@ class LazyTargets(Targets):
 
 
 def lazy_targets(table: LazyTable, column: str, *, drop_rare: bool, name: str) -> LazyTargets:
-    """As `encode_targets`, without groups."""
+    """Encode a column of labels as `encode_targets` does, without holding it in memory and without groups."""
     read, numbers, distinct, tallies, checksums = table.readers[column], dict[Any, int](), [], [], {}
     for start, stop in table.stretches:
         codes, levels = _factorized(read(start, stop))
@@ -102,7 +102,7 @@ def lazy_targets(table: LazyTable, column: str, *, drop_rare: bool, name: str) -
 
 
 def distinct_pairs(targets: Targets, table: LazyTable, column: str) -> tuple[Targets, pd.Series]:
-    """One sample for each class and value of the column that occur together."""
+    """Reduce the samples to one for each class and value of the column that occur together."""
     pairs = None
     for (start, stop), values in zip(table.stretches, table.pieces(column), strict=True):
         own = pd.DataFrame({"label": targets.labels[start:stop], "value": values}).drop_duplicates()

@@ -32,7 +32,7 @@ def read_pairs(location: str, role: str) -> list[tuple[str, str]]:
 
 
 def _header(rows: list[list[str]]) -> tuple[int, tuple[int, int] | None]:
-    """The position of the first row below it, and those of the two columns that it names, in whichever order."""
+    """Return the position of the first row below any header, and those of the two columns that it names."""
     for at, cells in enumerate(rows):
         names = [cell.casefold() for cell in cells]
         for first, second in HEADINGS:

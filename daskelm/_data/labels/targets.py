@@ -41,7 +41,7 @@ class Targets:
         return np.flatnonzero(self.labels >= 0)
 
     def loaded(self) -> Targets:
-        """With the labels as an array."""
+        """Return these targets with their labels in memory, as an array."""
         return self
 
 
@@ -56,7 +56,7 @@ def encode_targets(labels: Any, groups: Any, *, drop_rare: bool, name: str, n_wi
 
 
 def encode_levels(levels: Array, counts: Array, n_samples: int, *, drop_rare: bool, name: str) -> tuple[Array, Array]:
-    """For each of the labels' distinct values, which have these ``counts``, its class or -1; and the classes."""
+    """Return the class of each distinct label, or -1, and the classes. ``counts`` gives each label's samples."""
     codes, classes = _encode(levels, name)
     sizes = np.bincount(codes + 1, counts, len(classes) + 1)[1:].astype(np.int64)
     n_unlabelled = n_samples - int(sizes.sum())
@@ -118,7 +118,7 @@ def with_new_classes(labels: Any, classes: Array, n_withheld: int) -> tuple[Arra
 
 
 def _encode(values: Any, name: str) -> tuple[Array, Array]:
-    """Codes (-1 where missing) and the sorted distinct values, as they were given."""
+    """Return a code for each value (-1 where it is missing), and the sorted distinct values as they were given."""
     codes, levels = pd.factorize(values)
     levels = np.asarray(levels)
     known = np.flatnonzero([not is_missing(level) for level in levels.tolist()])
@@ -194,7 +194,7 @@ def encode_groups(groups: Any, labels: Array) -> Array:
 
 
 def confined_classes(targets: Targets, batches: Any) -> Array:
-    """Those whose samples all share one of the ``batches``, a value for each sample. A lone batch confines none."""
+    """Return the classes that come from one batch alone, if there are several. ``batches`` has one for each sample."""
     used = targets.labels >= 0
     codes = pd.Series(pd.factorize(batches)[0][used])
     n_batches = codes.groupby(targets.labels[used]).nunique()

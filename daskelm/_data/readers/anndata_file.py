@@ -85,7 +85,7 @@ def _with_shared_columns(own: pd.DataFrame, shared: pd.DataFrame) -> pd.DataFram
 
 
 def _layers(root: Any, location: str) -> dict[str, tuple[str, str]]:
-    """Each matrix's path, and that of its genes."""
+    """Return the path of each matrix and of its table of genes, by the layer's name."""
     layers = {"X": ("X", "var"), "raw": ("raw.X", "raw.var") if "raw.X" in root else ("raw/X", "raw/var")}
     for name, key in (_keys(root["layers"], location) if "layers" in root else {}).items():
         layers[f"layers/{name}" if name in layers and layers[name][0] in root else name] = (f"layers/{key}", "var")
@@ -158,7 +158,7 @@ def _read_frame(root: Any, path: str, location: str, unread: dict[str, str]) -> 
 
 
 def _from_columns(group: Any, location: str) -> pd.DataFrame:
-    """As anndata 0.7 and converters from R write it, with the categories in a group of their own."""
+    """Read a table as anndata 0.7 and converters from R write it, with the categories in a group of their own."""
     arrays = {name: group[name] for name in group if getattr(group[name], "ndim", 0) == 1}
     columns: dict[str, Any] = {name: read_vector(array, location) for name, array in arrays.items()}
     for name in columns:
@@ -168,7 +168,7 @@ def _from_columns(group: Any, location: str) -> pd.DataFrame:
 
 
 def _from_records(records: Any, root: Any, location: str) -> pd.DataFrame:
-    """Before anndata 0.7: one compound array, whose first field is the index, with the categories in uns."""
+    """Read a table from before anndata 0.7: a compound array, with the index first and the categories in uns."""
     index, *names = records.dtype.names
     columns = {name: decoded(records[name]) for name in names if records[name].ndim == 1}
     for name, codes in columns.items():

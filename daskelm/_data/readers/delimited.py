@@ -36,7 +36,7 @@ def read_table(location: str, options: ReadOptions) -> Contents:
 
 
 def _is_one_sample(table: Table) -> bool:
-    """As HTSeq writes it: no header, and each gene's names and its count."""
+    """Tell whether the table is as HTSeq writes it: no header, and each gene's names and its count."""
     *names, count = table.names
     return (
         0 < len(names) < 4

@@ -117,7 +117,7 @@ def _is_hdf5(file: IO[bytes]) -> bool:
 
 
 def _names_in(location: str) -> set[str] | None:
-    """What a folder holds, or None for a file."""
+    """List what a folder holds, or return None for a file."""
     fs, path = filesystem(location)
     # A web server need not list its folders, so it is asked for what a store would hold.
     if is_web(location) and not re.search("[?#]", location):
@@ -131,7 +131,7 @@ def _names_in(location: str) -> set[str] | None:
 
 
 def _is_json(fs: Any, url: str) -> bool:
-    """Some servers answer any request with a page."""
+    """Tell whether the URL holds JSON. That it exists is not enough, since some servers answer any request."""
     return bool(fs.exists(url) and fs.cat_file(url, 0, 1).startswith(b"{"))
 
 

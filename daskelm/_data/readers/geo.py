@@ -45,7 +45,7 @@ def _newline(location: str) -> str | None:
 
 
 def _entries(lines: Lines) -> Lines:
-    """Each tag above the table with its fields, which may run over several lines."""
+    """Yield each tag above the table with its fields, which may run over several lines."""
     first, entry = 0, [""]
     for number, line in lines:
         if TAG.match(line):
@@ -89,7 +89,7 @@ def _series_samples(lines: Lines, location: str) -> dict[str, list[str]]:
 
 
 def _characteristics(rows: list[list[str]], n_samples: int, field: str) -> dict[str, list[str]]:
-    """Read sample by sample: where one lacks a tag, its later ones move up a row."""
+    """Gather the characteristics by tag, sample by sample: where a sample lacks one, its later ones move up a row."""
     columns: dict[str, list[str]] = defaultdict(lambda: [""] * n_samples)
     channel = "" if field.endswith("_ch1") else field.removeprefix("characteristics")
     for sample in range(n_samples):

@@ -89,7 +89,7 @@ def _read_header(lines: Lines, location: str) -> Header:
 
 
 def _lists(folder: MtxFolder, header: Header, options: ReadOptions) -> tuple[str, str, str | None]:
-    """The files of genes and of barcodes, and where the genes are if that is known by now."""
+    """Return the files of genes and of barcodes, and whether the genes are in rows or columns if that is known."""
     if named := folder.lists("genes", "barcodes"):
         return *named, options.genes
     axes = folder.lists("rows", "columns")
@@ -178,7 +178,7 @@ def _read_entries(text: IO[str], header: Header, spool: SparseSpool, genes_in: s
 
 
 def _parse_entries(piece: str, header: Header, n_before: int = 0) -> tuple[Array, Array, Array] | None:
-    """Rows, columns and values; or None if any line is not an entry."""
+    """Return the entries' rows, columns and values; or None if any line is not an entry."""
     try:
         with warnings.catch_warnings(action="ignore"):
             table = np.loadtxt(io.BytesIO(piece.encode()), comments="%", ndmin=2)

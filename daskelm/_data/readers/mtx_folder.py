@@ -68,7 +68,7 @@ class MtxFolder:
         return self._matrices[0]
 
     def _best(self, role: str) -> list[str]:
-        """Those that share most of the matrix's prefix, then have the surest word, then the fewest words after it."""
+        """Find a role's likeliest files: by most of the matrix's prefix, the surest word, then fewest words after."""
         ranks = {}
         for name in filter(LIST.fullmatch, self._files):
             found = _role_of(name)
@@ -93,7 +93,7 @@ def _shared(name: str, other: str) -> int:
 
 @_remembered
 def _role_of(name: str) -> tuple[str, int, int] | None:
-    """The role, how unsure its word is, and how many words follow. The last decides: cells_x_genes.barcodes."""
+    """Return a file's role, how unsure its word is, and how many words follow. The last such word decides."""
     found = [
         (role, doubt, n_after)
         for n_after, word in enumerate(_words(name)[::-1])

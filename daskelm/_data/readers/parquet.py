@@ -83,7 +83,7 @@ def _opened(location: str) -> Iterator[Any]:
 
 
 def _files(location: str) -> dict[str, dict[str, str]]:
-    """Each with the columns that its folders stand for."""
+    """List the table's files, each with the columns that its folders stand for."""
     with reading(location):
         if not is_folder(location):
             return {location: {}}
@@ -96,7 +96,7 @@ def _files(location: str) -> dict[str, dict[str, str]]:
 
 
 def _survey(location: str) -> tuple[list[Part], list[str], list[int]]:
-    """The parts that have rows; the columns, with pandas' index at the front; and the positions of those of text."""
+    """Return the parts that have rows, the columns with pandas' index first, and the positions of those of text."""
     parts: list[Part] = []
     names: list[str] = []
     texts: set[int] = set()
@@ -143,7 +143,7 @@ def _aligned(own: list[str], names: list[str], file: str, first: str) -> list[in
 
 
 def _batches(parts: list[Part], size: int) -> Iterator[list[Any]]:
-    """The columns of a few rows at a time."""
+    """Yield the table's columns, for a few rows at a time."""
     for part in parts:
         with _opened(part.location) as source:
             for batch in source.iter_batches(size, use_threads=False):
@@ -152,7 +152,7 @@ def _batches(parts: list[Part], size: int) -> Iterator[list[Any]]:
 
 
 def _range_ids(parts: list[Part]) -> list[int]:
-    """Consecutive ids, such as patients 101 to 160. Each part has its own, or all have those of the whole table."""
+    """Recover consecutive ids, such as patients 101 to 160. Each part has its own, or all have the whole table's."""
     indexes = [part.index for part in parts if part.index]
     if len(indexes) < len(parts) or not (indexes[0]["name"] or indexes[0]["start"]):
         return []

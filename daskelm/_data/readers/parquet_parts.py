@@ -16,7 +16,7 @@ DEEPEST = 5
 
 
 def files_in(folder: str) -> list[str]:
-    """By their paths within it, with part 10 after part 9."""
+    """List a folder's files by their paths within it, with part 10 after part 9."""
     fs, path = filesystem(folder)
     with reading(folder):
         names = [name[len(path.rstrip("/")) + 1 :] for name in fs.find(path, maxdepth=DEEPEST)]
@@ -24,7 +24,7 @@ def files_in(folder: str) -> list[str]:
 
 
 def parts_among(names: list[str], folder: str) -> list[str]:
-    """There are none where the folder is mainly of other files. Hive and Trino give their parts no suffix."""
+    """Pick the Parquet parts, unless the folder is mainly of other files. Hive and Trino give theirs no suffix."""
     names = [name for name in names if not HIDDEN.search(name)]
     parts = list(filter(SUFFIX.search, names))
     if parts or not names:
@@ -51,7 +51,7 @@ def require_whole(folder: str, names: list[str], parts: list[str], listed: set[s
 
 
 def partition_of(part: str) -> dict[str, str]:
-    """The columns that its folders stand for, as in ``tissue=lung/part-0.parquet``."""
+    """Return the columns that a part's folders stand for, as in ``tissue=lung/part-0.parquet``."""
     pairs = (folder.partition("=") for folder in part.split("/")[:-1])
     return {
         unquote(key) if mark else f"folder {depth}": unquote(value if mark else key).replace(NULL, "")

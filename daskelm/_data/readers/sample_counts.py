@@ -89,7 +89,7 @@ def _files(location: str) -> list[str]:
 
 
 def _pattern(files: list[str], options: ReadOptions) -> SampleCounts:
-    """The fullest of the first few files, which a table of labels or a cut file among them will not be."""
+    """Read the sample whose genes the others must have: the fullest of the first few, lest it be a cut file."""
     samples, problem = [], None
     for file in files:
         try:
@@ -166,7 +166,7 @@ def _on_genes_of(first: SampleCounts, sample: SampleCounts, file: str) -> Array:
 
 
 def _strand(files: list[str], first: SampleCounts, options: ReadOptions, location: str) -> tuple[int, list[str]]:
-    """One choice for the whole cohort."""
+    """Choose one of STAR's three columns of counts for the whole cohort, and return it with a note."""
     if first.counts.shape[1] == 1 or options.strand:
         return STRANDS.index(options.strand or "unstranded") if first.counts.shape[1] == 3 else 0, []
     judged = [_read_sample(file, options).counts.sum(axis=0) for file in files[:: len(files) // SAMPLES_JUDGED + 1]]

@@ -143,7 +143,7 @@ def _read_column(store: StoreMatrix, variable: str, kind: str | None, is_strict:
 
 
 def _decode_appended(array: Any, values: Array) -> Any:
-    """A column that xarray wrote, whose attributes may say how to read it."""
+    """Decode a column that xarray wrote, whose attributes may say how to read it."""
     import xarray as xr
 
     # zarr's format 3 has xarray encode this attribute. Missing floats are NaN anyway.

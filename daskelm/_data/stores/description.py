@@ -85,7 +85,7 @@ def chunk_keys(array: Any) -> dict[str, tuple[int, ...]]:
 
 
 def _from_arrays(group: Any, location: str) -> dict[str, Any] | None:
-    """When xarray appends a column, it clears the group's attributes."""
+    """Rebuild the description from the arrays, since xarray clears the group's attributes when it appends a column."""
     vectors = vectors_of(group, location)
     values = group.get(DENSE if DENSE in group else SPARSE[0])
     is_appended_to = not all(_is_ours(array) for arrays in vectors.values() for array in arrays.values())

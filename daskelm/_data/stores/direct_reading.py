@@ -42,7 +42,7 @@ class ChunkFiles:
 
 
 def chunk_files(array: Any, location: str) -> ChunkFiles | None:
-    """None for a zarr array that is remote, or that another program has encoded or chunked in another way."""
+    """Return a direct reader, or None if the array is remote or another program has encoded or chunked it."""
     described = array.metadata.to_dict()
     codecs = described.get("codecs", ())
     is_as_written = (

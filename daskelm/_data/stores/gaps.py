@@ -19,7 +19,7 @@ REACH = 256
 
 
 class Gaps:
-    """Of a vector or a matrix. A line is a row or a column, and a band is the chunks that follow along one axis."""
+    """The missing chunks of an array. A line is a row or a column, and a band is a run of chunks along one axis."""
 
     def __init__(self, array: Any, omitted: list[Chunk]) -> None:
         self.array, self.sizes = array, array.shards or array.chunks
@@ -28,7 +28,7 @@ class Gaps:
         self._filled, self._along = cache(self._read_band), cache(self._surprise_along)
 
     def surprise(self, chunk: Chunk) -> float:
-        """In nats. A gap is sound if it is so along either axis."""
+        """Return how unlikely it is, in nats, that the chunk was blank. It need be plausible along only one axis."""
         grid, around = self.is_stored.shape, [self._stored_around(chunk, axis) for axis in range(len(chunk))]
         if len(chunk) == 1:
             return self._along(0, *around[0], (0,), ())
@@ -45,12 +45,12 @@ class Gaps:
         return min(found, default=0)
 
     def _stored_around(self, chunk: Chunk, axis: int) -> tuple[int, int]:
-        """The nearest stored chunks along the axis, or the places beyond its ends."""
+        """Find the nearest stored chunks on either side along the axis, or the places beyond its ends."""
         band, at = np.moveaxis(self.is_stored, axis, -1)[chunk[:axis] + chunk[axis + 1 :]], chunk[axis]
         return at - _leading_blanks(band[:at][::-1]) - 1, at + _leading_blanks(band[at:])
 
     def _surprise_along(self, axis: int, before: int, after: int, bands: Chunk, others: Chunk) -> float:
-        """Zero if the gap's zeros run on into the stored chunks. Otherwise that of so many blank lines by chance."""
+        """Return the surprise of so many blank lines by chance, or zero if they run on into the stored chunks."""
         size, sides = self.sizes[axis], []
         start, stop, reach = (before + 1) * size, min(after * size, self.array.shape[axis]), max(2 * size, REACH)
         for part, step in ((slice(max(start - reach, 0), start), -1), (slice(stop, stop + reach), 1)):
@@ -65,7 +65,7 @@ class Gaps:
         return (start - stop) * math.log(max(_chance_of_blank(side, chance) for side in sides))
 
     def _read_band(self, axis: int, band: int) -> LazyVector:
-        """Whether each line holds anything there."""
+        """Tell, for each line, whether it holds anything within this band."""
         across = [slice(band * size, (band + 1) * size) for at, size in enumerate(self.sizes) if at != axis]
 
         def read(start: int, stop: int) -> Array:

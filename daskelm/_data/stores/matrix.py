@@ -83,7 +83,7 @@ class StoreMatrix(Matrix):
         return hashlib.sha256(repr(self.shape).encode() + b"".join(checksums)).hexdigest()
 
     def open(self) -> Any:
-        """The store's group, if it is still the same store."""
+        """Open the store's group, and refuse it if the store has been rewritten meanwhile."""
         group = open_group(self.location)
         # xarray clears the group's attributes when it appends a column.
         marked = group if MARKER in group.attrs else CheckedArray(group, self._names[0], self.location).array
@@ -93,7 +93,7 @@ class StoreMatrix(Matrix):
 
 
 def read_stored(data: Any, indices: Any, indptr: Any, start: int, stop: int, width: int, source: str) -> Block:
-    """A store's rows are sorted. One that is not may have taken another's entries, and have more than fit."""
+    """Read rows of a sparse store. They were written sorted, so one that is not may have taken another's entries."""
     block = read_compressed(data, indices, indptr, start, stop, width, source)
     if not block.has_canonical_format:
         raise DataError(

@@ -52,7 +52,7 @@ def check_dense(array: Any, location: str) -> str | None:
 
 
 def check_column(element: Any, location: str, *, is_distinct: bool = False) -> None:
-    """A column of annotations in any of anndata's encodings. Ids, which are distinct, are never all empty."""
+    """Look for lost chunks in a column in any of anndata's encodings. Ids, being distinct, are never all empty."""
     if hasattr(element, "dtype"):
         omitted = _omitted(element, location) if element.ndim == 1 else []
         if omitted and is_distinct and (element.dtype.kind in "OSUT" or min(*element.shape, *element.chunks) > 1):
@@ -116,7 +116,7 @@ def _omitted(array: Any, location: str) -> list[Chunk]:
 
 
 def _stretches(vector: Any, location: str) -> dict[str, tuple[int, int]]:
-    """The key of each chunk that is not there, and the stretch that it would hold."""
+    """Return the range of positions that each missing chunk would hold, by its key."""
     (length,), (size,) = vector.shape, vector.shards or vector.chunks
     return {chunk_key(vector, (at,)): (at * size, min((at + 1) * size, length)) for (at,) in _omitted(vector, location)}
 

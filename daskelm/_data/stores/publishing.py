@@ -15,7 +15,7 @@ from daskelm._files import beside, filesystem, for_each, is_remote, remove_tree,
 
 
 def check_replaceable(target: str, overwrite: bool) -> bool:
-    """Returns whether there is a store to replace."""
+    """Refuse a target that must not be replaced, and return whether a store is there."""
     fs, path = filesystem(target)
     with writing(target):
         if not fs.exists(path) or (fs.isdir(path) and not fs.ls(path)):
@@ -39,7 +39,7 @@ def _is_marked(metadata: bytes) -> bool:
 
 @contextmanager
 def publishing(target: str, overwrite: bool) -> Iterator[str]:
-    """A place to write a store, which becomes ``target`` only if the block ends without an error."""
+    """Yield a place to write a store, which becomes ``target`` only if the block ends without an error."""
     target = target if is_remote(target) else os.path.realpath(target)
     staging = beside(target, "partial")
     with writing(target):

@@ -192,7 +192,7 @@ def _is_complete(cells: list[str]) -> bool:
 
 
 def _gene_id_column(columns: dict[str, list[str]]) -> str | None:
-    """The first column of names, unless it has repeats or gaps and a column of accessions has none."""
+    """Choose the first column of names, unless it has repeats or gaps and a column of accessions has none."""
     names = [
         name
         for name, cells in columns.items()

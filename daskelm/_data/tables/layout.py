@@ -70,7 +70,7 @@ def infer_layout(table: Table, options: ReadOptions, text: list[int] | None = No
 
 
 def _text_columns(table: Table) -> list[int]:
-    """Those with more words than numbers. A stray word among numbers is an error that the reading names."""
+    """Find the columns with more words than numbers. A stray word among numbers is reported when it is read."""
     rows = [row.cells for row in table.preview if any(map(is_number, row.cells[1:] or row.cells))]
     rows = rows or [row.cells for row in table.preview]
     text = []
@@ -193,7 +193,7 @@ def _require_one_unit(table: Table, values: list[int], genes_in: str) -> None:
 
 
 def _named_units(names: Sequence[str]) -> set[str]:
-    """One sample's name stands beside several words for units, or with and without one."""
+    """Return the units that the columns' names give, as in S1_counts and S1_TPM, or S1 and S1_TPM."""
     units: dict[str, set[str]] = defaultdict(set)
     for name in names:
         spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
@@ -206,7 +206,7 @@ def _named_units(names: Sequence[str]) -> set[str]:
 
 
 def _unnamed_units(names: Sequence[str], are_whole: Sequence[bool]) -> set[str]:
-    """The same samples stand beside several words, and have whole numbers beside some of those words only."""
+    """Return the words that seem to be units: each heads the same samples, and only some have whole numbers."""
     for pattern in (r"(?P<word>.+?)[\W_]+(?P<sample>.+)", r"(?P<sample>.+)[\W_]+(?P<word>.+)"):
         samples: dict[str, set[str]] = defaultdict(set)
         kinds: dict[str, set[bool]] = defaultdict(set)
@@ -222,7 +222,7 @@ def _unnamed_units(names: Sequence[str], are_whole: Sequence[bool]) -> set[str]:
 
 
 def _ascend(numbers: list[str]) -> bool:
-    """As ids often do, and values seldom."""
+    """Tell whether these are whole numbers in rising order, as ids often are and values seldom."""
     return len(numbers) > 5 and all(map(str.isdecimal, numbers)) and numbers == sorted(numbers, key=float)
 
 

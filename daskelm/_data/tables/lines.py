@@ -100,7 +100,7 @@ def open_text(location: str, encoding: str | None = None, newline: str | None = 
 
 @contextmanager
 def open_lines(location: str, encoding: str | None = None, newline: str | None = None) -> Iterator[Lines]:
-    """Each line without its ending. Unless ``newline`` says otherwise, any of LF, CRLF and CR ends one."""
+    """Yield numbered lines without their endings. Unless ``newline`` is given, any of LF, CRLF and CR ends one."""
     with open_text(location, encoding, newline) as text:
         yield numbered(text, location)
 

@@ -24,7 +24,7 @@ def unquoted(cell: str) -> str:
 
 @reading_side_file("list of genes or barcodes")
 def read_list(location: str, lengths: Collection[int]) -> tuple[list[str], list[list[str]]]:
-    """The headings, if any, and the rows, without a column of row numbers. The list should have one of ``lengths``."""
+    """Return any headings, and the rows without a column of row numbers. The list should have one of ``lengths``."""
     with open_lines(location) as lines:
         separator = _separator([line.strip() for _, line in islice(lines, 200) if line.strip()], location)
     with open_lines(location) as lines:

@@ -31,7 +31,7 @@ def is_number(cell: str) -> bool:
 
 
 def decimal_mark(cells: Iterable[str], place: str) -> str | None:
-    """The mark that these cells show, if any. 1,234 alone shows none, for the comma may mark thousands."""
+    """Return the decimal mark that the cells show, if any. 1,234 alone shows none: the comma may mark thousands."""
     distinct = {cell.strip() for cell in cells}
     marked = sorted(cell for cell in distinct if ("." in cell or "," in cell) and is_number(cell))
     votes = {mark: sum(_parse(cell, mark) is not None for cell in marked) for mark in ".,"}
@@ -106,7 +106,7 @@ def _floats(cells: pa.Array) -> Array | None:
 
 
 def parse_numbers(cells: Sequence[str], decimal: str) -> Array:
-    """Float64 values, NaN where one is missing."""
+    """Parse cells as float64, with NaN where a value is missing."""
     if (plain := parse_plain(["\t".join(cells)], len(cells), decimal)) is not None:
         return plain[0]
     values = {cell: _parse(cell, decimal) for cell in dict.fromkeys(cells)}

@@ -28,7 +28,7 @@ def orientation(table: Table, text_columns: list[int], hints: Hints) -> str:
 
 
 def _evidence(table: Table, text_columns: list[int], hints: Hints) -> Iterator[tuple[str, float, float]]:
-    """Each kind's name, and how strongly it speaks for genes in rows and for genes in columns."""
+    """Yield each kind of evidence, with how strongly it speaks for genes in rows and for genes in columns."""
     is_text = {0, *text_columns}
     across = [name for at, name in enumerate(table.names) if at not in is_text]
     down = [table.column(at) for at in sorted(is_text)[:8]]

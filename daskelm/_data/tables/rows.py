@@ -51,7 +51,7 @@ class UnsplitRow(Row):
 
 @contextmanager
 def open_rows(location: str, options: ReadOptions, notes: list[str]) -> Iterator[Iterator[Row]]:
-    """The rows of a text table or a sheet, but for the empty ones."""
+    """Yield the rows of a text table or a sheet, leaving out the empty ones."""
     if is_workbook(location):
         with open_sheet(location, options.sheet, notes) as rows:
             yield starmap(Row, rows)
@@ -103,7 +103,7 @@ def _start_of(lines: Lines) -> list[tuple[int, str]]:
 
 
 def _separator_of(lines: list[str]) -> str:
-    """The mark that cuts the most lines into one number of fields. A header may have one fewer."""
+    """Choose the mark that cuts the most lines into one number of fields. A header may have one fewer."""
     lines = [re.sub(r'"[^"]*"', "q", line) for line in [text for text in lines if text[0] != "#"] or lines]
     agreement = {}
     for mark in "\t;,|":
