@@ -25,7 +25,8 @@ from daskelm._data.simulation import SimulatedMatrix
 from daskelm._graphs.graph import Graph
 from daskelm._graphs.training import add_training
 
-SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+ROOT = Path(__file__).resolve().parents[1]
+SHARED = ROOT.parent / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the public data sets in ../shared/data")
 needs_dot = pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz's dot on PATH; .ci/run installs it")
 DASKELM = [sys.executable, "-m", "daskelm"]

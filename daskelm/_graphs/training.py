@@ -48,6 +48,7 @@ def add_training(graph: Graph, matrix: Matrix, plan: Plan) -> Training:
         members = add_streamed_members(reader, plan, final[0])
     else:
         members, coordinates = add_gathered_members(reader, plan, embeddings)
+        graph.stage = "coordinates"
         final = [graph.call("final-embedding", getattr, own, "embedding") for own in coordinates]
     graph.milestones += final
     graph.stage, stats, variation = "sums" if plan.recipe.is_published else "embedding", None, None

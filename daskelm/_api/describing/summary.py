@@ -93,7 +93,7 @@ def summarise_suitability(model: ELMEnsembleClassifier, data: Any, scale: str) -
     return {
         "suits_model": True,
         "coverage": str(query.coverage),
-        "taken_for": "ranks" if model.ensemble.scale.method == "ranks" else transform.step(MatchGenes).given,
+        "taken_for": "ranks" if query.predictor.ensemble.scale.method == "ranks" else transform.step(MatchGenes).given,
         "remarks": remarks,
     }
 

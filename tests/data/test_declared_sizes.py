@@ -3,7 +3,6 @@
 import io
 import json
 import zipfile
-from pathlib import Path
 
 import anndata
 import h5py
@@ -12,12 +11,12 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 import zarr
-from helpers import cells, run, values_of, write_plain_zarr, write_store
+from helpers import ROOT, cells, run, values_of, write_plain_zarr, write_store
 
 from daskelm import DataError, load_model, open_dataset
 
 MANY = 6_000_000
-MODEL = Path(__file__).parent / "released/1/cells.delm"
+MODEL = ROOT / "tests/released/1/cells.delm"
 pytestmark = pytest.mark.filterwarnings("ignore:Writing zarr v2")
 
 

@@ -4,17 +4,16 @@ import shutil
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from helpers import cells, values_of, write_plain_zarr, write_store
+from helpers import ROOT, cells, values_of, write_plain_zarr, write_store
 
 from daskelm import DataError, ELMEnsembleClassifier, open_dataset
 
-RELEASED = Path(__file__).parent / "released/1/cells.zarr"
+RELEASED = ROOT / "tests/released/1/cells.zarr"
 DATA = cells(40, 30, 2, 0.4)
 DATA.obs["site/ward"] = pd.Categorical(["x", "y"] * 20)
 DATA.var["is_filtered"] = False

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 from distributed import Client, Security
+from helpers import ROOT
 
 import daskelm
 from daskelm import DataError
@@ -23,7 +24,7 @@ from daskelm._errors import ClusterError
 from daskelm._plan.memory import Capacity
 from daskelm._runtime.runner import ThreadRunner
 
-EXAMPLE = Path(__file__).parents[1] / "deploy/hpc/site.yaml"
+EXAMPLE = ROOT / "deploy/hpc/site.yaml"
 DRY_RUN = ["train", str(Path(daskelm.__file__).parent / "_demo/khan_train.csv.gz"), "--label", "label", "--dry-run"]
 MIB = 2**20
 

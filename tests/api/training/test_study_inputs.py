@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_same_model, run
-from test_studies import STUDIES, cell_study, study
+from helpers import ROOT, assert_same_model, run
+from studies import STUDIES, cell_study, study
 
 from daskelm import DataError, ELMEnsembleClassifier, cross_validate, load_model
 from daskelm._api.data.labelling import labelled_contents
@@ -103,7 +103,7 @@ def test_inspect_names_the_batches_and_the_ranks(model):
 
 
 def test_a_model_of_format_1_cannot_align():
-    released = Path(__file__).parent / "released" / "1"
+    released = ROOT / "tests/released" / "1"
     with pytest.raises(DataError, match="from an earlier daskelm"):
         load_model(released / "cohort.delm").annotate(released / "cohort.zarr", batches=True)
 

@@ -5,14 +5,12 @@ import shlex
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 from forked import run_forked
-from helpers import by_gene, cells, cohort, run
+from helpers import ROOT, by_gene, cells, cohort, run
 
-ROOT = Path(__file__).resolve().parents[1]
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])
 # These need a site, and `make test-deploy` tries what they show.
 FOR_SITES = ("kubernetes", "jupyterhub", "hpc")

@@ -2,13 +2,12 @@
 
 import inspect
 import json
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import yaml
-from helpers import cohort, values_of
+from helpers import ROOT, cohort, values_of
 
 import daskelm
 from daskelm import plots
@@ -16,7 +15,7 @@ from daskelm._cli.main import cli
 from daskelm._core.recipes import PAPERS
 from daskelm._data.readers.formats import READERS
 
-RELEASED = Path(__file__).parent / "released"
+RELEASED = ROOT / "tests/released"
 
 
 def arguments_of(name, function):

@@ -4,15 +4,14 @@ import importlib
 import re
 import runpy
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import cells, cohort
+from helpers import ROOT, cells, cohort
 
 from daskelm import ELMEnsembleClassifier
 
-BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
+BENCHMARKS = ROOT / "benchmarks"
 
 
 @pytest.fixture(autouse=True)

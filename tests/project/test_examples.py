@@ -9,11 +9,11 @@ from pathlib import Path
 import anndata
 import pandas as pd
 import pytest
-from helpers import cells, needs_dot
+from helpers import ROOT, cells, needs_dot
 
 import daskelm
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = ROOT / "examples"
 pytestmark = pytest.mark.filterwarnings("ignore:.*The others are estimated")
 
 

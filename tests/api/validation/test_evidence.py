@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import active, cohort, run
+from helpers import ROOT, active, cohort, run
 from sklearn import metrics
-from test_studies import study
+from studies import study
 
 from daskelm import DataError, ELMEnsembleClassifier, cross_validate, load_model
 
@@ -134,7 +134,7 @@ def test_the_methods_give_the_settings_as_they_were_resolved(tmp_path):
         f"pruned to {len(model.kept_)}",
     ]
     assert "auto" not in text and [part for part in expected if part not in text] == []
-    released = Path(__file__).parent / "released" / "1"
+    released = ROOT / "tests/released" / "1"
     with pytest.warns(UserWarning):
         assert (
             "scaled to [-1, 1]"

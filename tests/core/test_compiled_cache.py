@@ -4,9 +4,9 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from helpers import ROOT
 
 pytestmark = pytest.mark.slow
 
@@ -29,7 +29,7 @@ assert numba.config.DISABLE_JIT == setting
 
 def fit(cache, before="", **settings):
     """A digest of the probabilities, and how many of the two kernels came from the cache."""
-    search = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parent)]))
+    search = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT / "tests")]))
     environment = os.environ | {"NUMBA_CACHE_DIR": str(cache), "PYTHONPATH": search} | settings
     command = [sys.executable, "-B", "-P", "-c", FIT.format(before=before)]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)

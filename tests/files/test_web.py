@@ -11,7 +11,6 @@ import tomllib
 from collections import Counter
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -22,7 +21,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
-from helpers import active, assert_same_model, cells, run, values_of, write_plain_zarr, write_store
+from helpers import ROOT, active, assert_same_model, cells, run, values_of, write_plain_zarr, write_store
 
 from daskelm import DataError, ELMEnsembleClassifier, open_dataset
 
@@ -140,7 +139,7 @@ def model():
 
 
 def test_aiohttp_is_a_dependency():
-    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     assert any(line.startswith("aiohttp") for line in project["dependencies"])
 
 

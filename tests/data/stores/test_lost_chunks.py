@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import anndata
 import numpy as np
@@ -10,12 +9,12 @@ import pandas as pd
 import pytest
 import xarray as xr
 import zarr
-from helpers import cells, values_of, write_store
+from helpers import ROOT, cells, values_of, write_store
 
 from daskelm import DataError, ELMEnsembleClassifier, open_dataset
 
 pytestmark = pytest.mark.filterwarnings("error:.*lacks the chunks", "ignore:Consolidated metadata")
-RELEASED = Path(__file__).parent / "released/1/cells.zarr"
+RELEASED = ROOT / "tests/released/1/cells.zarr"
 COUNTS = np.random.default_rng(0).poisson(0.3, (240, 120)).astype("f4")
 WORDS = np.array([f"word{at}" for at in range(240)], object)
 
