@@ -20,10 +20,9 @@ from daskelm._api.data.dataset import Dataset
 from daskelm._api.training.fitting import prepare_fit
 from daskelm._core.arrays import stack
 from daskelm._data.annotations import table_of
-from daskelm._data.contents import Contents
+from daskelm._data.contents import Contents, Hints
 from daskelm._data.lazy_table import LazyTable
 from daskelm._data.matrix import Matrix
-from daskelm._data.read_options import Hints
 from daskelm._data.simulation import SimulatedMatrix
 from daskelm._graphs.graph import Call, ClientData
 from daskelm._plan.memory import Capacity

@@ -13,9 +13,8 @@ from measure import DASKELM, measure, run_named, scratch
 import daskelm
 from daskelm._core.arrays import spans
 from daskelm._data.annotations import table_of
-from daskelm._data.contents import Contents
+from daskelm._data.contents import Contents, Hints
 from daskelm._data.matrix import Matrix
-from daskelm._data.read_options import Hints
 
 CAP = ["--workers", 2, "--memory-limit", "2GB"]
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from daskelm._api.converting import convert as convert
     from daskelm._api.converting import simulate as simulate
     from daskelm._api.data.dataset import Dataset as Dataset
-    from daskelm._api.data.opening import open_dataset as open_dataset
+    from daskelm._api.data.dataset import open_dataset as open_dataset
     from daskelm._api.describing.fit_plan import FitPlan as FitPlan
     from daskelm._api.describing.summary import Summary as Summary
     from daskelm._api.estimator import ELMEnsembleClassifier as ELMEnsembleClassifier
@@ -28,8 +28,7 @@ if TYPE_CHECKING:
 # Imported on first use, so that `daskelm --help` and the workers load only what they need.
 _EXPORTS = {
     "converting": ["convert", "simulate"],
-    "data.dataset": ["Dataset"],
-    "data.opening": ["open_dataset"],
+    "data.dataset": ["Dataset", "open_dataset"],
     "describing.fit_plan": ["FitPlan"],
     "describing.summary": ["Summary"],
     "estimator": ["ELMEnsembleClassifier", "load_model"],

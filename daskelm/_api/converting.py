@@ -11,7 +11,7 @@ from daskelm._api.data.objects import contents_of
 from daskelm._api.describing.summary import Summary, describe_contents
 from daskelm._api.files import check_output
 from daskelm._data.blocks import naming_bad_values
-from daskelm._data.read_options import Hints
+from daskelm._data.contents import Hints
 from daskelm._data.simulation import simulated_contents
 from daskelm._data.stores import writer as store_writer
 from daskelm._data.stores.publishing import check_replaceable, publishing

@@ -9,11 +9,9 @@ from contextlib import contextmanager, nullcontext
 import pandas as pd
 
 from daskelm import _files
-from daskelm._data.genes.lists import read_gene_list
-from daskelm._data.labels.pairs import read_pairs
-from daskelm._data.output_names import WRITTEN, require_true_suffix
+from daskelm._data.outputs import WRITTEN, require_true_suffix, table_writer
 from daskelm._data.stores.publishing import check_replaceable
-from daskelm._data.table_writer import table_writer
+from daskelm._data.tables.lists import read_gene_list, read_pairs
 from daskelm._errors import DataError, require_choice
 from daskelm._files import Location, resolve
 from daskelm._model.file import is_model_file as is_model_file

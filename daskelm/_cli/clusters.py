@@ -79,7 +79,7 @@ def check_device(options: Options) -> None:
 
 def _job_queue(options: Options) -> JobQueue:
     from daskelm._clusters.jobqueue import JobQueue
-    from daskelm._clusters.site import read_site
+    from daskelm._clusters.launching import read_site
 
     return JobQueue(options["jobqueue"], read_site(options["jobqueue"], options["site"]), options["workers"])
 
@@ -130,7 +130,7 @@ def _client(kind: str, options: Options) -> AbstractContextManager[object]:
         return local_cluster(n_workers, n_threads, memory, options["dashboard"])
     if kind == "allocation":
         from daskelm._clusters.allocation import allocation_capacity, allocation_cluster
-        from daskelm._clusters.site import read_site
+        from daskelm._clusters.launching import read_site
 
         site, size = read_site("slurm", options["site"]), allocation_capacity(options["memory_limit"])
         return allocation_cluster(site, size, options["dashboard"])

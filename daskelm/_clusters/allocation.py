@@ -14,9 +14,9 @@ from dask.utils import format_bytes
 from distributed import Client, Nanny, Scheduler, SpecCluster
 
 from daskelm._clusters import launching
+from daskelm._clusters.launching import Site
 from daskelm._clusters.local import announce, undisturbed
 from daskelm._clusters.openssl import isolate_cluster
-from daskelm._clusters.site import Site
 from daskelm._errors import ClusterError, DataError, warn
 from daskelm._host import LEAST_WORKER_MEMORY, host_memory, slurm_counts, slurm_memory, worker_memory
 from daskelm._plan.memory import Capacity

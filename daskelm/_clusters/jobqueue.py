@@ -18,9 +18,9 @@ from distributed.core import Status
 from tornado.ioloop import PeriodicCallback
 
 from daskelm._clusters import launching
+from daskelm._clusters.launching import Site
 from daskelm._clusters.local import announce, undisturbed
 from daskelm._clusters.openssl import isolate_cluster
-from daskelm._clusters.site import Site
 from daskelm._errors import ClusterError, DataError
 from daskelm._files import writing
 from daskelm._host import LEAST_WORKER_MEMORY

@@ -18,8 +18,8 @@ from daskelm._cli.main import cli
 from daskelm._clusters import launching
 from daskelm._clusters.allocation import allocation_capacity
 from daskelm._clusters.jobqueue import JobQueue
+from daskelm._clusters.launching import read_site
 from daskelm._clusters.local import local_cluster
-from daskelm._clusters.site import read_site
 from daskelm._errors import ClusterError
 from daskelm._plan.memory import Capacity
 from daskelm._runtime.runner import ThreadRunner

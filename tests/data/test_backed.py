@@ -16,7 +16,7 @@ from helpers import active, cells, values_of
 from daskelm import DataError, ELMEnsembleClassifier, open_dataset
 from daskelm._api.data.objects import contents_of
 from daskelm._core.arrays import dense
-from daskelm._data.read_options import Hints
+from daskelm._data.contents import Hints
 
 DATA, OTHER = cells(120, 80), cells(120, 80, seed=1)
 FORMS = [sp.csr_matrix, sp.csc_matrix, lambda X: X.toarray()]

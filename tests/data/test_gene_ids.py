@@ -10,7 +10,7 @@ import pytest
 from helpers import assert_holds, cohort, saved
 
 from daskelm import DataError, ELMEnsembleClassifier, open_dataset
-from daskelm._data.genes.lists import read_gene_list
+from daskelm._data.tables.lists import read_gene_list
 
 COUNTS, LABELS = cohort(30, 120)
 SYMBOLS = [f"AB{number}" for number in range(120)]

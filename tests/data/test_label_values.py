@@ -10,7 +10,7 @@ import pytest
 from helpers import cells, cohort, run
 
 from daskelm import DataError, ELMEnsembleClassifier, cross_validate, load_model
-from daskelm._data.table_writer import table_writer
+from daskelm._data.outputs import table_writer
 
 X, Y = cohort(36, 60, effect=1.5)
 CODES = np.arange(36) % 3

@@ -4,7 +4,7 @@ import pytest
 from helpers import by_gene, cohort, run, saved
 
 from daskelm import load_model, open_dataset
-from daskelm._data.genes.lists import read_gene_list
+from daskelm._data.tables.lists import read_gene_list
 
 X, Y = cohort(12, 50)
 

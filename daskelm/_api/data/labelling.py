@@ -16,13 +16,11 @@ from daskelm._api.data.naming import on_leaves, renamed
 from daskelm._api.data.objects import contents_of, is_list, is_list_of_studies
 from daskelm._core.arrays import Array
 from daskelm._data.annotations import distinct_names, text_of
-from daskelm._data.blocks import preview_of
-from daskelm._data.contents import ORIGIN, Contents, ids_naming
-from daskelm._data.genes.repeats import has_repeats, merge_repeats
+from daskelm._data.contents import ORIGIN, Contents, Hints, ids_naming
+from daskelm._data.genes import merge_repeats
 from daskelm._data.labels.lazy import distinct_pairs, lazy_targets
 from daskelm._data.labels.targets import Targets, encode_targets, warn_of_batches
 from daskelm._data.lazy_table import LazyTable
-from daskelm._data.read_options import Hints
 from daskelm._data.studies import side_by_side, study_names
 from daskelm._errors import DataError, listing, warn
 
@@ -161,7 +159,7 @@ def _studies(
         columns = tuple(name for value in by_study.values() if value and isinstance(name := value[at], str))
         with _naming_study(at):
             part = read(study, columns, layers[at])
-        parts.append(merge_repeats(part, preview_of(part).scale) if has_repeats(part.genes) else part)
+        parts.append(merge_repeats(part))
     names = study_names(parts)
     contents, has = side_by_side(parts, names)
     values = {

@@ -5,26 +5,24 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from numbers import Number
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import psutil
 import scipy.sparse as sp
 
-from daskelm._api.data.dataset import Dataset
-from daskelm._api.data.layers import layer_of, values_of
-from daskelm._api.data.on_disk import matrix_on_disk
-from daskelm._api.data.opening import open_dataset
+from daskelm._api.data.dataset import Dataset, open_dataset
+from daskelm._data.annotated import named_genes, of_one_type
 from daskelm._data.annotations import table_of
-from daskelm._data.containers import require_annotated
-from daskelm._data.contents import Contents
-from daskelm._data.genes.feature_types import of_one_type
-from daskelm._data.genes.id_column import named_genes
+from daskelm._data.containers import ContainedMatrix, OpenMatrix, require_annotated, transposed
+from daskelm._data.contents import Contents, Hints
 from daskelm._data.matrix import Matrix, MemoryMatrix, selected, well_formed
-from daskelm._data.read_options import Hints
 from daskelm._data.readers.anndata_file import annotations_of
-from daskelm._errors import DataError, listing, suggestion
+from daskelm._errors import DataError, listing, require_choice, suggestion
+from daskelm._files import reading
 
 
 def contents_of(X: Any, hints: Hints, layer: str | None = None) -> Contents:
@@ -189,3 +187,48 @@ def _of_anndata(data: Any, layer: str | None) -> Contents:
     require_annotated(matrix.shape, obs, var, "the AnnData")
     genes = named_genes(annotations_of(var), None, [])
     return of_one_type(Contents(matrix, annotations_of(obs), genes, "the AnnData"), None)
+
+
+def layer_of(data: Any, layer: str | None) -> tuple[Any, str | None]:
+    """Return the object that has the layer's ``X`` and ``var``; or the AnnData, and the layer's key in ``layers``."""
+    own = {"X": data} | ({} if data.raw is None else {"raw": data.raw})
+    keys = {f"layers/{key}" if key in own else key: key for key in data.layers if key is not None}
+    if layer is not None:
+        require_choice("layer", layer, [*own, *keys])
+    return (data, keys[layer]) if layer in keys else (own[layer or "X"], None)
+
+
+def values_of(data: Any, layer: str | None) -> Any:
+    holder, key = layer_of(data, layer)
+    # anndata opens a backing file again that has been closed.
+    with reading(str(data.filename or "the AnnData")):
+        try:
+            values = holder.X if key is None else data.layers[key]
+        except KeyError:  # a backing file has none
+            values = None
+    if values is None:
+        raise DataError("The AnnData has no X. Set X to the values to use, or name a layer (--layer).")
+    return values
+
+
+def matrix_on_disk(values: Any, is_backing: bool) -> Matrix:
+    """Workers read an AnnData's backing file themselves, so long as some path leads to the very file that is open."""
+    element, is_by_gene = getattr(values, "group", values), getattr(values, "format", None) == "csc"
+    shape = values.shape[::-1] if is_by_gene else values.shape
+    path = _path_of(element.file) if is_backing else None
+    matrix = ContainedMatrix(path, False, element.name, shape) if path else OpenMatrix(element, shape)
+    return transposed(matrix) if is_by_gene else matrix
+
+
+def _path_of(file: Any) -> str | None:
+    """The name that it was opened by may since have come to mean another file, or none."""
+    # What is open for writing may differ from what is on disk, and other drivers have no descriptor.
+    if file.mode != "r" or file.driver != "sec2":
+        return None
+    descriptor = file.id.get_vfd_handle()
+    present = [known.path for known in psutil.Process().open_files() if known.fd == descriptor]
+    for path in (os.path.abspath(file.filename), *present):
+        with suppress(OSError):
+            if os.path.samestat(os.stat(path), os.fstat(descriptor)):
+                return path
+    return None

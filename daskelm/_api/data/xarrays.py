@@ -11,13 +11,12 @@ import xarray as xr
 
 from daskelm._api.data.dask_arrays import Computed, dask_array_of
 from daskelm._core.arrays import Array, Block
+from daskelm._data.annotated import named_genes, of_one_type
 from daskelm._data.annotations import has_ids, table_of
 from daskelm._data.contents import Contents
-from daskelm._data.genes.feature_types import of_one_type
-from daskelm._data.genes.id_column import named_genes
 from daskelm._data.matrix import Matrix, SlicedMatrix, are_positions, selected
+from daskelm._data.readers.zarr_store import read_stored
 from daskelm._data.stores.description import DIMENSIONS, MARKER, POSITIONS, SPARSE, require_known_order
-from daskelm._data.stores.matrix import read_stored
 from daskelm._data.stores.zarr_access import open_group, zarr_store
 from daskelm._errors import DataError, listing
 from daskelm._files import reading, resolve

@@ -28,10 +28,9 @@ from daskelm._core.scale.verdict import Trained, Verdict, judge_query
 from daskelm._core.splits import rows_by_class
 from daskelm._data.annotations import has_ids, table_of
 from daskelm._data.blocks import preview_of
-from daskelm._data.contents import Contents
-from daskelm._data.genes.matching import Matching, match_genes
+from daskelm._data.contents import Contents, Hints
+from daskelm._data.genes import Matching, match_genes
 from daskelm._data.labels.targets import class_numbers
-from daskelm._data.read_options import Hints
 from daskelm._errors import DataError, listing, redact, require_choice, warn, worded, wrong_argument
 from daskelm._graphs.task import one_blas_thread
 from daskelm._model.ensemble import Model

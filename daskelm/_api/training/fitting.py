@@ -30,7 +30,7 @@ from daskelm._core.scale.verdict import judge_training
 from daskelm._data.annotations import has_ids
 from daskelm._data.blocks import naming_bad_values, preview_of
 from daskelm._data.contents import Contents
-from daskelm._data.genes.matching import name_columns
+from daskelm._data.genes import name_columns
 from daskelm._data.labels.targets import Targets
 from daskelm._errors import DataError, recording_warnings, redact, warn
 from daskelm._files import Location

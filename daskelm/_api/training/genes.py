@@ -9,8 +9,7 @@ import pandas as pd
 
 from daskelm._data.annotations import has_ids, table_of
 from daskelm._data.contents import Contents
-from daskelm._data.genes.matching import match_genes, unversioned
-from daskelm._data.genes.repeats import describe_dates, describe_repeats, has_repeats, merge_repeats
+from daskelm._data.genes import describe_dates, describe_repeats, match_genes, merge_repeats, unversioned
 from daskelm._errors import DataError, listing, warn
 
 
@@ -28,7 +27,7 @@ def each_once(contents: Contents, scale: str, panel: Iterable[str] | None) -> Co
     """Choose the genes without a word, for a panel that has been checked."""
     if panel is not None and has_ids(contents.genes):
         contents = contents.with_genes(np.flatnonzero(match_genes(_table(panel), contents.genes).genes >= 0))
-    return merge_repeats(contents, scale) if has_repeats(contents.genes) else contents
+    return merge_repeats(contents, scale)
 
 
 def _table(panel: Iterable[str]) -> pd.DataFrame:

@@ -1,23 +1,28 @@
-"""Read a file of sample annotations: a table, a CLS file or a GEO series."""
+"""Read a file of sample annotations (a table, a CLS file or a GEO series), and join it to a matrix's samples."""
 
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
+import numpy as np
+import pandas as pd
+
+from daskelm._core.arrays import Array
 from daskelm._data import vocabulary as words
-from daskelm._data.annotations import cleaned
-from daskelm._data.read_options import ReadOptions
+from daskelm._data.annotations import cleaned, distinct_names, has_ids, require_distinct, typed
+from daskelm._data.contents import Contents, ReadOptions
 from daskelm._data.readers import geo
-from daskelm._data.side_files import reading_side_file
+from daskelm._data.sample_ids import match_samples
 from daskelm._data.tables.header import find_table
 from daskelm._data.tables.lines import open_lines
-from daskelm._data.tables.rows import open_rows
-from daskelm._data.tables.workbook import is_workbook
-from daskelm._errors import DataError, listing
+from daskelm._data.tables.rows import is_workbook, open_rows
+from daskelm._errors import DataError, listing, reading_side_file, side_name, suggestion, warn
 
 CLS_START = re.compile(r"\d{1,9}\s+\d{1,9}\s+1\s*\n\s*#|#numeric")
+# Above this many ids, trying respellings on every column is slow, so exact matches settle it where they can.
+IDS_TRIED = 2000
 
 
 @dataclass(frozen=True)
@@ -101,3 +106,169 @@ def _read_cls(location: str, order: str | None) -> list[str]:
             "(GenePattern) or --cls-order=appearance (GSEA)."
         )
     return [(by_number if order == "number" else by_appearance)[label] for label in labels]
+
+
+def join_labels(contents: Contents, labels: LabelFile, id_column: str | None) -> Contents:
+    samples = contents.samples
+    shared = [key for key, name in enumerate(labels.names) if name in samples.columns and words.is_id_heading(name)]
+    is_numbered = has_ids(samples) and words.are_row_numbers(list(samples.index))
+    if has_ids(samples) and len(labels.columns) > 1 and not (is_numbered and shared):
+        require_distinct(samples.index, contents.source)
+        labels = _upright(labels, list(samples.index))
+        key = _id_column(labels, list(samples.index), id_column)
+        if key is not None and is_numbered and samples.index[0] == "0" and "0" not in labels.columns[key]:
+            raise DataError(
+                f"{contents.source} numbers its samples from 0, and {labels.location} does not, so those numbers are "
+                "probably not its ids. Give the matrix its samples' real ids."
+            )
+        if key is not None:
+            return _by_id(contents, labels, key)
+    if shared and len(labels.columns) > 1:
+        return _by_shared_column(contents, labels, shared[0])
+    if len(labels.columns) == 1 or not has_ids(samples):
+        return _by_position(contents, labels)
+    theirs = next((c for n, c in zip(labels.names, labels.columns, strict=True) if words.is_id_heading(n)), None)
+    raise DataError(
+        f"No sample id of {contents.source} ({listing(samples.index, 3)}) is in {labels.location} "
+        f"({listing(theirs or labels.columns[0], 3)}). Give both the same ids, which are never shortened to fit; or, "
+        "if the former are genes, give --genes-in."
+    )
+
+
+def _n_matched(ours: list[str], theirs: list[str]) -> float:
+    """Count our ids that are among theirs. Exact matches count a little more, and so win a tie."""
+    theirs = list(dict.fromkeys(theirs))
+    if n_exact := len(set(ours).intersection(theirs)):
+        if n_exact == min(len(ours), len(theirs)) or len(ours) > IDS_TRIED:
+            return n_exact + 0.5
+    elif len(theirs) < min(len(ours), 100) / 2 and len(ours) > IDS_TRIED:
+        return 0
+    return int((match_samples(ours, theirs)[0] >= 0).sum())
+
+
+def _upright(labels: LabelFile, ids: list[str]) -> LabelFile:
+    """Give the file a header and a row for each sample, if it is transposed or lacks a header."""
+    across = _n_matched(ids, labels.names)
+    if across >= 2 and across > _n_matched(ids, labels.columns[0]):
+        rows = [list(row) for row in zip(*labels.columns, strict=True)]
+        return LabelFile(labels.location, ["", *labels.columns[0]], [labels.names[1:], *(row[1:] for row in rows)])
+    if across and _n_matched(ids, labels.names[:1]) and labels.names[0] not in labels.columns[0]:
+        names = [
+            "sample",
+            *(["label"] if len(labels.names) == 2 else (f"column {n + 2}" for n in range(len(labels.names) - 1))),
+        ]
+        columns = [[first, *rest] for first, rest in zip(labels.names, labels.columns, strict=True)]
+        return LabelFile(labels.location, names, columns)
+    return labels
+
+
+def _id_column(labels: LabelFile, ids: list[str], name: str | None) -> int | None:
+    if name is not None:
+        if name not in labels.names:
+            raise DataError(f"{labels.location} has no column {name!r}.{suggestion(name, labels.names)}")
+        key = labels.names.index(name)
+        return key if _n_matched(ids, labels.columns[key]) else None
+    counts = {
+        at: n_matched
+        for at, column in enumerate(labels.columns)
+        if len(set(column)) > len(column) / 4 and (n_matched := _n_matched(ids, column))
+    }
+    # Row numbers, ages and scores can equal numeric ids by chance, so a heading that says "id" settles it.
+    is_headed = {
+        at: bool(re.search("(?i)id$", labels.names[at]) or words.is_id_heading(labels.names[at])) for at in counts
+    }
+    headed = [at for at in counts if is_headed[at] and not words.is_numbering(labels.names[at], labels.columns[at])]
+    likely = [at for at in counts if at == 0 or is_headed[at] or not labels.columns[at][0].isdecimal()]
+    most = max(counts.values(), default=0)
+    candidates = [at for at in headed if counts[at] > most / 2] or likely
+    if not candidates:
+        return None
+    key = max(candidates, key=counts.__getitem__)
+    is_sure = key in headed
+    others = [at for at in counts if at in likely or len(set(labels.columns[at])) == len(labels.columns[at])]
+    rivals = [
+        at
+        for at in others
+        if at != key
+        and counts[at] >= 0.75 * counts[key]
+        and (at in candidates or not is_sure or not ids[0].isdecimal())
+    ]
+    for rival in rivals:
+        ours, theirs = (match_samples(ids, labels.columns[at])[0] for at in (key, rival))
+        if np.any((ours != theirs) & (ours >= 0) & (theirs >= 0)):
+            raise DataError(
+                f"{labels.location}: both {labels.names[key]!r} and {labels.names[rival]!r} hold the sample ids, on "
+                "different rows. Choose one with --labels-id."
+            )
+    return key
+
+
+def _distinct_rows(labels: LabelFile, key: int, wanted: set[str]) -> Array:
+    """A row that is given twice is harmless. Two different rows for one of our samples are not."""
+    ids = pd.Index(labels.columns[key], dtype=object)
+    if ids.is_unique:
+        return np.arange(len(ids))
+    rows = pd.DataFrame(dict(enumerate(labels.columns))).drop_duplicates()
+    repeated = rows[key][rows[key].duplicated()].unique().tolist()
+    if clashing := [repeated[at] for at in match_samples(list(wanted), repeated)[0] if at >= 0] if repeated else []:
+        raise DataError(
+            f"{labels.location}: the ids {listing(sorted(clashing))} have several rows that differ. Keep one for each, "
+            "or name another column of ids with --labels-id."
+        )
+    return rows.drop_duplicates(key).index.to_numpy()
+
+
+def _by_id(contents: Contents, labels: LabelFile, key: int) -> Contents:
+    ids = list(contents.samples.index)
+    rows = _distinct_rows(labels, key, set(ids))
+    found, respelled = match_samples(ids, [labels.columns[key][row] for row in rows])
+    n_found = int((found >= 0).sum())
+    notes = [
+        f"{n_found:,} of {len(ids):,} samples have one of the {len(rows):,} rows of the labels file, by its column "
+        f"{labels.names[key] or key + 1!r} (--labels-id).",
+        *(f"{count:,} sample ids are matched apart from {what}." for what, count in respelled.items()),
+    ]
+    return _joined(contents.noting(*notes), labels, np.append(rows, -1)[found], key)
+
+
+def _by_shared_column(contents: Contents, labels: LabelFile, key: int) -> Contents:
+    """Join by a column that both tables have, as a file of patients joins a table of their samples."""
+    name = labels.names[key]
+    ours = ["\0" if pd.isna(cell) else str(cell) for cell in contents.samples[name]]
+    rows = _distinct_rows(labels, key, set(ours))
+    found = pd.Index([labels.columns[key][row] for row in rows], dtype=object).get_indexer(ours)
+    if (found < 0).all():
+        raise DataError(
+            f"No value of the column {name!r} ({listing(ours, 3)}) is in {labels.location}. Spell them alike."
+        )
+    note = (
+        f"{int((found >= 0).sum()):,} of {len(ours):,} samples have a row of the labels file, by the column {name!r}."
+    )
+    return _joined(contents.noting(note), labels, np.append(rows, -1)[found], key)
+
+
+def _by_position(contents: Contents, labels: LabelFile) -> Contents:
+    n_samples, n_rows = len(contents.samples), len(labels.columns[0])
+    if len(labels.columns) == 1 and n_rows == n_samples - 1 and labels.names[0] in labels.columns[0]:
+        labels, n_rows = LabelFile(labels.location, ["label"], [labels.names + labels.columns[0]]), n_samples
+    if n_rows != n_samples:
+        raise DataError(
+            f"{labels.location} has {n_rows:,} labels and {contents.source} has {n_samples:,} samples, and they share "
+            "no ids. Give both the same ids, or one label for each sample in order."
+        )
+    warn(f"{labels.location} is joined by order alone, since it or the matrix has no sample ids. Check the order.")
+    return _joined(contents, labels, np.arange(n_samples), None)
+
+
+def _joined(contents: Contents, labels: LabelFile, rows: Array, key: int | None) -> Contents:
+    names = distinct_names(name or f"column {at + 1}" for at, name in enumerate(labels.names))
+    columns = {
+        name: typed(np.array([*column, ""], object)[rows]).array
+        for at, (name, column) in enumerate(zip(names, labels.columns, strict=True))
+        if at != key and (labels.names[at] or any(column))
+    }
+    if replaced := [name for name in columns if name in contents.samples.columns]:
+        contents = contents.noting(f"The labels file's columns replace those of the same name: {listing(replaced)}.")
+    kept = contents.samples.drop(columns=replaced)
+    files = contents.label_files | dict.fromkeys(columns, side_name("labels file", labels.location))
+    return replace(contents, table=pd.concat([kept, pd.DataFrame(columns, kept.index)], axis=1), label_files=files)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from daskelm._data.annotated import FILTERED, GENE_WORDS, named_genes, noting_empty_droplets, of_one_type
 from daskelm._data.annotations import decoded, table_of
 from daskelm._data.containers import (
     ContainedMatrix,
@@ -18,12 +19,8 @@ from daskelm._data.containers import (
     require_annotated,
     transposed,
 )
-from daskelm._data.contents import Contents, unreadable
-from daskelm._data.droplets import noting_empty_droplets
-from daskelm._data.genes.feature_types import FILTERED, GENE_WORDS, of_one_type
-from daskelm._data.genes.id_column import named_genes
+from daskelm._data.contents import Contents, ReadOptions, unreadable
 from daskelm._data.matrix import Matrix
-from daskelm._data.read_options import ReadOptions
 from daskelm._data.vocabulary import as_numbers, heading, is_id_heading
 from daskelm._errors import DataError, listing, require_choice
 

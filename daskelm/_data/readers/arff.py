@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 from daskelm._data import vocabulary as words
 from daskelm._data.annotations import distinct_names, require_distinct, table_of, typed
-from daskelm._data.contents import Contents
-from daskelm._data.read_options import ReadOptions
+from daskelm._data.contents import Contents, ReadOptions
 from daskelm._data.spool import DenseSpool
 from daskelm._data.tables.lines import Lines, open_lines
 from daskelm._data.tables.numbers import NotANumber, is_number, parse_numbers

@@ -6,16 +6,14 @@ import posixpath
 from dataclasses import replace
 
 from daskelm._data import vocabulary as words
-from daskelm._data.contents import Contents
-from daskelm._data.read_options import ReadOptions
+from daskelm._data.contents import Contents, ReadOptions
 from daskelm._data.readers import sample_counts
 from daskelm._data.tables.body import read_body
 from daskelm._data.tables.header import Table, find_table
 from daskelm._data.tables.layout import infer_layout
 from daskelm._data.tables.lines import open_lines
 from daskelm._data.tables.numbers import is_number
-from daskelm._data.tables.rows import open_rows
-from daskelm._data.tables.workbook import is_workbook
+from daskelm._data.tables.rows import is_workbook, open_rows
 from daskelm._errors import DataError
 
 FEATURECOUNTS = ["Geneid", "Chr", "Start", "End", "Strand", "Length"]

@@ -8,12 +8,10 @@ import re
 from typing import IO, Any
 
 from daskelm._data.containers import open_container
-from daskelm._data.contents import Contents
-from daskelm._data.read_options import ReadOptions
-from daskelm._data.readers.parquet_parts import files_in, parts_among
+from daskelm._data.contents import Contents, ReadOptions
 from daskelm._data.stores.description import DENSE, SPARSE
 from daskelm._data.tables.lines import unpacked
-from daskelm._data.tables.workbook import is_workbook
+from daskelm._data.tables.rows import is_workbook
 from daskelm._errors import DataError, require_choice
 from daskelm._files import filesystem, is_folder, is_web, open_binary, reading
 
@@ -22,9 +20,9 @@ READERS = {
     "store": "zarr_store:read_store",
     "h5ad": "anndata_file:read_h5ad",
     "anndata-zarr": "anndata_file:read_anndata_zarr",
-    "10x-h5": "tenx:read_h5",
+    "10x-h5": "hdf5:read_10x",
     "mtx": "matrix_market:read_mtx",
-    "loom": "loom:read_loom",
+    "loom": "hdf5:read_loom",
     "parquet": "parquet:read_parquet",
     "geo-series": "geo:read_series",
     "geo-soft": "geo:read_soft",
@@ -147,6 +145,8 @@ def _format_of_folder(location: str, names: set[str]) -> str:
         raise DataError(f"{location} is not a complete store. Write it again with `daskelm convert`.")
     if any(".mtx" in name for name in names):
         return "mtx"
+    from daskelm._data.readers.parquet import files_in, parts_among
+
     return "parquet" if parts_among(files_in(location), location) else "counts"
 
 

@@ -6,9 +6,8 @@ from dataclasses import replace
 from itertools import islice
 
 from daskelm._data.annotations import cleaned, distinct_names, typed
-from daskelm._data.contents import Contents
+from daskelm._data.contents import Contents, ReadOptions
 from daskelm._data.limits import require_plausible_shape
-from daskelm._data.read_options import ReadOptions
 from daskelm._data.tables.body import read_body
 from daskelm._data.tables.header import find_table
 from daskelm._data.tables.layout import TableLayout

@@ -7,8 +7,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from daskelm._data.annotations import cleaned, distinct_names, table_of, typed
-from daskelm._data.contents import Contents
-from daskelm._data.read_options import ReadOptions
+from daskelm._data.contents import Contents, ReadOptions
 from daskelm._data.tables.body import read_body
 from daskelm._data.tables.header import find_table
 from daskelm._data.tables.layout import TableLayout

@@ -14,8 +14,7 @@ import pandas as pd
 from daskelm._core.arrays import Array
 from daskelm._data import vocabulary as words
 from daskelm._data.annotations import cleaned, require_distinct, table_of
-from daskelm._data.contents import Contents
-from daskelm._data.read_options import STRANDS, ReadOptions
+from daskelm._data.contents import STRANDS, Contents, ReadOptions
 from daskelm._data.spool import DenseSpool
 from daskelm._data.tables.numbers import NotANumber, is_number, parse_numbers
 from daskelm._data.tables.rows import Row, open_rows

@@ -12,8 +12,7 @@ import pandas as pd
 
 from daskelm._data import vocabulary as words
 from daskelm._data.annotations import cleaned, distinct_names, require_distinct, table_of, typed
-from daskelm._data.contents import Contents, Routine
-from daskelm._data.read_options import ReadOptions
+from daskelm._data.contents import Contents, ReadOptions, Routine
 from daskelm._data.spool import DenseSpool
 from daskelm._data.tables.header import Table
 from daskelm._data.tables.layout import TableLayout

@@ -9,11 +9,10 @@ from dataclasses import dataclass
 from itertools import chain
 
 from daskelm._data.annotations import cleaned
-from daskelm._data.side_files import Unreadable
 from daskelm._data.tables.numbers import is_number
 from daskelm._data.tables.rows import Row
 from daskelm._data.vocabulary import is_id_heading
-from daskelm._errors import DataError
+from daskelm._errors import DataError, Unreadable
 
 PREVIEW_ROWS = 500
 PREVIEW_CELLS = 200_000

@@ -15,8 +15,7 @@ from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 
 from daskelm._data.limits import LONGEST_LINE, require_plausible_packing
-from daskelm._data.side_files import Unreadable
-from daskelm._errors import DataError, listing
+from daskelm._errors import DataError, Unreadable, listing
 from daskelm._files import damage_as, open_binary
 
 Lines = Iterator[tuple[int, str]]

@@ -1,19 +1,28 @@
-"""Files with a gene or a barcode on each line, as any program writes a list or a small table."""
+"""Lists, as any program writes them: a matrix's genes or barcodes, a panel, a gene map, and pairs of labels."""
 
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Collection
+from dataclasses import replace
 from itertools import islice
 
+import pandas as pd
+
 from daskelm._data import vocabulary as words
-from daskelm._data.annotations import cleaned
-from daskelm._data.side_files import reading_side_file
+from daskelm._data.annotations import MISSING_WORDS, cleaned, has_ids
+from daskelm._data.contents import Contents, ReadOptions
+from daskelm._data.genes import NO_NAME, unversioned
 from daskelm._data.tables.lines import open_lines
-from daskelm._data.tables.rows import split
+from daskelm._data.tables.rows import open_rows, split
+from daskelm._errors import DataError, listing, reading_side_file, side_name
 
 QUOTED = re.compile(r"""b?'(.*)'|"(.*)\"""")
 HEADING = re.compile(r"(?i)0|V1|#.*|value|\D*(gene|feature|symbol|cell|barcode|name|\bid|_id)\D*")
+HEADINGS = (("old", "new"), ("from", "to"), ("child", "parent"), ("label", "parent"))
+# Titles and notes may stand above a header.
+LOWEST_HEADER = 10
 
 
 def unquoted(cell: str) -> str:
@@ -66,3 +75,97 @@ def _has_heading(rows: list[list[str]], lengths: Collection[int]) -> bool:
     is_unlike &= not words.is_gene(first[0]) and not words.SAMPLE_ID.fullmatch(first[0])
     is_short = len(first) < min(map(len, rows[1:50]), default=0)
     return len(rows) not in lengths and (is_unlike or is_short or bool(HEADING.fullmatch(first[0])))
+
+
+def _read_cells(location: str, role: str) -> list[list[str]]:
+    with reading_side_file(role), open_rows(location, ReadOptions(), []) as rows:
+        cells = [list(map(unquoted, row.cells)) for row in rows]
+    # A header may begin with # too, but has the others' width.
+    return [row for row in cells if not row[0].startswith(("#", "!", "^")) or len(row) == len(cells[-1]) > 1]
+
+
+def read_gene_list(location: str) -> list[str]:
+    """Read the genes from the first field of each line, or from all the fields of a single line."""
+    rows = _read_cells(location, "gene list")
+    # R and pandas number the lines, below a heading.
+    if all(len(row) > 1 for row in rows[1:]) and words.look_like_row_numbers([row[0] for row in rows[1:]]):
+        rows = [row[1:] for row in rows if row[0].isdecimal() and len(row) > 1]
+    names = list(filter(None, rows[0] if len(rows) == 1 else (row[0] for row in rows)))
+    # What stands above a heading is a title, if it has several words.
+    at = next((at for at, name in enumerate(names) if " " not in name or _is_heading(name)), 0)
+    if names and _is_heading(names[at]):
+        del names[: at + 1]
+    if not names:
+        raise DataError(f"{location} lists no genes. Put one on each line.")
+    return names
+
+
+def _is_heading(name: str) -> bool:
+    return name in ("x", "V1", "0") or bool(words.GENE_ID_HEADING.fullmatch(words.heading(name)))
+
+
+def rename_genes(contents: Contents, location: str) -> Contents:
+    """The column that has most of the data's ids gives the old names; the symbols, or the next column, the new."""
+    rows = [row for row in _read_cells(location, "gene map") if len(row) > 1]
+    if not rows:
+        raise DataError(f"The gene map {location} must have two columns of gene names: the data's, and the new ones.")
+    if not has_ids(contents.genes):
+        raise DataError(f"{contents.source} does not name its genes, so a gene map cannot rename them. Name them.")
+    if len(rows[0]) == len(rows[-1]) - 1:
+        rows[0].insert(0, "")
+    columns = pd.DataFrame(rows).fillna("")
+    ids = [unversioned(name) for name in contents.genes.index]
+    n_known = columns.apply(lambda column: len(set(ids).intersection(map(unversioned, column))))
+    if not n_known.any():
+        raise DataError(
+            f"The gene map {location} ({listing(columns[0], 3)}) has no gene of {contents.source} ({listing(ids, 3)}). "
+            "One of its columns must hold the data's ids."
+        )
+    old = n_known.idxmax()
+    others = [at for at in columns if at != old]
+    others.sort(key=lambda at: words.is_numbering(columns[at][0], columns[at][1:].tolist()))
+    new = next(
+        (at for name in ("symbol", "genename") for at in others if name in words.heading(columns[at][0])), others[0]
+    )
+    targets: dict[str, set[str]] = defaultdict(set)
+    for name, target in zip(columns[old], columns[new], strict=True):
+        if target not in NO_NAME | MISSING_WORDS:
+            targets[unversioned(name)].update(part.strip() for part in target.replace("///", ",").split(","))
+    mapping = {name: min(names) for name, names in targets.items() if len(names) == 1}
+    renamed = [mapping.get(key, name) for key, name in zip(ids, contents.genes.index, strict=True)]
+    genes = contents.genes.assign(original_id=list(contents.genes.index)).set_axis(pd.Index(renamed, dtype=object))
+    return replace(contents, genes=genes, gene_map=side_name("gene map", location)).noting(
+        f"{sum(key in mapping for key in ids):,} of {len(ids):,} genes are renamed from column {old + 1} to column "
+        f"{new + 1} of the gene map. The others have no new name, or several, and keep their own."
+    )
+
+
+def read_pairs(location: str, role: str) -> list[tuple[str, str]]:
+    with reading_side_file(role), open_rows(location, ReadOptions(), []) as every_row:
+        rows = [(row.line, list(map(unquoted, row.cells))) for row in every_row]
+    start, columns = _header([cells for _, cells in rows[:LOWEST_HEADER]])
+    first, second = columns or (0, 1)
+    pairs = []
+    for line, cells in rows[start:]:
+        if len(cells) <= max(first, second) or not cells[first] or (not columns and any(cells[2:])):
+            raise DataError(
+                f"{location}, line {line}: found {cells[:4]!r}. Give two labels on each line, with a tab or a comma "
+                "between; or head their columns old and new, or child and parent."
+            )
+        pairs.append((cells[first], cells[second]))
+    if not pairs:
+        raise DataError(f"{location} lists no labels. Give two on each line, with a tab or a comma between.")
+    return pairs
+
+
+def _header(rows: list[list[str]]) -> tuple[int, tuple[int, int] | None]:
+    """Return the position of the first row below any header, and those of the two columns that it names."""
+    for at, cells in enumerate(rows):
+        names = [cell.casefold() for cell in cells]
+        for first, second in HEADINGS:
+            if first in names and second in names:
+                return at + 1, (names.index(first), names.index(second))
+        # Below a pair of labels, such words are labels too.
+        if len(cells) > 1 and all(cells[:2]) and not cells[0].endswith(":"):
+            break
+    return 0, None

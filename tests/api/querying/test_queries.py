@@ -12,7 +12,7 @@ from sklearn.base import clone
 
 from daskelm import DataError, ELMEnsembleClassifier, open_dataset
 from daskelm._data.annotations import table_of
-from daskelm._data.genes.matching import match_genes
+from daskelm._data.genes import match_genes
 
 COUNTS, LABELS = cohort(45, 200, effect=0.08)
 QUERY, _ = cohort(12, 200, effect=0.08, seed=5)

@@ -15,7 +15,7 @@ from daskelm._data import spool
 from daskelm._data.matrix import MemoryMatrix, read_rows
 from daskelm._data.simulation import SimulatedMatrix
 from daskelm._data.stores import writer as store_writer
-from daskelm._data.stores.direct_reading import chunk_files
+from daskelm._data.stores.zarr_access import chunk_files
 
 
 @pytest.fixture(params=["sparse", "dense"])

@@ -1,20 +1,26 @@
-"""Match genes by name: across order, Ensembl versions, letter case and the columns that name them."""
+"""Match genes by name, across Ensembl versions, letter case and the columns that name them; and merge repeats."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 
-from daskelm._core.arrays import Array
+from daskelm._core.arrays import Array, Block, stored, with_values
+from daskelm._core.scale.detection import LOGS
+from daskelm._core.scale.normalisation import undo_log
 from daskelm._data import vocabulary as words
 from daskelm._data.annotations import MISSING_WORDS, encode_column, has_ids
-from daskelm._errors import listing, warn
+from daskelm._data.blocks import preview_of
+from daskelm._data.contents import Contents
+from daskelm._data.matrix import Matrix, canonical
+from daskelm._errors import DataError, listing, warn
 
 VERSIONED = re.compile(r"(ENS[A-Z]*\d{6,})\.\d+([-_.]PAR[-_.]Y)?", re.I)
 MONTH = "(Jan|Feb|Mar|Mrz|Mär|Apr|May|Mai|Jun|Jul|Aug|Sept?|O[ck]t|Nov|De[cz])"
@@ -219,3 +225,64 @@ def share_among(known: frozenset[str]) -> Callable[[Sequence[str]], float]:
         return max(sum(_loose(unversioned(name)) in keys for name in some) for some in namings) / max(len(names), 1)
 
     return share
+
+
+class MergedGenes(Matrix):
+    """Counts of one gene add up, also where they arrive logged. Other measurements of it are averaged."""
+
+    def __init__(self, whole: Matrix, merged: Array, scale: str) -> None:
+        """``merged`` gives each column's new number, or -1 to leave it out."""
+        self.whole, self.merged, self.scale = whole, merged, scale
+        self.shape, self.dtype = (whole.shape[0], int(merged.max()) + 1), np.result_type(whole.dtype, np.float32)
+        self.is_sparse, self.is_portable = whole.is_sparse, whole.is_portable
+        self.chunk_edges = whole.chunk_edges
+
+    def read(self, start: int, stop: int) -> Block:
+        used = np.flatnonzero(self.merged >= 0)
+        targets = self.merged[used]
+        weights = np.ones(len(used)) if self.scale in ("counts", *LOGS) else 1 / np.bincount(targets)[targets]
+        merge = sp.csr_array((weights.astype(self.dtype), (used, targets)), (len(self.merged), self.shape[1]))
+        block = undo_log(self.whole.read(start, stop).astype(self.dtype), self.scale) @ merge
+        if self.scale in LOGS:
+            block = with_values(block, np.log1p(stored(block)) / LOGS[self.scale])
+        return canonical(block) if self.is_sparse else block
+
+
+def merge_repeats(contents: Contents, scale: str | None = None) -> Contents:
+    """Give each gene one column, by a rule that their order does not change. The scale is detected unless given."""
+    genes = contents.genes
+    merged, distinct = pd.factorize(np.array(gene_keys(genes.index) if has_ids(genes) else [], object))
+    if len(distinct) == len(merged):
+        return contents
+    if merged.max() < 0:
+        advice = contents.of_a_file(", or choose the column that does (--id-column)")
+        raise DataError(f"No gene of {contents.source} has a name. Name them{advice}.")
+    # Of an id's versions the lowest is kept, whichever came first.
+    order = np.lexsort((np.array(genes.index, str), merged))
+    kept = order[np.searchsorted(merged[order], np.arange(merged.max() + 1))]
+    matrix = MergedGenes(contents.matrix, merged, scale or preview_of(contents).scale)
+    return replace(contents, matrix=matrix, genes=genes.iloc[kept])
+
+
+def describe_repeats(genes: pd.DataFrame) -> list[str]:
+    keys, notes = gene_keys(genes.index) if has_ids(genes) else [], []
+    if repeated := [key for key, count in Counter(keys).items() if key is not None and count > 1]:
+        notes.append(
+            f"{len(repeated):,} gene ids occur more than once ({listing(repeated, 3)}). Their values are added up if "
+            "they are counts, and otherwise averaged."
+        )
+    if n_unknown := keys.count(None):
+        notes.append(f"{n_unknown:,} genes have no name that identifies them, and are not used.")
+    if n_copies := sum(key.endswith("_PAR_Y") for key in keys if key):
+        notes.append(f"{n_copies:,} PAR_Y genes are kept apart from their twins on X.")
+    return notes
+
+
+def describe_dates(genes: pd.DataFrame) -> str:
+    dates = dates_among(list(genes.index)) if has_ids(genes) else []
+    return (
+        f"{len(dates):,} gene names look like dates that a spreadsheet made of symbols: {listing(dates)}. They are "
+        "never guessed: each matches only itself, and one that repeats is not used. Restore them."
+        if dates
+        else ""
+    )

@@ -1,1 +1,0 @@
-"""The names of genes: choosing, matching and merging them."""
