@@ -13,6 +13,7 @@ from daskelm._data.annotations import table_of
 from daskelm._data.containers import ContainedMatrix
 from daskelm._data.contents import Contents
 from daskelm._data.genes import name_columns
+from daskelm._data.limits import require_plausible_shape
 from daskelm._errors import DataError, listing, require_choice, warn
 
 # A column under such a heading claims to be the id, which an index of small numbers beside it then is not.
@@ -22,15 +23,7 @@ GENES = "Gene Expression"
 KNOWN_TYPES = {GENES, "Antibody Capture", "CRISPR Guide Capture", "Multiplexing Capture", "Antigen Capture", "Peaks"}
 # What other tools call the genes, and the rest.
 GENE_WORDS = {"geneexpression", "gex", "rna", "mrna"}
-OTHER_WORDS = {
-    "adt",
-    "hto",
-    "atac",
-    "protein",
-    "antibody",
-    "proteinexpression",
-    *map(words.heading, KNOWN_TYPES),
-} - GENE_WORDS
+OTHER_WORDS = {*"adt hto atac protein antibody proteinexpression".split(), *map(words.heading, KNOWN_TYPES - {GENES})}
 # CELLxGENE's mark on the genes that it set to zero in X, and left as they were in raw.
 FILTERED = "feature_is_filtered"
 ROWS_JUDGED = 256
@@ -38,6 +31,15 @@ FEWEST_BARCODES = 100
 # Cell callers seldom keep a barcode with fewer genes.
 FEWEST_GENES = 100
 STRETCHES, STRETCH_ROWS = 8, 1000
+
+
+def require_annotated(shape: tuple[int, int], samples: pd.DataFrame, genes: pd.DataFrame, location: str) -> None:
+    require_plausible_shape(*shape, location)
+    if shape != (len(samples), len(genes)):
+        raise DataError(
+            f"{location}: the matrix is {shape[0]:,} samples x {shape[1]:,} genes, but {len(samples):,} samples and "
+            f"{len(genes):,} genes are named. Its parts do not belong together; export it again."
+        )
 
 
 def named_genes(genes: pd.DataFrame, id_column: str | None, notes: list[str]) -> pd.DataFrame:
@@ -77,10 +79,10 @@ def _indexed_by(genes: pd.DataFrame, column: str) -> pd.DataFrame:
 
 
 def of_one_type(contents: Contents, wanted: str | None) -> Contents:
-    return contents if wanted == "all" else _without_filtered(_of_type(contents, wanted))
-
-
-def _without_filtered(contents: Contents) -> Contents:
+    """Keep measured genes apart from antibodies, guides and peaks, whose counts would spoil a cell's total."""
+    if wanted == "all":
+        return contents
+    contents = _of_type(contents, wanted)
     if FILTERED not in contents.genes:
         return contents
     is_filtered = contents.genes[FILTERED].astype(str).str.lower().isin(["true", "1", "1.0"]).to_numpy()
@@ -107,8 +109,7 @@ def _type_column(genes: pd.DataFrame) -> str | None:
 
 
 def _of_type(contents: Contents, wanted: str | None) -> Contents:
-    name = _type_column(contents.genes)
-    if name is None:
+    if (name := _type_column(contents.genes)) is None:
         return contents
     types = contents.genes[name].astype(str).to_numpy()
     present = sorted(set(map(str, types)))
@@ -129,6 +130,7 @@ def _of_type(contents: Contents, wanted: str | None) -> Contents:
 
 
 def noting_empty_droplets(contents: Contents) -> Contents:
+    """Notice a matrix of all a run's barcodes, most of which held no cell."""
     matrix, n_samples = contents.matrix, contents.matrix.shape[0]
     if not matrix.is_sparse or n_samples < FEWEST_BARCODES:
         return contents

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from daskelm._core.arrays import Array, Block
 from daskelm._data.annotations import decoded
-from daskelm._data.limits import arrays_in, require_loadable, require_plausible_shape, require_readable
+from daskelm._data.limits import arrays_in, require_loadable, require_readable
 from daskelm._data.matrix import READ_VALUES, Matrix, canonical, read_compressed
 from daskelm._data.spool import SparseSpool
 from daskelm._data.stores.description import SPARSE
@@ -22,36 +21,30 @@ from daskelm._files import damage_as, filesystem, is_remote, open_binary, readin
 
 def _reporting_damage(location: str) -> Any:
     faults = (OSError, LookupError, ValueError, RuntimeError, TypeError, AttributeError, OverflowError)
-    return damage_as(
-        faults, f"{location} is damaged, cut short or laid out in an unknown way", "Copy or export it again."
-    )
+    what = f"{location} is damaged, cut short or laid out in an unknown way"
+    return damage_as(faults, what, "Copy or export it again.")
 
 
 @contextmanager
 def open_container(location: str, is_zarr: bool, shared_as: str | None = None) -> Iterator[Any]:
     """Open a file's root group. What goes wrong while it is open is reported as damage to the file."""
-    with _reporting_damage(location):
+    with _reporting_damage(location), ExitStack() as stack:
         if is_zarr:
             from daskelm._data.stores.zarr_access import open_group
 
             # Other tools leave out chunks of zeros, so here a missing one is not always damage.
             yield open_group(location, strict=False)
-        else:
-            with (
-                open_binary(location, shared_as=shared_as) as file,
-                _open_hdf5(file if is_remote(location) else location) as root,
-            ):
-                yield root
+            return
+        import h5py
 
-
-def _open_hdf5(source: Any) -> Any:
-    import h5py
-
-    try:
-        return h5py.File(source, "r")
-    except OSError:
-        # Some shared file systems have no locks. A matrix notices a writer by the file's size and time anyway.
-        return h5py.File(source, "r", locking=False)
+        file = stack.enter_context(open_binary(location, shared_as=shared_as))
+        source = file if is_remote(location) else location
+        try:
+            root = h5py.File(source, "r")
+        except OSError:
+            # Some shared file systems have no locks. A matrix notices a writer by the file's size and time anyway.
+            root = h5py.File(source, "r", locking=False)
+        yield stack.enter_context(root)
 
 
 def decodable(array: Any, location: str) -> Any:
@@ -80,21 +73,13 @@ def check_columns(ids: Any, columns: list[Any], location: str) -> None:
             check_column(part, location, is_distinct=part is ids)
 
 
-def require_annotated(shape: tuple[int, int], samples: pd.DataFrame, genes: pd.DataFrame, location: str) -> None:
-    require_plausible_shape(*shape, location)
-    if shape != (len(samples), len(genes)):
-        raise DataError(
-            f"{location}: the matrix is {shape[0]:,} samples x {shape[1]:,} genes, but {len(samples):,} samples and "
-            f"{len(genes):,} genes are named. Its parts do not belong together; export it again."
-        )
-
-
 class ContainedMatrix(Matrix):
     """A dense array or a CSR group at ``path`` within a container."""
 
     is_portable = True
     # The first chunk's key, in a dense zarr array that has none.
     _only_gap: str | None = None
+    _is_located = True
 
     def __init__(self, location: str, is_zarr: bool, path: str, shape: tuple[int, int], is_transposed: bool = False):
         self.location, self.is_zarr, self.path, self.shape = location, is_zarr, path, shape
@@ -110,27 +95,18 @@ class ContainedMatrix(Matrix):
             if self.dtype.kind not in "biuf":
                 raise DataError(f"{location}: {path} holds {self.dtype} values, not numbers. Export a numeric matrix.")
             if self.is_sparse:
-                self._check_sparse(element)
-            if is_zarr:
-                self._check_chunks(element)
+                (self.n_entries,), (n_offsets,) = element["data"].shape, element["indptr"].shape
+                if n_offsets != shape[0] + 1:
+                    raise DataError(
+                        f"{location}: {path} has {n_offsets:,} offsets (indptr), and its shape calls for "
+                        f"{shape[0] + 1:,}. It is corrupt; write it again from its source."
+                    )
+            if is_zarr and self._is_located:
+                from daskelm._data.stores.omitted_chunks import check_dense, check_sparse
+
+                self._only_gap = (check_sparse if self.is_sparse else check_dense)(element, location)
         # Neither zarr's codecs nor SciPy's sparse types take every type that HDF5 holds.
         self.dtype = np.dtype(np.float32) if self.dtype == np.float16 else self.dtype.newbyteorder("=")
-
-    def _check_sparse(self, group: Any) -> None:
-        (self.n_entries,), (n_offsets,) = group["data"].shape, group["indptr"].shape
-        if n_offsets != self.shape[0] + 1:
-            raise DataError(
-                f"{self.location}: {self.path} has {n_offsets:,} offsets (indptr), and its shape calls for "
-                f"{self.shape[0] + 1:,}. It is corrupt; write it again from its source."
-            )
-
-    def _check_chunks(self, element: Any) -> None:
-        from daskelm._data.stores.omitted_chunks import check_dense, check_sparse
-
-        if self.is_sparse:
-            check_sparse(element, self.location)
-        else:
-            self._only_gap = check_dense(element, self.location)
 
     @contextmanager
     def _open(self) -> Iterator[Any]:
@@ -150,8 +126,8 @@ class ContainedMatrix(Matrix):
                 return np.ascontiguousarray(self._checked(element)[:, start:stop].T, self.dtype)
             if not self.is_sparse:
                 return self._checked(element)[start:stop].astype(self.dtype, copy=False)
-            data, indices, indptr = (self._checked(element[name]) for name in SPARSE)
-            return canonical(read_compressed(data, indices, indptr, start, stop, self.shape[1], self.location))
+            arrays = [self._checked(element[name]) for name in SPARSE]
+            return canonical(read_compressed(arrays, start, stop, self.shape[1], self.location))
 
     def offsets(self) -> Array:
         with self._open() as group:
@@ -180,12 +156,9 @@ class OpenMatrix(ContainedMatrix):
 
     def __init__(self, element: Any, shape: tuple[int, int]) -> None:
         self.element, is_zarr = element, hasattr(element, "store")
-        self._folder = getattr(element.store, "root", None) if is_zarr else None
-        super().__init__(str(self._folder or "X") if is_zarr else element.file.filename, is_zarr, element.name, shape)
-
-    def _check_chunks(self, element: Any) -> None:
-        if self._folder:
-            super()._check_chunks(element)
+        folder = getattr(element.store, "root", None) if is_zarr else None
+        self._is_located = bool(folder)
+        super().__init__(str(folder or "X") if is_zarr else element.file.filename, is_zarr, element.name, shape)
 
     @contextmanager
     def _open(self) -> Iterator[Any]:

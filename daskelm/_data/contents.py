@@ -13,11 +13,12 @@ import pandas as pd
 from daskelm._core.arrays import Array, dense
 from daskelm._data.annotations import has_ids
 from daskelm._data.lazy_table import LazyTable
-from daskelm._data.matrix import GeneSubset, Matrix
+from daskelm._data.matrix import Matrix, selected
 from daskelm._errors import DataError, listing, require_choice, suggestion
 
 SEPARATORS = {"tab": "\t", "semicolon": ";", "comma": ",", "pipe": "|", "space": " "}
 STRANDS = ("unstranded", "forward", "reverse")
+CHOICES = {"genes": ("rows", "columns"), "decimal": ".,", "strand": STRANDS, "cls_order": ("number", "appearance")}
 # The sample column that says which of several files a sample came from.
 ORIGIN = "source_file"
 
@@ -54,12 +55,7 @@ class ReadOptions:
     hints: Hints = field(default_factory=Hints)
 
     def __post_init__(self) -> None:
-        for name, choices in {
-            "genes": ("rows", "columns"),
-            "decimal": (".", ","),
-            "strand": STRANDS,
-            "cls_order": ("number", "appearance"),
-        }.items():
+        for name, choices in CHOICES.items():
             if getattr(self, name) is not None:
                 require_choice(name, getattr(self, name), choices)
         if self.separator is not None and self.separator not in SEPARATORS.values():
@@ -116,7 +112,7 @@ class Contents:
         return replace(self, notes=(*self.notes, *notes))
 
     def with_genes(self, genes: Array) -> Contents:
-        return replace(self, matrix=GeneSubset(self.matrix, genes), genes=self.genes.iloc[genes])
+        return replace(self, matrix=selected(self.matrix, None, genes), genes=self.genes.iloc[genes])
 
     def with_columns(self, names: Iterable[str]) -> Contents:
         """Make sure that these are sample columns. One that was read as a gene stops being one, or it would leak."""
@@ -126,23 +122,24 @@ class Contents:
             if is_it.sum() != 1:
                 if is_column:
                     continue
-                if name in self.unread:
-                    raise unreadable(self.source, name, self.unread[name])
-                files = " with ".join(dict.fromkeys(self.label_files.values()))
-                advice = "" if files else self.of_a_file(", or give a labels file (--labels)")
-                raise DataError(
-                    f"{files[:1].upper() + files[1:] or self.source} has no sample column {name!r}. There are: "
-                    f"{listing(self.table.columns, 12)}."
-                    + (suggestion(name, self.table.columns) or f" Name one of them{advice}.")
-                )
-            column = GeneSubset(contents.matrix, np.flatnonzero(is_it))
-            values = dense(column.read(0, column.shape[0])).ravel()
+                raise self._lacking(name)
+            values = dense(contents.with_genes(np.flatnonzero(is_it)).matrix.read(0, len(self.table))).ravel()
             if not is_column:
                 contents = replace(contents, table=contents.samples.assign(**{name: values}))
             # A real gene may share a column's name, as ESR1 does with its status, but is no recoding of it.
             if not is_column or _is_recoding(values, contents.column(name)):
                 contents = contents.with_genes(np.flatnonzero(~is_it))
         return contents
+
+    def _lacking(self, name: str) -> DataError:
+        if name in self.unread:
+            return unreadable(self.source, name, self.unread[name])
+        files, columns = " with ".join(dict.fromkeys(self.label_files.values())), self.table.columns
+        advice = "" if files else self.of_a_file(", or give a labels file (--labels)")
+        return DataError(
+            f"{files[:1].upper() + files[1:] or self.source} has no sample column {name!r}. There are: "
+            f"{listing(columns, 12)}.{suggestion(name, columns) or f' Name one of them{advice}.'}"
+        )
 
 
 def unreadable(source: str, column: str, reason: str) -> DataError:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -19,7 +20,7 @@ from daskelm._data import vocabulary as words
 from daskelm._data.annotations import MISSING_WORDS, encode_column, has_ids
 from daskelm._data.blocks import preview_of
 from daskelm._data.contents import Contents
-from daskelm._data.matrix import Matrix, canonical
+from daskelm._data.matrix import MappedGenes
 from daskelm._errors import DataError, listing, warn
 
 VERSIONED = re.compile(r"(ENS[A-Z]*\d{6,})\.\d+([-_.]PAR[-_.]Y)?", re.I)
@@ -53,8 +54,7 @@ class Matching:
 def unversioned(name: str) -> str:
     """Remove an Ensembl version. A PAR_Y copy keeps its suffix: being nearly all zeros, it would dilute its twin."""
     name = name.strip()
-    match = VERSIONED.fullmatch(name)
-    if match:
+    if match := VERSIONED.fullmatch(name):
         return match[1] + ("_PAR_Y" if match[2] else "")
     # pandas writes Entrez ids as 7157.0 once one is missing.
     return name[:-2] if name.endswith(".0") and name[:-2].isdecimal() else name
@@ -96,19 +96,15 @@ def name_columns(genes: pd.DataFrame) -> dict[str, list[str]]:
         if values.dtype != object or words.GENE_FACT_HEADING.fullmatch(heading):
             continue
         named = [value for value in values.tolist() if value]
-        are_measures = (
-            "id" not in heading and "entrez" not in heading and not any(map(str.isalpha, "".join(named[:99])))
-        )
+        are_measures = not re.search("id|entrez", heading) and not any(map(str.isalpha, "".join(named[:99])))
         if len(set(named)) > len(named) / 2 and len(named) > len(values) / 10 and not are_measures:
             columns[name] = values.tolist()
     return columns
 
 
 def _namings(genes: pd.DataFrame) -> dict[str, list[str]]:
-    columns = {f"column {name!r}": names for name, names in name_columns(genes).items()}
-    namings = {"ids": list(genes.index)} | {
-        at: names for at, names in columns.items() if not words.look_like_row_numbers(names)
-    }
+    columns = {f"column {name!r}": x for name, x in name_columns(genes).items() if not words.look_like_row_numbers(x)}
+    namings = {"ids": list(genes.index)} | columns
     for naming, names in list(namings.items()):
         parts = [COMPOUND.fullmatch(name) for name in names]
         if sum(map(bool, parts)) > len(names) / 2:
@@ -122,22 +118,19 @@ def _namings(genes: pd.DataFrame) -> dict[str, list[str]]:
 
 def loose_names(genes: pd.DataFrame) -> list[set[str]]:
     """Return each gene's names in their loosest spelling. Two genes that have none in common are never matched."""
-    return [
-        {_loose(unversioned(name)) for name in names if name} for names in zip(*_namings(genes).values(), strict=True)
-    ]
+    by_gene = zip(*_namings(genes).values(), strict=True)
+    return [{_loose(unversioned(name)) for name in names if name} for names in by_gene]
 
 
 def _without_genome(names: list[str]) -> list[str]:
     """Remove a genome's prefix, such as GRCh38_, if nearly all the names have one of a few."""
-    groups = defaultdict(list)
     starts = [match[0] if (match := PREFIX.match(name)) else "" for name in names]
-    for start, name in zip(starts, names, strict=True):
-        groups[start].append(name)
-    usual = [start for start, n in Counter(filter(None, starts)).most_common(MOST_GENOMES) if n > 2]
-    if sum(len(groups[start]) for start in usual) < 0.9 * len(names):
+    usual = {start: n for start, n in Counter(filter(None, starts)).most_common(MOST_GENOMES) if n > 2}
+    if sum(usual.values()) < 0.9 * len(names):
         return names
     # The genome's own name may hold separators, as Mmul_10 does.
-    prefixes = {start: re.sub(r"[^-_:]*$", "", words.common_start(groups[start])) for start in usual}
+    groups = {start: [name for own, name in zip(starts, names, strict=True) if own == start] for start in usual}
+    prefixes = {start: re.sub(r"[^-_:]*$", "", words.common_start(group)) for start, group in groups.items()}
     bare = [name.removeprefix(prefixes.get(start, "")) for start, name in zip(starts, names, strict=True)]
     # What is left of ILMN_7157 is no Entrez id.
     return names if sum(map(str.isdecimal, bare)) > len(bare) / 2 else bare
@@ -150,10 +143,8 @@ def match_genes(model_genes: pd.DataFrame, query_genes: pd.DataFrame) -> Matchin
         return Matching(np.arange(len(model_genes)), [])
     pairs = list(product(_namings(query_genes).items(), _namings(model_genes).items()))
     of_numbers = [pair for pair in pairs if words.as_numbers(pair[0][1]) and words.as_numbers(pair[1][1])]
-    by_name = _best_matching([pair for pair in pairs if pair not in of_numbers], len(model_genes))
-    by_number = _best_matching(
-        [pair for pair in of_numbers if _are_comparable(pair[0][1], pair[1][1])], len(model_genes)
-    )
+    by_name = _best_matching(pair for pair in pairs if pair not in of_numbers)
+    by_number = _best_matching(pair for pair in of_numbers if _are_comparable(pair[0][1], pair[1][1]))
     if by_number is None:
         return by_name or Matching(np.full(len(query_genes), -1), [])
     if by_name is not None and by_name.n_matched:
@@ -173,12 +164,10 @@ def _are_comparable(ours: list[str], theirs: list[str]) -> bool:
     """Row numbers are no Entrez ids, but may be those of one table and of a part of it."""
     are_rows = words.look_like_row_numbers(ours), words.look_like_row_numbers(theirs)
     numbers = words.as_numbers(ours), words.as_numbers(theirs)
-    if not any(are_rows):
-        return True
-    return all(are_rows) and (numbers[0] <= numbers[1] or numbers[1] <= numbers[0])
+    return not any(are_rows) or (all(are_rows) and (numbers[0] <= numbers[1] or numbers[1] <= numbers[0]))
 
 
-def _best_matching(pairs: list[tuple[Naming, Naming]], n_genes: int) -> Matching | None:
+def _best_matching(pairs: Iterable[tuple[Naming, Naming]]) -> Matching | None:
     best = None
     for (theirs, query_names), (ours, model_names) in pairs:
         matching = _match_names(model_names, query_names)
@@ -187,7 +176,7 @@ def _best_matching(pairs: list[tuple[Naming, Naming]], n_genes: int) -> Matching
             if (theirs, ours) != ("ids", "ids"):
                 matching.notes.append(f"Genes are matched by the data's {theirs} and the model's {ours}.")
             best = matching
-        if best.n_matched == n_genes:
+        if best.n_matched == len(model_names):
             break
     return best
 
@@ -227,27 +216,6 @@ def share_among(known: frozenset[str]) -> Callable[[Sequence[str]], float]:
     return share
 
 
-class MergedGenes(Matrix):
-    """Counts of one gene add up, also where they arrive logged. Other measurements of it are averaged."""
-
-    def __init__(self, whole: Matrix, merged: Array, scale: str) -> None:
-        """``merged`` gives each column's new number, or -1 to leave it out."""
-        self.whole, self.merged, self.scale = whole, merged, scale
-        self.shape, self.dtype = (whole.shape[0], int(merged.max()) + 1), np.result_type(whole.dtype, np.float32)
-        self.is_sparse, self.is_portable = whole.is_sparse, whole.is_portable
-        self.chunk_edges = whole.chunk_edges
-
-    def read(self, start: int, stop: int) -> Block:
-        used = np.flatnonzero(self.merged >= 0)
-        targets = self.merged[used]
-        weights = np.ones(len(used)) if self.scale in ("counts", *LOGS) else 1 / np.bincount(targets)[targets]
-        merge = sp.csr_array((weights.astype(self.dtype), (used, targets)), (len(self.merged), self.shape[1]))
-        block = undo_log(self.whole.read(start, stop).astype(self.dtype), self.scale) @ merge
-        if self.scale in LOGS:
-            block = with_values(block, np.log1p(stored(block)) / LOGS[self.scale])
-        return canonical(block) if self.is_sparse else block
-
-
 def merge_repeats(contents: Contents, scale: str | None = None) -> Contents:
     """Give each gene one column, by a rule that their order does not change. The scale is detected unless given."""
     genes = contents.genes
@@ -260,8 +228,18 @@ def merge_repeats(contents: Contents, scale: str | None = None) -> Contents:
     # Of an id's versions the lowest is kept, whichever came first.
     order = np.lexsort((np.array(genes.index, str), merged))
     kept = order[np.searchsorted(merged[order], np.arange(merged.max() + 1))]
-    matrix = MergedGenes(contents.matrix, merged, scale or preview_of(contents).scale)
+    scale, dtype = scale or preview_of(contents).scale, np.result_type(contents.matrix.dtype, np.float32)
+    used = np.flatnonzero(merged >= 0)
+    weights = np.ones(len(used)) if scale in ("counts", *LOGS) else 1 / np.bincount(merged[used])[merged[used]]
+    merge = sp.csr_array((weights.astype(dtype), (used, merged[used])), (len(genes), len(kept)))
+    matrix = MappedGenes(contents.matrix, partial(_merged, merge, scale), len(kept), dtype)
     return replace(contents, matrix=matrix, genes=genes.iloc[kept])
+
+
+def _merged(merge: Block, scale: str, block: Block) -> Block:
+    """Counts of one gene add up, also where they arrive logged. Other measurements of it are averaged."""
+    block = undo_log(block.astype(merge.dtype), scale) @ merge
+    return with_values(block, np.log1p(stored(block)) / LOGS[scale]) if scale in LOGS else block
 
 
 def describe_repeats(genes: pd.DataFrame) -> list[str]:
@@ -279,10 +257,9 @@ def describe_repeats(genes: pd.DataFrame) -> list[str]:
 
 
 def describe_dates(genes: pd.DataFrame) -> str:
-    dates = dates_among(list(genes.index)) if has_ids(genes) else []
+    if not (has_ids(genes) and (dates := dates_among(list(genes.index)))):
+        return ""
     return (
         f"{len(dates):,} gene names look like dates that a spreadsheet made of symbols: {listing(dates)}. They are "
         "never guessed: each matches only itself, and one that repeats is not used. Restore them."
-        if dates
-        else ""
     )

@@ -5,6 +5,8 @@ from __future__ import annotations
 import copy
 import hashlib
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -52,7 +54,10 @@ class Matrix(ABC):
 
 
 class MemoryMatrix(Matrix):
-    """Values in memory. With an ``offset`` they are one stretch of a larger matrix, and keep its row numbers."""
+    """Values in memory, or a dense array that loads the rows that are sliced from it, as xarray's lazy ones do.
+
+    With an ``offset`` they are one stretch of a larger matrix, and keep its row numbers.
+    """
 
     def __init__(self, values: Any, offset: int = 0) -> None:
         self.is_sparse = sp.issparse(values)
@@ -65,7 +70,7 @@ class MemoryMatrix(Matrix):
     def read(self, start: int, stop: int) -> Block:
         values, start, stop = self.values, start - self.offset, stop - self.offset
         if not self.is_sparse:
-            return values[start:stop]
+            return np.asarray(values[start:stop])
         # SciPy's own slicing and constructor would copy what can be a view.
         block = sp.csr_array((stop - start, self.shape[1]), dtype=self.dtype)
         first, last = values.indptr[[start, stop]]
@@ -75,28 +80,17 @@ class MemoryMatrix(Matrix):
         return block
 
 
-class SlicedMatrix(Matrix):
-    """A dense array that loads only the rows that are sliced from it, such as xarray's lazy ones."""
+class MappedGenes(Matrix):
+    """Another matrix, each of whose blocks passes through a function that selects, merges or spreads its columns."""
 
-    is_sparse = False
-
-    def __init__(self, array: Any) -> None:
-        self.array, self.shape, self.dtype = array, tuple(array.shape), np.dtype(array.dtype)
-
-    def read(self, start: int, stop: int) -> Block:
-        return np.asarray(self.array[start:stop])
-
-
-class GeneSubset(Matrix):
-    def __init__(self, whole: Matrix, genes: Array) -> None:
-        self.whole, self.genes = whole, genes
-        self.shape, self.dtype = (whole.shape[0], len(genes)), whole.dtype
-        self.is_sparse, self.is_portable = whole.is_sparse, whole.is_portable
-        self.chunk_edges = whole.chunk_edges
+    def __init__(self, whole: Matrix, convert: Callable[[Block], Block], n_genes: int, dtype: Any = None) -> None:
+        self.whole, self.convert = whole, convert
+        self.shape, self.dtype = (whole.shape[0], n_genes), whole.dtype if dtype is None else dtype
+        self.is_sparse, self.is_portable, self.chunk_edges = whole.is_sparse, whole.is_portable, whole.chunk_edges
 
     def read(self, start: int, stop: int) -> Block:
         ranges = spans(stop - start, self.whole.rows_per_read if self.chunk_edges is None else stop - start)
-        block = stack([self.whole.read(start + first, start + last)[:, self.genes] for first, last in ranges])
+        block = stack([self.convert(self.whole.read(start + first, start + last)) for first, last in ranges])
         return canonical(block) if self.is_sparse else block
 
 
@@ -124,14 +118,17 @@ class SampleSubset(Matrix):
         return block if np.array_equal(distinct, rows) else block[order]
 
 
-def selected(whole: Matrix, rows: Array | None, genes: Array | None) -> Matrix:
+def selected(matrix: Matrix, rows: Array | None, genes: Array | None) -> Matrix:
     """Select rows and genes by position, without reading any. None stands for all of them."""
+    if rows is not None and not _is_everything(rows, matrix.shape[0]):
+        matrix = SampleSubset(matrix, rows)
+    if genes is not None and not _is_everything(genes, matrix.shape[1]):
+        matrix = MappedGenes(matrix, itemgetter(np.s_[:, genes]), len(genes))
+    return matrix
 
-    def is_all(positions: Array, length: int) -> bool:
-        return len(positions) == length and np.array_equal(positions, np.arange(length))
 
-    matrix = whole if rows is None or is_all(rows, whole.shape[0]) else SampleSubset(whole, rows)
-    return matrix if genes is None or is_all(genes, whole.shape[1]) else GeneSubset(matrix, genes)
+def _is_everything(positions: Array, length: int) -> bool:
+    return len(positions) == length and np.array_equal(positions, np.arange(length))
 
 
 def are_positions(values: Array, length: int) -> bool:
@@ -168,9 +165,8 @@ def _decrease(offsets: Array) -> bool:
 
 def _are_whole(values: Array) -> bool:
     """Tell whether all are whole numbers. Some programs write offsets and indices as floats."""
-    return values.dtype.kind in "iu" or (
-        values.dtype.kind == "f" and bool(np.all(np.isfinite(values) & (values == np.floor(values))))
-    )
+    kind = values.dtype.kind
+    return kind in "iu" or (kind == "f" and bool(np.all(np.isfinite(values) & (values == np.floor(values)))))
 
 
 def canonical(block: Block) -> Block:
@@ -181,8 +177,9 @@ def canonical(block: Block) -> Block:
     return block
 
 
-def read_compressed(data: Any, indices: Any, indptr: Any, start: int, stop: int, width: int, source: str) -> Block:
+def read_compressed(arrays: list[Any], start: int, stop: int, width: int, source: str) -> Block:
     """Rows of a CSR matrix from its three sliceable arrays, checked because SciPy would follow bad offsets blindly."""
+    data, indices, indptr = arrays
     offsets = np.asarray(indptr[start : stop + 1])
     first, last = map(int, offsets[[0, -1]]) if len(offsets) and _are_whole(offsets) else (-1, -1)
     is_within = (first >= 0 if start else first == 0) and last <= data.shape[0]
@@ -201,14 +198,9 @@ def read_compressed(data: Any, indices: Any, indptr: Any, start: int, stop: int,
         )
     index_type = np.int32 if max(last - first, width) < 2**31 else np.int64
     values = np.asarray(data[first:last])
-    return sp.csr_array(
-        (
-            values.astype(np.float32) if values.dtype == np.float16 else values,
-            columns.astype(index_type, copy=False),
-            (offsets - first).astype(index_type),
-        ),
-        shape=(stop - start, width),
-    )
+    values = values.astype(np.float32) if values.dtype == np.float16 else values
+    pattern = columns.astype(index_type, copy=False), (offsets - first).astype(index_type)
+    return sp.csr_array((values, *pattern), shape=(stop - start, width))
 
 
 def read_rows(matrix: Matrix, rows: Array) -> Block:

@@ -47,7 +47,7 @@ def table_writer(file: IO[bytes], name: str, *, guard: bool = True) -> Iterator[
     """Yield a function that appends rows. The file's ``name`` chooses commas (.csv) over tabs, and gzip (.gz)."""
     name = name.lower()
     separator = "," if name.removesuffix(".gz").endswith(".csv") else "\t"
-    is_first, n_guarded, is_terminal = True, 0, file.isatty()
+    is_first, n_guarded = True, 0
     with gzip.GzipFile("", "wb", 3, file, 0) if name.endswith(".gz") else nullcontext(file) as sink:
 
         def write(table: pd.DataFrame) -> None:
@@ -58,7 +58,10 @@ def table_writer(file: IO[bytes], name: str, *, guard: bool = True) -> Iterator[
             has_return = any(table.iloc[:, at].astype(str).str.contains("\r").any() for at in _text_columns(table))
             quoting: Any = csv.QUOTE_NONNUMERIC if has_return else csv.QUOTE_MINIMAL
             text = table.to_csv(sep=separator, header=is_first, index=False, lineterminator="\n", quoting=quoting)
-            sink.write((_for_terminal(text) if is_terminal else text).encode())
+            if file.isatty():
+                # A terminal would act on a label's control characters.
+                text = re.sub(r"[^\t\n]+", lambda cell: printable(cell[0]), text)
+            sink.write(text.encode())
             is_first = False
 
         yield write
@@ -67,11 +70,6 @@ def table_writer(file: IO[bytes], name: str, *, guard: bool = True) -> Iterator[
             f"{n_guarded:,} cells that a spreadsheet would run as formulas were given a leading apostrophe. daskelm "
             "reads them back without it; --no-formula-guard leaves it off."
         )
-
-
-def _for_terminal(text: str) -> str:
-    """A terminal would act on a label's control characters. A file or a pipe gets them as they are."""
-    return re.sub(r"[^\t\n]+", lambda cell: printable(cell[0]), text)
 
 
 def _text_columns(table: pd.DataFrame) -> list[int]:

@@ -137,10 +137,7 @@ def simulated_contents(n_samples: int, n_genes: int, n_classes: int, density: fl
     classes = [f"class{number:0{len(str(n_classes))}}" for number in range(1, n_classes + 1)]
     marker_of = np.full(n_genes, -1)
     marker_of[matrix.population.markers] = np.arange(n_classes)[:, None]
-    samples = table_of(_ids("cell", n_samples), {"label": pd.Categorical.from_codes(matrix.labels(), classes)})
-    genes = table_of(_ids("gene", n_genes), {"marker_of": pd.Categorical.from_codes(marker_of, classes)})
+    labels, markers = (pd.Categorical.from_codes(codes, classes) for codes in (matrix.labels(), marker_of))
+    samples = table_of((f"cell{at + 1}" for at in range(n_samples)), {"label": labels})
+    genes = table_of((f"gene{at + 1}" for at in range(n_genes)), {"marker_of": markers})
     return Contents(matrix, samples, genes, "the simulation", "simulated")
-
-
-def _ids(prefix: str, count: int) -> list[str]:
-    return [f"{prefix}{number}" for number in range(1, count + 1)]

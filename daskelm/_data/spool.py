@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import io
 import tempfile
 import threading
 import weakref
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from daskelm._core.arrays import Array, Block, spans, stack
+from daskelm._data.lazy_table import Read
 from daskelm._data.matrix import READ_VALUES, Matrix, MemoryMatrix, canonical
 from daskelm._files import failing_as
 
@@ -26,28 +29,26 @@ class Scratch:
     def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES)  # noqa: SIM115
         self._lock = threading.Lock()
-        self._size = 0
         weakref.finalize(self, self._file.close)
 
-    def append(self, array: Array) -> int:
-        """Returns the array's offset in bytes."""
+    def keep(self, array: Array) -> Read:
+        """Write an array, and return a function that reads a range of its rows back."""
         with self._lock, failing_as(f"Cannot write to {tempfile.gettempdir()}", "Set TMPDIR to a folder with room."):
-            offset = self._size
-            self._file.seek(offset)
-            self._size += self._file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+            offset = self._file.seek(0, io.SEEK_END)
+            self._file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
             self._file.flush()
-            return offset
+        return partial(self._load, offset, np.dtype((array.dtype, array.shape[1:])))
 
-    def load(self, offset: int, count: int, dtype: Any) -> Array:
-        array = np.empty(count, dtype)
+    def _load(self, offset: int, row: np.dtype[Any], start: int, stop: int) -> Array:
+        array = np.empty(stop - start, row)
         with self._lock:
-            self._file.seek(offset)
-            self._file.readinto(array.view(np.uint8).data)
+            self._file.seek(offset + start * row.itemsize)
+            self._file.readinto(array.reshape(-1).view(np.uint8).data)
         return array
 
 
 class SparseSpool(Matrix):
-    """Entries added in any order, filed in buckets of neighbouring rows."""
+    """Entries added in any order, filed in buckets of neighbouring rows. Its type widens to hold them."""
 
     is_sparse = True
 
@@ -56,17 +57,19 @@ class SparseSpool(Matrix):
         # Bucket numbers fit 16 bits, which NumPy sorts in linear time.
         self._bucket_rows = max(BUCKET_VALUES * shape[0] // max(n_entries, 1), shape[0] // 2**15 + 1)
         self._n_buckets = shape[0] // self._bucket_rows + 1
-        self._entry = np.dtype([("row", np.int32), ("column", np.int32), ("value", dtype)])
-        self._scratch = Scratch()
-        self._batches: list[tuple[int, Array]] = []
+        self._scratch, self._batches = Scratch(), list[tuple[Read, Array]]()
 
     def add(self, rows: Array, columns: Array, values: Array) -> None:
+        self.dtype = np.result_type(self.dtype, values.dtype)
         buckets = (rows.astype(np.int64) // self._bucket_rows).astype(np.uint16)
         order = np.argsort(buckets, kind="stable")
-        entries = np.empty(len(rows), self._entry)
+        entries = self._entries(len(rows))
         entries["row"], entries["column"], entries["value"] = rows[order], columns[order], values[order]
         bounds = np.append(0, np.cumsum(np.bincount(buckets, minlength=self._n_buckets)))
-        self._batches.append((self._scratch.append(entries), bounds))
+        self._batches.append((self._scratch.keep(entries), bounds))
+
+    def _entries(self, count: int) -> Array:
+        return np.empty(count, [("row", np.int32), ("column", np.int32), ("value", self.dtype)])
 
     def read(self, start: int, stop: int) -> Block:
         buckets = range(start // self._bucket_rows, (max(stop, start + 1) - 1) // self._bucket_rows + 1)
@@ -74,11 +77,9 @@ class SparseSpool(Matrix):
 
     def _read_bucket(self, bucket: int, start: int, stop: int) -> Block:
         start, stop = max(start, bucket * self._bucket_rows), min(stop, (bucket + 1) * self._bucket_rows)
-        pieces = [
-            self._scratch.load(at + ends[bucket] * self._entry.itemsize, ends[bucket + 1] - ends[bucket], self._entry)
-            for at, ends in self._batches
-        ]
-        entries = np.concatenate(pieces) if pieces else np.empty(0, self._entry)
+        entries = np.concatenate(
+            [self._entries(0), *(load(*ends[bucket : bucket + 2]) for load, ends in self._batches)]
+        )
         entries = entries[(entries["row"] >= start) & (entries["row"] < stop)]
         places = (entries["row"] - start, np.ascontiguousarray(entries["column"]))
         return sp.csr_array((np.ascontiguousarray(entries["value"]), places), shape=(stop - start, self.shape[1]))
@@ -91,9 +92,9 @@ class DenseSpool(Matrix):
         self.n_added, self._width, self._genes_in_rows = 0, width, genes_in_rows
         # How many rows to add at a time. As text they take many times the room of their values.
         self.rows_at_once = max(BATCH_VALUES // 32 // max(width, 1), 1)
-        self._scratch, self._n_nonzero = Scratch(), 0
+        self._scratch, self._n_filed, self._n_nonzero, self.dtype = Scratch(), 0, 0, np.dtype(np.float32)
         self._pending: list[Array] = []
-        self._batches: list[tuple[int, int, int, np.dtype[Any]]] = []  # offset, first row, end, type
+        self._batches: list[tuple[int, int, Read]] = []  # each with its first row and its end
 
     def add(self, rows: Array) -> None:
         self._pending.append(_narrowest(rows))
@@ -105,7 +106,6 @@ class DenseSpool(Matrix):
         if self._pending:
             self._file_batch()
         self.shape = (self._width, self.n_added) if self._genes_in_rows else (self.n_added, self._width)
-        self.dtype = np.result_type(np.float32, *{dtype for *_, dtype in self._batches})
         self.is_sparse = self._n_nonzero < self.n_added * self._width / 4 and len(self._batches) > 1
         return self if len(self._batches) > 1 else MemoryMatrix(self.read(0, self.shape[0]))
 
@@ -117,27 +117,19 @@ class DenseSpool(Matrix):
         return stack([self._read(start + a, start + b) for a, b in spans(stop - start, self.rows_per_read)])
 
     def _read(self, start: int, stop: int) -> Block:
-        pieces = []
-        for offset, first, end, dtype in self._batches:
-            if self._genes_in_rows:
-                skip, n_samples, n_genes = start, stop - start, end - first
-            else:
-                skip, n_samples, n_genes = max(start - first, 0), min(stop, end) - max(start, first), self._width
-            if n_samples > 0:
-                values = self._scratch.load(offset + skip * n_genes * dtype.itemsize, n_samples * n_genes, dtype)
-                pieces.append(values.reshape(n_samples, n_genes))
-        block = np.concatenate(pieces, axis=int(self._genes_in_rows))
+        if self._genes_in_rows:
+            block = np.hstack([load(start, stop) for *_, load in self._batches])
+        else:
+            held = ((first, end, load) for first, end, load in self._batches if start < end and first < stop)
+            block = np.vstack([load(max(start, first) - first, min(stop, end) - first) for first, end, load in held])
         return (_compressed(block) if self.is_sparse else block).astype(self.dtype, copy=False)
-
-    @property
-    def _n_filed(self) -> int:
-        return self._batches[-1][2] if self._batches else 0
 
     def _file_batch(self) -> None:
         batch, self._pending = np.concatenate(self._pending), []
         self._n_nonzero += int(np.count_nonzero(batch))
-        offset = self._scratch.append(batch.T if self._genes_in_rows else batch)
-        self._batches.append((offset, self._n_filed, self.n_added, batch.dtype))
+        load = self._scratch.keep(batch.T if self._genes_in_rows else batch)
+        self._batches.append((self._n_filed, self.n_added, load))
+        self._n_filed, self.dtype = self.n_added, np.result_type(self.dtype, batch.dtype)
 
 
 def _compressed(block: Array) -> Block:

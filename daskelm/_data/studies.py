@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import chain
+from dataclasses import replace
+from functools import partial
+from itertools import chain, count
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from daskelm._core.arrays import Array, Block, stack
 from daskelm._data.annotations import distinct_names, has_ids, table_of
 from daskelm._data.contents import ORIGIN, Contents
 from daskelm._data.genes import loose_names, match_genes
-from daskelm._data.matrix import Matrix, canonical
+from daskelm._data.matrix import MappedGenes, Matrix, selected
 from daskelm._errors import DataError, listing, redact, warn
 
 # With fewer genes in common than this, a study is more likely to name its genes in another way.
@@ -39,43 +40,39 @@ class StackedMatrix(Matrix):
 
 def combine(parts: list[Contents]) -> Contents:
     """Stack the files' samples, on the genes that all of them have. No part may name a gene twice."""
-    origins, first = _origins([part.source for part in parts]), parts[0]
+    if len({redact(part.source) for part in parts}) < len(parts):
+        raise DataError(f"A file is given twice among {listing(part.source for part in parts)}. Give each once.")
     for part in (part for part in parts if not has_ids(part.genes)):
         raise DataError(f"{part.source} does not name its genes, so it cannot be joined to others. Name them.")
-    positions = [positions_in(part.genes, first.genes) for part in parts]
-    is_shared = np.all(np.array(positions) >= 0, axis=0)
-    if not is_shared.any():
-        examples = "; ".join(f"{origin}: {listing(p.genes.index, 2)}" for origin, p in zip(origins, parts, strict=True))
+    files = dict(zip(study_names(parts), parts, strict=True))
+    positions = np.array([positions_in(part.genes, parts[0].genes) for part in parts])
+    positions = positions[:, (positions >= 0).all(axis=0)]
+    if not (n_shared := positions.shape[1]):
+        examples = "; ".join(f"{name}: {listing(part.genes.index, 2)}" for name, part in files.items())
         raise DataError(f"The files share no gene ({examples}). Name their genes alike, or give --gene-map.")
-    n_shared = int(is_shared.sum())
-    losses = [
-        f"{o} loses {len(p.genes) - n_shared:,}" for o, p in zip(origins, parts, strict=True) if len(p.genes) > n_shared
-    ]
-    if losses:
+    if losses := [f"{name} loses {n:,}" for name, part in files.items() if (n := len(part.genes) - n_shared)]:
         warn(f"The files share {n_shared:,} genes: {', '.join(losses)}.")
-    parts = [
-        part if np.array_equal(at[is_shared], np.arange(len(part.genes))) else part.with_genes(at[is_shared])
-        for part, at in zip(parts, positions, strict=True)
-    ]
-    notes = (f"{origin}: {note}" for origin, part in zip(origins, parts, strict=True) for note in part.notes)
-    return Contents(
-        StackedMatrix([part.matrix for part in parts]),
-        _samples(parts, origins),
-        parts[0].genes,
-        f"{first.source} and {len(parts) - 1} more",
-        ", ".join(dict.fromkeys(part.format for part in parts)),
-        (*notes, f"{len(parts)} files are joined on {n_shared:,} genes; the column {ORIGIN!r} names each sample's."),
+    matrices = [selected(part.matrix, None, at) for part, at in zip(parts, positions, strict=True)]
+    whole = _stacked(files, matrices, parts[0].genes.iloc[positions[0]], parts[0].source)
+    samples = pd.concat(part.samples.assign(**{ORIGIN: part.samples.get(ORIGIN, name)}) for name, part in files.items())
+    if not samples.index.equals(whole.samples.index):
+        warn(
+            "Sample ids repeat between the files, or are absent, so each is now FILE:ID. If one sample is in two "
+            "files, remove a copy, or it will inflate every score."
+        )
+    return replace(whole, table=samples.set_axis(whole.samples.index)).noting(
+        *(f"{name}: {note}" for name, part in files.items() for note in part.notes),
+        f"{len(parts)} files are joined on {n_shared:,} genes; the column {ORIGIN!r} names each sample's.",
     )
 
 
-def _origins(locations: list[str]) -> list[str]:
-    """Name each file by the shortest end of its path that tells the files apart."""
-    paths = [redact(location).split("/") for location in locations]
-    for depth in range(1, max(map(len, paths)) + 1):
-        names = [os.path.join(*path[-depth:]) for path in paths]
-        if len(set(names)) == len(names):
-            return names
-    raise DataError(f"A file is given twice among {listing(locations)}. Give each once.")
+def _stacked(parts: dict[str, Contents], matrices: list[Matrix], genes: pd.DataFrame, first: str) -> Contents:
+    """The samples keep their ids if all have one of their own. Otherwise each id begins with its part's name."""
+    ids = [sample for part in parts.values() for sample in part.samples.index]
+    if not all(has_ids(part.samples) for part in parts.values()) or len(set(ids)) < len(ids):
+        ids = [f"{name}:{sample}" for name, part in parts.items() for sample in part.samples.index]
+    formats = ", ".join(dict.fromkeys(part.format for part in parts.values()))
+    return Contents(StackedMatrix(matrices), table_of(ids), genes, f"{first} and {len(parts) - 1} more", formats)
 
 
 def positions_in(genes: pd.DataFrame, wanted: pd.DataFrame) -> np.ndarray:
@@ -88,48 +85,21 @@ def positions_in(genes: pd.DataFrame, wanted: pd.DataFrame) -> np.ndarray:
     return positions
 
 
-def _samples(parts: list[Contents], origins: list[str]) -> pd.DataFrame:
-    tables = [
-        part.samples.assign(**{ORIGIN: part.samples.get(ORIGIN, origin)})
-        for part, origin in zip(parts, origins, strict=True)
-    ]
-    samples = pd.concat(tables)
-    if all(map(has_ids, tables)) and samples.index.is_unique:
-        return samples
-    warn(
-        "Sample ids repeat between the files, or are absent, so each is now FILE:ID. If one sample is in two files, "
-        "remove a copy, or it will inflate every score."
-    )
-    ids = [f"{origin}:{name}" for origin, table in zip(origins, tables, strict=True) for name in table.index]
-    return samples.set_axis(pd.Index(ids, dtype=object))
-
-
-class SpreadGenes(Matrix):
-    """A matrix whose genes are some of a longer list. The others read as zeros."""
-
-    def __init__(self, part: Matrix, positions: Array, n_genes: int) -> None:
-        self.part, self.positions, self.shape, self.dtype = part, positions, (part.shape[0], n_genes), part.dtype
-        self.is_sparse, self.is_portable = part.is_sparse, part.is_portable
-
-    def read(self, start: int, stop: int) -> Block:
-        block, shape = self.part.read(start, stop), (stop - start, self.shape[1])
-        if self.is_sparse:
-            return canonical(
-                sp.csr_array((block.data, self.positions.astype(np.int32)[block.indices], block.indptr), shape)
-            )
-        spread = np.zeros(shape, self.dtype)
-        spread[:, self.positions] = block
-        return spread
+def _spread(positions: Array, n_genes: int, block: Block) -> Block:
+    """Put a block's genes at these positions of a longer list. The others are zeros."""
+    shape = (block.shape[0], n_genes)
+    if sp.issparse(block):
+        return sp.csr_array((block.data, positions.astype(np.int32)[block.indices], block.indptr), shape)
+    spread = np.zeros(shape, block.dtype)
+    spread[:, positions] = block
+    return spread
 
 
 def study_names(parts: list[Contents]) -> list[str]:
-    """Name each study after its file, with the folder where names clash. Studies in memory are numbered."""
-    paths = [redact(part.source) for part in parts]
-    names = [os.path.basename(path) for path in paths]
-    names = names if len(set(names)) == len(names) else ["/".join(path.split("/")[-2:]) for path in paths]
-    return distinct_names(
-        f"study {at}" if p.format == "in memory" else n for at, (p, n) in enumerate(zip(parts, names, strict=True), 1)
-    )
+    """Name each file by the shortest end of its path that tells the files apart. Studies in memory are numbered."""
+    paths = [redact(p.source) if p.format != "in memory" else f"study {at}" for at, p in enumerate(parts, 1)]
+    ends = (["/".join(path.split("/")[-depth:]) for path in paths] for depth in count(1))
+    return distinct_names(next(names for names in ends if len(set(names)) == len(set(paths))))
 
 
 def side_by_side(parts: list[Contents], names: list[str]) -> tuple[Contents, Array]:
@@ -143,14 +113,9 @@ def side_by_side(parts: list[Contents], names: list[str]) -> tuple[Contents, Arr
             f"{names[at]} ({parts[at].first_genes()}) shares next to no gene with the other studies "
             f"({parts[at - 1].first_genes()}). Name their genes alike{parts[at].of_a_file(' (--gene-map)')}."
         )
-    matrix = StackedMatrix(
-        [SpreadGenes(p.matrix, places, len(genes)) for p, places in zip(parts, positions, strict=True)]
-    )
-    ids = parts[0].samples.index.append([part.samples.index for part in parts[1:]])
-    if not (all(has_ids(part.samples) for part in parts) and ids.is_unique):
-        ids = [f"{name}:{sample}" for name, part in zip(names, parts, strict=True) for sample in part.samples.index]
-    formats = ", ".join(dict.fromkeys(part.format for part in parts))
-    return Contents(matrix, table_of(ids), genes, f"{names[0]} and {len(parts) - 1} more", formats), has
+    spreads = [partial(_spread, places, len(genes)) for places in positions]
+    matrices: list[Matrix] = [MappedGenes(p.matrix, f, len(genes)) for p, f in zip(parts, spreads, strict=True)]
+    return _stacked(dict(zip(names, parts, strict=True)), matrices, genes, names[0]), has
 
 
 def _union(parts: list[Contents], names: list[str]) -> tuple[pd.DataFrame, list[Array]]:

@@ -96,9 +96,13 @@ def is_label_heading(name: str) -> bool:
     return bool(LABEL_HEADING.fullmatch(heading(name)))
 
 
+def is_gene_fact(name: str) -> bool:
+    return bool(GENE_FACT_HEADING.fullmatch(heading(name)))
+
+
 def rates_a_sample(name: str) -> bool:
     """Tell whether a column rates a sample, as ``S1.Detection Pval`` does. ``adj.P.Val`` is about the gene."""
-    return bool(DETECTION_HEADING.fullmatch(heading(name)) and not GENE_FACT_HEADING.fullmatch(heading(name)))
+    return bool(DETECTION_HEADING.fullmatch(heading(name))) and not is_gene_fact(name)
 
 
 def is_gene(name: str) -> bool:
@@ -115,13 +119,9 @@ def are_row_numbers(ids: Sequence[str]) -> bool:
 
 def as_numbers(ids: Sequence[str]) -> set[int]:
     """Return the ids as numbers, or an empty set if any that is not missing is other than a whole number."""
-    numbers = set()
-    for name in ids:
-        if match := WHOLE_NUMBER.fullmatch(name):
-            numbers.add(int(match[1]))
-        elif name not in MISSING_WORDS:
-            return set()
-    return numbers
+    if not all(WHOLE_NUMBER.fullmatch(name) or name in MISSING_WORDS for name in ids):
+        return set()
+    return {int(match[1]) for match in map(WHOLE_NUMBER.fullmatch, ids) if match}
 
 
 def look_like_row_numbers(ids: Sequence[str]) -> bool:
@@ -138,9 +138,8 @@ def look_like_row_numbers(ids: Sequence[str]) -> bool:
 def may_be_row_numbers(ids: Sequence[str]) -> bool:
     """Also accept the row numbers of a few genes out of many, which differ from Entrez ids only in being small."""
     numbers = as_numbers(ids)
-    return look_like_row_numbers(ids) or (
-        len(numbers) >= 100 and max(numbers) < MOST_ROWS and _begin_near_zero(numbers)
-    )
+    are_small = len(numbers) >= 100 and max(numbers) < MOST_ROWS and _begin_near_zero(numbers)
+    return are_small or look_like_row_numbers(ids)
 
 
 def _begin_near_zero(numbers: set[int]) -> bool:

@@ -15,29 +15,30 @@ import psutil
 import scipy.sparse as sp
 
 from daskelm._api.data.dataset import Dataset, open_dataset
-from daskelm._data.annotated import named_genes, of_one_type
+from daskelm._data.annotated import named_genes, of_one_type, require_annotated
 from daskelm._data.annotations import table_of
-from daskelm._data.containers import ContainedMatrix, OpenMatrix, require_annotated, transposed
+from daskelm._data.containers import ContainedMatrix, OpenMatrix, transposed
 from daskelm._data.contents import Contents, Hints
 from daskelm._data.matrix import Matrix, MemoryMatrix, selected, well_formed
-from daskelm._data.readers.anndata_file import annotations_of
 from daskelm._errors import DataError, listing, require_choice, suggestion
 from daskelm._files import reading
+
+ON_DISK = ("zarr.Array", "h5py.Dataset", "anndata.abc.CSRDataset", "anndata.abc.CSCDataset")
 
 
 def contents_of(X: Any, hints: Hints, layer: str | None = None) -> Contents:
     if isinstance(X, str | os.PathLike):
         X = open_dataset(X, layer=layer, sample_columns=hints.columns, known_genes=hints.gene_ids)
-    elif layer is not None and not _is(X, "anndata", "AnnData"):
+    elif layer is not None and not _is(X, "anndata.AnnData"):
         remedy = "Give it to open_dataset" if isinstance(X, Dataset) else "Leave it out"
         raise DataError(f"--layer is for an AnnData or a path, and X is of the type {type(X).__name__}. {remedy}.")
     if isinstance(X, Dataset):
         contents = X._contents(hints)
     elif isinstance(X, pd.DataFrame):
         contents = _of_frame(X, hints)
-    elif _is(X, "anndata", "AnnData"):
+    elif _is(X, "anndata.AnnData"):
         contents = _of_anndata(X, layer)
-    elif _is(X, "xarray", "DataArray") or _is(X, "xarray", "Dataset"):
+    elif _is(X, "xarray.DataArray", "xarray.Dataset"):
         from daskelm._api.data.xarrays import contents_of_xarray
 
         contents = contents_of_xarray(X, matrix_of)
@@ -46,14 +47,12 @@ def contents_of(X: Any, hints: Hints, layer: str | None = None) -> Contents:
         names = list(getattr(X, "columns", ()))
         contents = Contents(matrix, table_of(matrix.shape[0]), table_of(names or matrix.shape[1]), "X")
     if 0 in contents.matrix.shape:
-        raise DataError(
-            f"{contents.source} has {contents.matrix.shape[0]} samples and {contents.matrix.shape[1]} genes."
-        )
+        raise DataError(f"{contents.source} has {len(contents.table)} samples and {len(contents.genes)} genes.")
     return contents.with_columns(hints.columns)
 
 
 def matrix_of(values: Any, *, is_backing: bool = False) -> Matrix:
-    if _is_on_disk(values) or _is(values, "dask.array", "Array"):
+    if _is(values, *ON_DISK, "dask.array.Array"):
         if len(values.shape) != 2 or not np.all(np.array(values.shape) > 0) or values.dtype.kind not in "biuf":
             raise DataError(
                 f"X has shape {values.shape} and type {values.dtype}; it must be numbers, samples x genes, of a known "
@@ -61,7 +60,7 @@ def matrix_of(values: Any, *, is_backing: bool = False) -> Matrix:
             )
         from daskelm._api.data.dask_arrays import DaskMatrix
 
-        return matrix_on_disk(values, is_backing) if _is_on_disk(values) else DaskMatrix(values)
+        return matrix_on_disk(values, is_backing) if _is(values, *ON_DISK) else DaskMatrix(values)
     # Converting a file should not wait for scikit-learn.
     from sklearn.utils import check_array
 
@@ -74,11 +73,6 @@ def matrix_of(values: Any, *, is_backing: bool = False) -> Matrix:
         return MemoryMatrix(check_array(values, accept_sparse="csr", ensure_all_finite=False, input_name="X"))
     except ValueError as error:
         raise DataError(str(error)) from None
-
-
-def _is_on_disk(values: Any) -> bool:
-    kinds = [("zarr", "Array"), ("h5py", "Dataset"), ("anndata.abc", "CSRDataset"), ("anndata.abc", "CSCDataset")]
-    return any(_is(values, *kind) for kind in kinds)
 
 
 def _require_array_like(values: Any) -> None:
@@ -103,16 +97,11 @@ def _require_array_like(values: Any) -> None:
 
 def is_list_of_studies(X: Any) -> bool:
     """Tell a list of data sets from a list of the rows of one."""
-    return (
-        is_list(X)
-        and len(X) > 0
-        and all(
-            isinstance(x, str | os.PathLike | Dataset)
-            or len(getattr(x, "shape", ())) == 2
-            or _is(x, "xarray", "Dataset")
-            for x in X
-        )
-    )
+    return is_list(X) and len(X) > 0 and all(map(_is_study, X))
+
+
+def _is_study(x: Any) -> bool:
+    return isinstance(x, str | os.PathLike | Dataset) or len(getattr(x, "shape", ())) == 2 or _is(x, "xarray.Dataset")
 
 
 def is_list(value: Any) -> bool:
@@ -123,51 +112,40 @@ def _is_scalar(kind: type) -> bool:
     return issubclass(kind, Number | np.generic | str | bytes | None)
 
 
-def _is(value: Any, module: str, name: str) -> bool:
+def _is(value: Any, *kinds: str) -> bool:
     """Act as isinstance does, without the slow import of a library that the user has not imported."""
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+    places = (kind.rpartition(".") for kind in kinds)
+    return any(isinstance(value, getattr(sys.modules.get(module), name, ())) for module, _, name in places)
 
 
 def _of_frame(frame: pd.DataFrame, hints: Hints) -> Contents:
     for name in hints.columns:
         if name not in frame.columns:
             raise DataError(f"X has no column {name!r}.{suggestion(name, frame.columns) or ' Name one that it has.'}")
-    annotations = {name: frame[name] for name in hints.columns}
-    unused = _columns_of_text(frame, hints.gene_ids) if hints.gene_ids else []
+    annotations, genes = {name: frame[name] for name in hints.columns}, hints.gene_ids
+    # Beside a model's genes, other columns of text describe the samples.
+    texts = [name for name, dtype in frame.dtypes.items() if dtype.kind not in "biuf" and str(name) not in genes]
+    unused = [
+        name for name in texts if genes and pd.isna(pd.to_numeric(np.ravel(frame[name].astype(str)), "coerce")).any()
+    ]
     frame = frame.drop(columns=[*annotations, *unused]) if annotations or unused else frame
-    if len(frame.columns) and all(
-        isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0 for dtype in frame.dtypes
-    ):
-        matrix = matrix_of(frame.sparse.to_coo())
-    elif all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in set(frame.dtypes)):
-        matrix = matrix_of(frame.to_numpy())
-    else:
-        matrix = matrix_of(_as_numbers(frame))
+    matrix = matrix_of(_as_numbers(frame))
     # Columns 0, 1, 2 are positions, but other numbers may be Entrez ids, whose order must not be trusted.
     named = not frame.columns.equals(pd.RangeIndex(frame.shape[1]))
     samples = table_of(len(frame) if frame.index.equals(pd.RangeIndex(len(frame))) else frame.index, annotations)
     return Contents(matrix, samples, table_of(frame.columns if named else frame.shape[1]), "X")
 
 
-def _columns_of_text(frame: pd.DataFrame, genes: frozenset[str]) -> list[Any]:
-    """Find the columns of text that are none of the ``genes``, and so describe the samples."""
-    return [
-        name
-        for at, (name, dtype) in enumerate(frame.dtypes.items())
-        if dtype.kind not in "biuf"
-        and str(name) not in genes
-        and pd.to_numeric(frame.iloc[:, at].astype(str), errors="coerce").isna().any()
-    ]
-
-
 def _as_numbers(frame: pd.DataFrame) -> Any:
+    dtypes = set(frame.dtypes)
+    if dtypes and all(isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0 for dtype in dtypes):
+        return frame.sparse.to_coo()
+    is_plain = all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes)
     try:
-        return frame.astype(np.float64).to_numpy()
+        return (frame if is_plain else frame.astype(np.float64)).to_numpy()
     except (ValueError, TypeError):
-        text = [name for name, dtype in frame.dtypes.items() if not pd.api.types.is_numeric_dtype(dtype)]
-        raise DataError(
-            f"X has columns that are not numbers: {listing(text)}. Drop them, or name one as y or groups."
-        ) from None
+        text = listing(name for name, dtype in frame.dtypes.items() if not pd.api.types.is_numeric_dtype(dtype))
+        raise DataError(f"X has columns that are not numbers: {text}. Drop them, or name one as y or groups.") from None
 
 
 def _of_anndata(data: Any, layer: str | None) -> Contents:
@@ -175,7 +153,7 @@ def _of_anndata(data: Any, layer: str | None) -> Contents:
     # A view's own X would load all that it selects, and anndata has no public names for what that is.
     whole = data._adata_ref if data.is_view else data
     values = values_of(whole, layer)
-    if not data.is_view or _is_on_disk(values):
+    if not data.is_view or _is(values, *ON_DISK):
         matrix = matrix_of(values, is_backing=whole.isbacked and key is None)
         if data.is_view:
             parts = (data._oidx, data._vidx if holder is data else slice(None))
@@ -183,10 +161,10 @@ def _of_anndata(data: Any, layer: str | None) -> Contents:
     else:
         well_formed(values)
         matrix = matrix_of(values_of(data, layer))
-    obs, var = (table if isinstance(table, pd.DataFrame) else table.to_memory() for table in (data.obs, holder.var))
-    require_annotated(matrix.shape, obs, var, "the AnnData")
-    genes = named_genes(annotations_of(var), None, [])
-    return of_one_type(Contents(matrix, annotations_of(obs), genes, "the AnnData"), None)
+    frames = (table if isinstance(table, pd.DataFrame) else table.to_memory() for table in (data.obs, holder.var))
+    samples, genes = (table_of(frame.index, {str(name): frame[name] for name in frame}) for frame in frames)
+    require_annotated(matrix.shape, samples, genes, "the AnnData")
+    return of_one_type(Contents(matrix, samples, named_genes(genes, None, []), "the AnnData"), None)
 
 
 def layer_of(data: Any, layer: str | None) -> tuple[Any, str | None]:
@@ -201,14 +179,10 @@ def layer_of(data: Any, layer: str | None) -> tuple[Any, str | None]:
 def values_of(data: Any, layer: str | None) -> Any:
     holder, key = layer_of(data, layer)
     # anndata opens a backing file again that has been closed.
-    with reading(str(data.filename or "the AnnData")):
-        try:
-            values = holder.X if key is None else data.layers[key]
-        except KeyError:  # a backing file has none
-            values = None
-    if values is None:
-        raise DataError("The AnnData has no X. Set X to the values to use, or name a layer (--layer).")
-    return values
+    with reading(str(data.filename or "the AnnData")), suppress(KeyError):  # a backing file may have no X
+        if (values := holder.X if key is None else data.layers[key]) is not None:
+            return values
+    raise DataError("The AnnData has no X. Set X to the values to use, or name a layer (--layer).")
 
 
 def matrix_on_disk(values: Any, is_backing: bool) -> Matrix:

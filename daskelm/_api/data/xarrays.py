@@ -14,7 +14,7 @@ from daskelm._core.arrays import Array, Block
 from daskelm._data.annotated import named_genes, of_one_type
 from daskelm._data.annotations import has_ids, table_of
 from daskelm._data.contents import Contents
-from daskelm._data.matrix import Matrix, SlicedMatrix, are_positions, selected
+from daskelm._data.matrix import Matrix, MemoryMatrix, are_positions, selected
 from daskelm._data.readers.zarr_store import read_stored
 from daskelm._data.stores.description import DIMENSIONS, MARKER, POSITIONS, SPARSE, require_known_order
 from daskelm._data.stores.zarr_access import open_group, zarr_store
@@ -40,8 +40,7 @@ class _CsrVariables(Matrix):
         self.is_portable = all(isinstance(variable, Computed) and variable.is_portable for variable in self.variables)
 
     def read(self, start: int, stop: int) -> Block:
-        data, indices, indptr = self.variables
-        return read_stored(data, indices, indptr, start, stop, self.shape[1], "X")
+        return read_stored(self.variables, start, stop, self.shape[1], "X")
 
 
 def contents_of_xarray(X: Any, matrix_of: Callable[[Any], Matrix]) -> Contents:
@@ -56,7 +55,7 @@ def contents_of_xarray(X: Any, matrix_of: Callable[[Any], Matrix]) -> Contents:
             raise DataError(f"X has the dimensions {listing(array.dims)}; it must have two, samples and genes.")
         if array.dims[0] in GENE_DIMENSIONS or array.dims[1] in SAMPLE_DIMENSIONS:
             array = array.transpose()
-        matrix = matrix_of(array.data) if array.chunks else SlicedMatrix(array.variable)
+        matrix = matrix_of(array.data) if array.chunks else MemoryMatrix(array.variable)
         dimensions = list(map(str, array.dims))
     samples, genes = (_annotations(X, name, size) for name, size in zip(dimensions, matrix.shape, strict=True))
     return of_one_type(Contents(matrix, samples, named_genes(genes, None, []), "X"), None)
@@ -133,8 +132,7 @@ def _only_matrix(dataset: xr.Dataset) -> xr.DataArray:
 
 def _annotations(X: Any, dimension: str, size: int) -> pd.DataFrame:
     variables = X.variables if isinstance(X, xr.Dataset) else X.coords
-    columns = {str(name): variable.values for name, variable in variables.items() if variable.dims == (dimension,)}
-    columns = {name: values.astype(object) if values.dtype.kind == "T" else values for name, values in columns.items()}
-    columns = {name: values for name, values in columns.items() if name not in POSITIONS.values()}
+    along = {str(n): x.values for n, x in variables.items() if x.dims == (dimension,) and n not in POSITIONS.values()}
+    columns = {name: values.astype(object) if values.dtype.kind == "T" else values for name, values in along.items()}
     ids = columns.pop(dimension, None)
     return table_of(size if ids is None or np.array_equal(ids, np.arange(size)) else ids, columns)

@@ -35,11 +35,8 @@ class LabelFile:
 
     def possible_ids(self) -> frozenset[str]:
         distinct = [column for column in self.columns if len(set(column)) > 0.9 * len(column)]
-        headed = [
-            column
-            for name, column in zip(self.names, self.columns, strict=True)
-            if words.is_id_heading(name) and not (name == "" and words.are_row_numbers(column))
-        ]
+        named = zip(self.names, self.columns, strict=True)
+        headed = [ids for name, ids in named if words.is_id_heading(name) and (name or not words.are_row_numbers(ids))]
         texts = [column for column in distinct if any(map(str.isalpha, column[0]))]
         return frozenset(cell for column in headed + texts or distinct[:1] for cell in column)
 
@@ -48,21 +45,16 @@ class LabelFile:
 def read_label_file(location: str, options: ReadOptions) -> LabelFile:
     if is_workbook(location):
         return _read_table(location, ReadOptions(sheet=options.labels_sheet))
-    with open_lines(location) as lines:
-        start = "\n".join(islice((line.strip() for _, line in lines if line.strip()), 2))
-    if CLS_START.match(start):
+    with open_lines(location) as numbered:
+        lines = list(islice((line.strip() for _, line in numbered if line.strip()), 200))
+    if CLS_START.match("\n".join(lines[:2])):
         return LabelFile(location, ["label"], [_read_cls(location, options.cls_order)])
-    if geo.SERIES_START.match(start):
+    if lines and geo.SERIES_START.match(lines[0]):
         series = geo.read_series_samples(location)
         return LabelFile(location, list(series), list(series.values()))
-    return _read_table(location, ReadOptions(separator="tab" if _is_one_column(location) else None))
-
-
-def _is_one_column(location: str) -> bool:
-    """Labels such as "B cell" hold spaces, but unlike the rows of a table with ids they recur."""
-    with open_lines(location) as numbered:
-        lines = [line.strip() for _, line in islice(numbered, 200) if line.strip()]
-    return len(set(lines)) < len(lines) * 2 / 3 and not re.search(r"[\t;,|]", "".join(lines))
+    # Labels such as "B cell" hold spaces, but unlike the rows of a table with ids they recur.
+    is_one_column = len(set(lines)) < len(lines) * 2 / 3 and not re.search(r"[\t;,|]", "".join(lines))
+    return _read_table(location, ReadOptions(separator="tab" if is_one_column else None))
 
 
 def _read_table(location: str, options: ReadOptions) -> LabelFile:
@@ -153,12 +145,9 @@ def _upright(labels: LabelFile, ids: list[str]) -> LabelFile:
         rows = [list(row) for row in zip(*labels.columns, strict=True)]
         return LabelFile(labels.location, ["", *labels.columns[0]], [labels.names[1:], *(row[1:] for row in rows)])
     if across and _n_matched(ids, labels.names[:1]) and labels.names[0] not in labels.columns[0]:
-        names = [
-            "sample",
-            *(["label"] if len(labels.names) == 2 else (f"column {n + 2}" for n in range(len(labels.names) - 1))),
-        ]
+        others = ["label"] if len(labels.names) == 2 else [f"column {at + 1}" for at in range(1, len(labels.names))]
         columns = [[first, *rest] for first, rest in zip(labels.names, labels.columns, strict=True)]
-        return LabelFile(labels.location, names, columns)
+        return LabelFile(labels.location, ["sample", *others], columns)
     return labels
 
 
@@ -168,38 +157,27 @@ def _id_column(labels: LabelFile, ids: list[str], name: str | None) -> int | Non
             raise DataError(f"{labels.location} has no column {name!r}.{suggestion(name, labels.names)}")
         key = labels.names.index(name)
         return key if _n_matched(ids, labels.columns[key]) else None
-    counts = {
-        at: n_matched
-        for at, column in enumerate(labels.columns)
-        if len(set(column)) > len(column) / 4 and (n_matched := _n_matched(ids, column))
-    }
+    names, columns = labels.names, labels.columns
+    varied = [at for at, column in enumerate(columns) if len(set(column)) > len(column) / 4]
+    counts = {at: n_matched for at in varied if (n_matched := _n_matched(ids, columns[at]))}
     # Row numbers, ages and scores can equal numeric ids by chance, so a heading that says "id" settles it.
-    is_headed = {
-        at: bool(re.search("(?i)id$", labels.names[at]) or words.is_id_heading(labels.names[at])) for at in counts
-    }
-    headed = [at for at in counts if is_headed[at] and not words.is_numbering(labels.names[at], labels.columns[at])]
-    likely = [at for at in counts if at == 0 or is_headed[at] or not labels.columns[at][0].isdecimal()]
+    says_id = [at for at in counts if re.search("(?i)id$", names[at]) or words.is_id_heading(names[at])]
+    headed = [at for at in says_id if not words.is_numbering(names[at], columns[at])]
+    likely = [at for at in counts if at == 0 or at in says_id or not columns[at][0].isdecimal()]
     most = max(counts.values(), default=0)
     candidates = [at for at in headed if counts[at] > most / 2] or likely
     if not candidates:
         return None
     key = max(candidates, key=counts.__getitem__)
-    is_sure = key in headed
-    others = [at for at in counts if at in likely or len(set(labels.columns[at])) == len(labels.columns[at])]
-    rivals = [
-        at
-        for at in others
-        if at != key
-        and counts[at] >= 0.75 * counts[key]
-        and (at in candidates or not is_sure or not ids[0].isdecimal())
-    ]
-    for rival in rivals:
-        ours, theirs = (match_samples(ids, labels.columns[at])[0] for at in (key, rival))
-        if np.any((ours != theirs) & (ours >= 0) & (theirs >= 0)):
-            raise DataError(
-                f"{labels.location}: both {labels.names[key]!r} and {labels.names[rival]!r} hold the sample ids, on "
-                "different rows. Choose one with --labels-id."
-            )
+    others = [at for at in counts if at in likely or len(set(columns[at])) == len(columns[at])]
+    for rival in candidates if key in headed and ids[0].isdecimal() else others:
+        if rival != key and counts[rival] >= 0.75 * counts[key]:
+            ours, theirs = (match_samples(ids, columns[at])[0] for at in (key, rival))
+            if np.any((ours != theirs) & (ours >= 0) & (theirs >= 0)):
+                raise DataError(
+                    f"{labels.location}: both {names[key]!r} and {names[rival]!r} hold the sample ids, on different "
+                    "rows. Choose one with --labels-id."
+                )
     return key
 
 
@@ -222,13 +200,12 @@ def _by_id(contents: Contents, labels: LabelFile, key: int) -> Contents:
     ids = list(contents.samples.index)
     rows = _distinct_rows(labels, key, set(ids))
     found, respelled = match_samples(ids, [labels.columns[key][row] for row in rows])
-    n_found = int((found >= 0).sum())
-    notes = [
-        f"{n_found:,} of {len(ids):,} samples have one of the {len(rows):,} rows of the labels file, by its column "
-        f"{labels.names[key] or key + 1!r} (--labels-id).",
+    contents = contents.noting(
+        f"{(found >= 0).sum():,} of {len(ids):,} samples have one of the {len(rows):,} rows of the labels file, by its "
+        f"column {labels.names[key] or key + 1!r} (--labels-id).",
         *(f"{count:,} sample ids are matched apart from {what}." for what, count in respelled.items()),
-    ]
-    return _joined(contents.noting(*notes), labels, np.append(rows, -1)[found], key)
+    )
+    return _joined(contents, labels, np.append(rows, -1)[found], key)
 
 
 def _by_shared_column(contents: Contents, labels: LabelFile, key: int) -> Contents:
@@ -237,13 +214,11 @@ def _by_shared_column(contents: Contents, labels: LabelFile, key: int) -> Conten
     ours = ["\0" if pd.isna(cell) else str(cell) for cell in contents.samples[name]]
     rows = _distinct_rows(labels, key, set(ours))
     found = pd.Index([labels.columns[key][row] for row in rows], dtype=object).get_indexer(ours)
-    if (found < 0).all():
+    if not (n_found := (found >= 0).sum()):
         raise DataError(
             f"No value of the column {name!r} ({listing(ours, 3)}) is in {labels.location}. Spell them alike."
         )
-    note = (
-        f"{int((found >= 0).sum()):,} of {len(ours):,} samples have a row of the labels file, by the column {name!r}."
-    )
+    note = f"{n_found:,} of {len(ours):,} samples have a row of the labels file, by the column {name!r}."
     return _joined(contents.noting(note), labels, np.append(rows, -1)[found], key)
 
 

@@ -73,7 +73,8 @@ def encode_levels(levels: Array, counts: Array, n_samples: int, *, drop_rare: bo
         raise DataError(f"{name} has {found}. Give labels with at least two classes.")
     if n_unlabelled:
         warn(f"{n_unlabelled:,} of {n_samples:,} samples have no label and are left out.")
-    if vague := [text for text in map(text_of, classes) if VAGUE.fullmatch(_words(text))]:
+    words = {text: " ".join(re.findall(r"[^\W_]+|\?+", text.casefold())) for text in map(text_of, classes)}
+    if vague := [text for text in words if VAGUE.fullmatch(words[text])]:
         warn(
             f"{name} has labels that may stand for no label: {listing(vague)}. Each is learned as a class. To leave "
             "those samples out, make their labels missing (NA)."
@@ -144,10 +145,6 @@ def tidied(label: object) -> str:
     return " ".join(re.sub("[\u200b\ufeff]", "", text_of(label)).split())
 
 
-def _words(text: str) -> str:
-    return " ".join(re.findall(r"[^\W_]+|\?+", text.casefold()))
-
-
 def _require_classes(classes: Array, sizes: Array, name: str, *, drop_rare: bool) -> None:
     """Measurements and ids have many values. Numbers that stand for classes leave few gaps from 0 or 1 upwards."""
     if classes.dtype.kind == "f" and not np.all(np.isfinite(classes) & (classes == np.rint(classes))):
@@ -179,8 +176,7 @@ def encode_groups(groups: Any, labels: Array) -> Array:
         # A stray space must not put one patient on both sides of a split.
         names, merged = np.unique(np.array([tidied(name) for name in names], object), return_inverse=True)
         codes = np.append(merged, -1)[codes]
-    ungrouped = np.flatnonzero((codes < 0) & (labels >= 0))
-    if len(ungrouped):
+    if len(ungrouped := np.flatnonzero((codes < 0) & (labels >= 0))):
         raise DataError(
             f"{len(ungrouped):,} labelled samples have no group (the first is sample number {ungrouped[0] + 1}). "
             "Give each a group, its own id if it stands alone."

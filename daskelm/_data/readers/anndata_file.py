@@ -9,18 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from daskelm._data.annotated import FILTERED, GENE_WORDS, named_genes, noting_empty_droplets, of_one_type
-from daskelm._data.annotations import decoded, table_of
-from daskelm._data.containers import (
-    ContainedMatrix,
-    check_columns,
-    open_container,
-    read_vector,
+from daskelm._data.annotated import (
+    FILTERED,
+    GENE_WORDS,
+    named_genes,
+    noting_empty_droplets,
+    of_one_type,
     require_annotated,
-    transposed,
 )
+from daskelm._data.annotations import decoded, table_of
+from daskelm._data.containers import ContainedMatrix, check_columns, open_container, read_vector, transposed
 from daskelm._data.contents import Contents, ReadOptions, unreadable
-from daskelm._data.matrix import Matrix
 from daskelm._data.vocabulary import as_numbers, heading, is_id_heading
 from daskelm._errors import DataError, listing, require_choice
 
@@ -28,18 +27,12 @@ from daskelm._errors import DataError, listing, require_choice
 NUMBERED = {"dataframe 0.3.0": ("df:columns", "columns", "column"), "dict 0.2.0": ("dict:keys", "keys", "item")}
 
 
-def annotations_of(frame: pd.DataFrame) -> pd.DataFrame:
-    return table_of(frame.index, {str(name): frame[name] for name in frame.columns})
-
-
 def read_h5ad(location: str, options: ReadOptions, is_zarr: bool = False) -> Contents:
     with open_container(location, is_zarr) as file:
         root, prefix, notes, feature_type = file, "", [], options.feature_type
         if "mod" in file and "X" not in file:
-            modality = _modality(sorted(file["mod"]), feature_type, location)
-            notes.append(
-                f"Of MuData's modalities {listing(sorted(file['mod']))}, {modality!r} is used (--feature-type)."
-            )
+            modality = _modality(names := sorted(file["mod"]), feature_type, location)
+            notes.append(f"Of MuData's modalities {listing(names)}, {modality!r} is used (--feature-type).")
             root, prefix, feature_type = file["mod"][modality], f"mod/{modality}/", None
         layers = _layers(root, location)
         if not layers or (options.layer is None and "X" not in layers and len(layers) > 1):
@@ -51,11 +44,15 @@ def read_h5ad(location: str, options: ReadOptions, is_zarr: bool = False) -> Con
         path, gene_path = layers[layer]
         unread: dict[str, str] = {}
         samples = _read_frame(root, "obs", location, unread)
-        if prefix and "obs" in file:
-            samples = _with_shared_columns(samples, _read_frame(file, "obs", location, unread))
+        # A MuData's own table covers the cells of all its modalities, so it is joined by id.
+        if prefix and "obs" in file and (shared := _read_frame(file, "obs", location, unread)).index.is_unique:
+            samples = samples.assign(**{c: shared[c].reindex(samples.index).array for c in shared if c not in samples})
         genes = _read_genes(root, gene_path, location, options.id_column, notes)
         notes += [f"The sample column {name!r} is left out, as {reason}." for name, reason in unread.items()]
-        matrix = _matrix(location, is_zarr, prefix + path, root[path], samples, genes)
+        shape, is_by_gene = _shape_and_order(root[path])
+        require_annotated(shape, samples, genes, location)
+    stored = ContainedMatrix(location, is_zarr, prefix + path, shape[::-1] if is_by_gene else shape)
+    matrix = transposed(stored) if is_by_gene else stored
     format = "AnnData-zarr" if is_zarr else "h5ad"
     contents = Contents(matrix, samples, genes, location, format, tuple(notes), unread=unread)
     return of_one_type(noting_empty_droplets(contents), feature_type)
@@ -74,21 +71,12 @@ def _modality(names: list[str], wanted: str | None, location: str) -> str:
     return genes[0]
 
 
-def _with_shared_columns(own: pd.DataFrame, shared: pd.DataFrame) -> pd.DataFrame:
-    """A MuData's own table covers the cells of all its modalities, so it is joined by id."""
-    if not shared.index.is_unique:
-        return own
-    return own.assign(**{name: shared[name].reindex(own.index).array for name in shared if name not in own})
-
-
 def _layers(root: Any, location: str) -> dict[str, tuple[str, str]]:
     """Return the path of each matrix and of its table of genes, by the layer's name."""
     layers = {"X": ("X", "var"), "raw": ("raw.X", "raw.var") if "raw.X" in root else ("raw/X", "raw/var")}
     for name, key in (_keys(root["layers"], location) if "layers" in root else {}).items():
         layers[f"layers/{name}" if name in layers and layers[name][0] in root else name] = (f"layers/{key}", "var")
-    return {
-        name: paths for name, paths in layers.items() if paths[0] in root and getattr(root[paths[0]], "ndim", 2) == 2
-    }
+    return {name: at for name, at in layers.items() if at[0] in root and getattr(root[at[0]], "ndim", 2) == 2}
 
 
 def _keys(group: Any, location: str) -> dict[str, str]:
@@ -122,11 +110,15 @@ def _read_frame(root: Any, path: str, location: str, unread: dict[str, str]) -> 
 
     group = root[path]
     if hasattr(group, "dtype"):
-        return _from_records(read_vector(group, location), root, location)
+        # Before anndata 0.7 a table was a compound array, with the index first.
+        records: Any = read_vector(group, location)
+        columns = {name: decoded(records[name]) for name in records.dtype.names if records[name].ndim == 1}
+        return _old_frame(columns, records.dtype.names[0], root, "uns/{}_categories", location)
     index = _text(group.attrs.get("_index", "_index"))
     if _text(group.attrs.get("encoding-version", "0.1.0")) == "0.1.0":
         check_columns(group[index], [group[name] for name in group if name != index], location)
-        return _from_columns(group, location)
+        columns = {name: read_vector(group[name], location) for name in group if getattr(group[name], "ndim", 0) == 1}
+        return _old_frame(columns, index, group, "__categories/{}", location)
     keys, elements, columns = _keys(group, location), dict[Any, Any](), dict[Any, Any]()
     index_key = f"column_{group.attrs['df:index']}" if "df:index" in group.attrs else index
     # An index may be stored once, and be a column too.
@@ -154,38 +146,22 @@ def _read_frame(root: Any, path: str, location: str, unread: dict[str, str]) -> 
     return table_of(columns.pop(None), columns)
 
 
-def _from_columns(group: Any, location: str) -> pd.DataFrame:
-    """Read a table as anndata 0.7 and converters from R write it, with the categories in a group of their own."""
-    arrays = {name: group[name] for name in group if getattr(group[name], "ndim", 0) == 1}
-    columns: dict[str, Any] = {name: read_vector(array, location) for name, array in arrays.items()}
-    for name in columns:
-        if (path := f"__categories/{name}") in group:
-            columns[name] = pd.Categorical.from_codes(columns[name], read_vector(group[path], location))
-    return table_of(columns.pop(_text(group.attrs.get("_index", "_index"))), columns)
-
-
-def _from_records(records: Any, root: Any, location: str) -> pd.DataFrame:
-    """Read a table from before anndata 0.7: a compound array, with the index first and the categories in uns."""
-    index, *names = records.dtype.names
-    columns = {name: decoded(records[name]) for name in names if records[name].ndim == 1}
+def _old_frame(columns: dict[str, Any], index: str, root: Any, categories: str, location: str) -> pd.DataFrame:
+    """Build a table as anndata wrote it up to 0.7, with each column's categories at a path that is made of its name."""
     for name, codes in columns.items():
-        if (path := f"uns/{name}_categories") in root and codes.dtype.kind in "iu":
+        if (path := categories.format(name)) in root and codes.dtype.kind in "iu":
             columns[name] = pd.Categorical.from_codes(codes, read_vector(root[path], location))
-    return table_of(decoded(records[index]), columns)
+    return table_of(columns.pop(index), columns)
 
 
 def _text(attribute: Any) -> str:
     return str(decoded(np.ravel(attribute))[0])
 
 
-def _matrix(
-    location: str, is_zarr: bool, path: str, element: Any, samples: pd.DataFrame, genes: pd.DataFrame
-) -> Matrix:
-    attributes, is_dense = element.attrs, hasattr(element, "dtype")
-    n_samples, n_genes = map(
-        int, element.shape if is_dense else attributes.get("h5sparse_shape", attributes.get("shape"))
-    )
-    require_annotated((n_samples, n_genes), samples, genes, location)
-    if is_dense or _text(attributes.get("h5sparse_format") or attributes["encoding-type"]).startswith("csr"):
-        return ContainedMatrix(location, is_zarr, path, (n_samples, n_genes))
-    return transposed(ContainedMatrix(location, is_zarr, path, (n_genes, n_samples)))
+def _shape_and_order(element: Any) -> tuple[tuple[int, int], bool]:
+    """Return a matrix's shape, and whether it is sparse and stored gene by gene."""
+    if hasattr(element, "dtype"):
+        return element.shape, False
+    n_samples, n_genes = map(int, element.attrs.get("h5sparse_shape", element.attrs.get("shape")))
+    encoding = _text(element.attrs.get("h5sparse_format") or element.attrs["encoding-type"])
+    return (n_samples, n_genes), not encoding.startswith("csr")

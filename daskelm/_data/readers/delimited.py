@@ -36,12 +36,8 @@ def read_table(location: str, options: ReadOptions) -> Contents:
 def _is_one_sample(table: Table) -> bool:
     """Tell whether the table is as HTSeq writes it: no header, and each gene's names and its count."""
     *names, count = table.names
-    return (
-        0 < len(names) < 4
-        and count.isdecimal()
-        and not any(map(is_number, names[1:]))
-        and not (words.is_id_heading(names[0]))
-    )
+    is_data = count.isdecimal() and not any(map(is_number, names[1:]))
+    return 0 < len(names) < 4 and is_data and not words.is_id_heading(names[0])
 
 
 def read_by_meta_file(location: str, options: ReadOptions) -> Contents:

@@ -48,6 +48,7 @@ TEXT_STARTS = {
 }
 HDF5 = b"\x89HDF\r\n\x1a\n"
 GROUP_FILES = ("zarr.json", ".zgroup")
+STORE_PARTS = ("obs", DENSE, *SPARSE)
 NOT_READ = {
     rb"\xd0\xcf\x11\xe0": "is an old Excel workbook, or one with a password. Save it as .xlsx or CSV",
     rb"(RD[XA][23]\n)?X\n\0\0\0": "is an R object. In R, write its matrix as CSV, mtx or h5ad",
@@ -80,15 +81,21 @@ def read_contents(location: str, options: ReadOptions) -> Contents:
 
 
 def _format_of(location: str, options: ReadOptions) -> str:
+    fs, path = filesystem(location)
     with reading(location):
-        if (names := _names_in(location)) is not None:
-            return _format_of_folder(location, names)
+        # A web server need not list its folders, so it is asked for what a store would hold.
+        may_be_unlisted = is_web(location) and not re.search("[?#]", location)
+        if may_be_unlisted and (found := {name for name in GROUP_FILES if _is_json(fs, f"{path}/{name}")}):
+            parts = {part for part in STORE_PARTS if any(_is_json(fs, f"{path}/{part}/{name}") for name in found)}
+            return _format_of_folder(location, found | parts)
+        if is_folder(location):
+            return _format_of_folder(location, {e.rstrip("/").rpartition("/")[2] for e in fs.ls(path, detail=False)})
     with open_binary(location) as file:
-        magic = file.read(4) if file.seekable() else b""
-        is_hdf5 = file.seekable() and _is_hdf5(file)
-    if is_hdf5:
-        return _format_of_hdf5(location)
-    if magic == b"PAR1":
+        magic = file.read(262) if file.seekable() else b""
+        # A tar archive's first file begins at 512, as HDF5 may.
+        if magic and magic[257:] != b"ustar" and _is_hdf5(file):
+            return _format_of_hdf5(location)
+    if magic.startswith(b"PAR1"):
         return "parquet"
     if is_workbook(location):
         return "table"
@@ -101,33 +108,6 @@ def _format_of(location: str, options: ReadOptions) -> str:
     return next((name for name, pattern in TEXT_STARTS.items() if re.match(pattern, text, re.I)), "table")
 
 
-def _is_hdf5(file: IO[bytes]) -> bool:
-    """The signature may follow a user block of 512, 1,024, 2,048 or more bytes."""
-    file.seek(257)
-    if file.read(5) == b"ustar":  # a tar archive's first file also begins at 512
-        return False
-    for offset in (0, *(2**power for power in range(9, 27))):
-        file.seek(offset)
-        signature = file.read(len(HDF5))
-        if signature == HDF5 or not signature:
-            break
-    return signature == HDF5
-
-
-def _names_in(location: str) -> set[str] | None:
-    """List what a folder holds, or return None for a file."""
-    fs, path = filesystem(location)
-    # A web server need not list its folders, so it is asked for what a store would hold.
-    if is_web(location) and not re.search("[?#]", location):
-        found = {name for name in GROUP_FILES if _is_json(fs, f"{path}/{name}")}
-        if found:
-            parts = ("obs", DENSE, *SPARSE)
-            return found | {part for part in parts if any(_is_json(fs, f"{path}/{part}/{name}") for name in found)}
-    if not is_folder(location):
-        return None
-    return {entry.rstrip("/").rpartition("/")[2] for entry in fs.ls(path, detail=False)}
-
-
 def _is_json(fs: Any, url: str) -> bool:
     """Tell whether the URL holds JSON. That it exists is not enough, since some servers answer any request."""
     return bool(fs.exists(url) and fs.cat_file(url, 0, 1).startswith(b"{"))
@@ -135,9 +115,8 @@ def _is_json(fs: Any, url: str) -> bool:
 
 def _format_of_folder(location: str, names: set[str]) -> str:
     fs, path = filesystem(location)
-    if "zarr.json" in names and (
-        b'"daskelm"' in fs.cat_file(f"{path}/zarr.json") or DENSE in names or names >= set(SPARSE)
-    ):
+    has_values = DENSE in names or names >= set(SPARSE)
+    if "zarr.json" in names and (has_values or b'"daskelm"' in fs.cat_file(f"{path}/zarr.json")):
         return "store"
     if "obs" in names:
         return "anndata-zarr"
@@ -150,14 +129,21 @@ def _format_of_folder(location: str, names: set[str]) -> str:
     return "parquet" if parts_among(files_in(location), location) else "counts"
 
 
+def _is_hdf5(file: IO[bytes]) -> bool:
+    """The signature may follow a user block of 512, 1,024, 2,048 or more bytes."""
+    for offset in (0, *(2**power for power in range(9, 27))):
+        file.seek(offset)
+        if (signature := file.read(len(HDF5))) in (HDF5, b""):
+            break
+    return signature == HDF5
+
+
 def _format_of_hdf5(location: str) -> str:
     with open_container(location, is_zarr=False) as root:
         if "obs" in root or "mod" in root:
             return "h5ad"
         if "row_attrs" in root:
             return "loom"
-        if any(
-            not hasattr(root[name], "dtype") and "barcodes" in root[name] and "indptr" in root[name] for name in root
-        ):
+        if any(f"{name}/barcodes" in root and f"{name}/indptr" in root for name in root):
             return "10x-h5"
     raise DataError(f"{location} is HDF5, but not h5ad, loom or a 10x matrix. Export it as one of those.")

@@ -81,7 +81,7 @@ def _series_samples(lines: Lines, location: str) -> dict[str, list[str]]:
             )
     columns = {tag: fields[tag][0][1][:n_samples] for tag in SAMPLE_FIELDS if tag in used}
     for tag in used:
-        if tag.startswith("characteristics"):
+        if tag not in SAMPLE_FIELDS:
             for name, cells in _characteristics([cells for _, cells in fields[tag]], n_samples, tag).items():
                 columns[distinct_names([*columns, name])[-1]] = cells
     return {name: [re.sub(r"[\n\t]", " ", cell) for cell in cells] for name, cells in columns.items()}

@@ -7,12 +7,15 @@ from typing import Any
 
 import pandas as pd
 
-from daskelm._data.annotated import named_genes, noting_empty_droplets, of_one_type
+from daskelm._data.annotated import named_genes, noting_empty_droplets, of_one_type, require_annotated
 from daskelm._data.annotations import require_distinct, table_of
-from daskelm._data.containers import ContainedMatrix, open_container, read_vector, require_annotated
+from daskelm._data.containers import ContainedMatrix, open_container, read_vector
 from daskelm._data.contents import Contents, ReadOptions
 from daskelm._errors import DataError, listing, require_choice
 
+# Cell Ranger 2's names and then 3's. In a file of probes, id names each probe and gene_id its gene.
+TENX_COLUMNS = {"genes": "id", "gene_names": "symbol", "id": "id", "gene_id": "id", "name": "symbol"}
+TENX_COLUMNS |= {"feature_type": "feature_type", "genome": "genome"}
 GENE_IDS = ("Accession", "ensembl_id", "Gene", "var_names", "gene_name", "_index", "id")
 CELL_IDS = ("CellID", "obs_names", "cell_names", "cell_id", "_index", "id")
 
@@ -25,18 +28,9 @@ def read_10x(location: str, options: ReadOptions) -> Contents:
         name = options.layer or groups[0]
         require_choice("layer", name, groups)
         group = root[name]
-        if "features" in group:
-            features = group["features"]
-            names = {"name": "symbol", "gene_id": "gene_id", "feature_type": "feature_type", "genome": "genome"}
-            columns = {
-                ours: read_vector(features[theirs], location) for theirs, ours in names.items() if theirs in features
-            }
-            # In a file of probes, id names each probe and gene_id its gene.
-            genes = table_of(columns.pop("gene_id", read_vector(features["id"], location)), columns)
-        else:
-            genes = table_of(
-                read_vector(group["genes"], location), {"symbol": read_vector(group["gene_names"], location)}
-            )
+        features = group.get("features", group)
+        columns = {ours: read_vector(features[key], location) for key, ours in TENX_COLUMNS.items() if key in features}
+        genes = table_of(columns.pop("id"), columns)
         samples = table_of(read_vector(group["barcodes"], location))
         n_genes, n_samples = map(int, read_vector(group["shape"], location)[:2])
     require_annotated((n_samples, n_genes), samples, genes, location)

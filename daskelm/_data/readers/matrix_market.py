@@ -9,16 +9,14 @@ import warnings
 from dataclasses import dataclass
 from functools import lru_cache
 from os.path import commonprefix
-from typing import IO
 
 import numpy as np
 import pandas as pd
 
 from daskelm._core.arrays import Array
 from daskelm._data import vocabulary as words
-from daskelm._data.annotated import named_genes, noting_empty_droplets, of_one_type
+from daskelm._data.annotated import named_genes, noting_empty_droplets, of_one_type, require_annotated
 from daskelm._data.annotations import distinct_names, require_distinct, table_of, typed
-from daskelm._data.containers import require_annotated
 from daskelm._data.contents import Contents, ReadOptions
 from daskelm._data.limits import LONGEST_LINE, require_plausible_shape
 from daskelm._data.spool import SparseSpool
@@ -55,10 +53,6 @@ class Header:
     is_real: bool
 
 
-class _TooLarge(Exception):
-    """A count that 32 bits cannot hold."""
-
-
 def read_mtx(location: str, options: ReadOptions) -> Contents:
     folder = MtxFolder(location)
     with open_lines(folder.matrix) as lines:
@@ -68,20 +62,22 @@ def read_mtx(location: str, options: ReadOptions) -> Contents:
     if (symbol_file := folder.symbols_beside(gene_file)) and "symbol" not in genes:
         symbols = _read_genes(symbol_file, header).index
         genes = genes.assign(symbol=list(symbols)) if len(symbols) == len(genes) else genes
-    shape = len(samples), len(genes)
-    genes_in = genes_in or _orientation(header, shape, barcode_file)
+    if genes_in is None:
+        is_named_as_10x = "matrix.mtx" in folder.matrix and "barcodes.tsv" in barcode_file
+        if {*header.shape, len(samples)} == {len(genes)} and not is_named_as_10x:
+            raise DataError(
+                f"{folder.matrix} is square and not named as 10x's are, so its genes may be its rows or its columns. "
+                "Give --genes-in rows|columns."
+            )
+        genes_in = "columns" if header.shape == (len(samples), len(genes)) != header.shape[::-1] else "rows"
     require_annotated(header.shape[::-1] if genes_in == "rows" else header.shape, samples, genes, folder.matrix)
     require_distinct(samples.index, location)
-    try:
-        spool = _read_values(header, genes_in, np.float64 if header.is_real else np.int32)
-    except _TooLarge:
-        spool = _read_values(header, genes_in, np.int64)
     notes = [
         f"Genes are in the {genes_in} of {posixpath.basename(folder.matrix)} (--genes-in). "
         f"{posixpath.basename(gene_file)} names them, and {posixpath.basename(barcode_file)} the samples."
     ]
     genes = named_genes(genes, options.id_column if options.id_column in genes else None, notes)
-    contents = Contents(spool, samples, genes, location, "Matrix Market", tuple(notes))
+    contents = Contents(_read_values(header, genes_in), samples, genes, location, "Matrix Market", tuple(notes))
     return of_one_type(noting_empty_droplets(contents), options.feature_type)
 
 
@@ -125,17 +121,6 @@ def _gene_likeness(location: str, header: Header, options: ReadOptions) -> float
     return known / max(len(ids), 1) + shares[0] + shares[1] - shares[2]
 
 
-def _orientation(header: Header, shape: tuple[int, int], barcode_file: str) -> str:
-    if header.shape == shape == shape[::-1] and not (
-        "matrix.mtx" in header.location and "barcodes.tsv" in barcode_file
-    ):
-        raise DataError(
-            f"{header.location} is square and not named as 10x's are, so its genes may be its rows or its columns. "
-            "Give --genes-in rows|columns."
-        )
-    return "columns" if header.shape == shape != shape[::-1] else "rows"
-
-
 def _read_barcodes(location: str, header: Header) -> pd.DataFrame:
     headings, rows = read_list(location, header.shape)
     columns = list(zip(*rows, strict=False)) or [()]
@@ -157,35 +142,29 @@ def _read_genes(location: str, header: Header) -> pd.DataFrame:
     return table_of(ids, dict(zip(distinct_names(headings[1:]), map(list, columns), strict=False)))
 
 
-def _read_values(header: Header, genes_in: str, dtype: type) -> SparseSpool:
-    spool = SparseSpool(header.shape[::-1] if genes_in == "rows" else header.shape, dtype, header.n_entries)
+def _read_values(header: Header, genes_in: str) -> SparseSpool:
+    shape, n_found, line = header.shape[::-1] if genes_in == "rows" else header.shape, 0, header.line
+    spool = SparseSpool(shape, np.float64 if header.is_real else np.int32, header.n_entries)
     with open_text(header.location) as text:
         _read_header(numbered(text, header.location), header.location)
-        n_found = _read_entries(text, header, spool, genes_in)
+        while piece := text.read(TEXT_AT_ONCE) + text.readline(LONGEST_LINE):
+            entries = _parse_entries(piece, header, n_found)
+            if entries is None:
+                raise DataError(
+                    f"{header.location}, line {line + _first_bad_line(piece, header)}: this is not an entry "
+                    "within the declared size and type. Download or export the file again."
+                )
+            n_found, line = n_found + len(entries[0]), line + piece.count("\n")
+            rows, columns, values = (part[entries[2] != 0] for part in entries) if header.n_fields == 1 else entries
+            if not header.is_real:
+                values = values.astype(np.int32 if np.abs(values).max(initial=0) < 2**31 else np.int64)
+            spool.add(*((columns, rows) if genes_in == "rows" else (rows, columns)), values)
     if n_found != header.n_entries:
         raise DataError(
             f"{header.location}, line {header.line}: declares {header.n_entries:,} entries, but {n_found:,} follow. "
             "Download it again."
         )
     return spool
-
-
-def _read_entries(text: IO[str], header: Header, spool: SparseSpool, genes_in: str) -> int:
-    n_found, line = 0, header.line
-    while piece := text.read(TEXT_AT_ONCE):
-        piece += text.readline(LONGEST_LINE)
-        entries = _parse_entries(piece, header, n_found)
-        if entries is None:
-            raise DataError(
-                f"{header.location}, line {line + _first_bad_line(piece, header)}: this is not an entry "
-                "within the declared size and type. Download or export the file again."
-            )
-        n_found, line = n_found + len(entries[0]), line + piece.count("\n")
-        rows, columns, values = (part[entries[2] != 0] for part in entries) if header.n_fields == 1 else entries
-        if spool.dtype == np.int32 and np.abs(values).max(initial=0) >= 2**31:
-            raise _TooLarge
-        spool.add(*((columns, rows) if genes_in == "rows" else (rows, columns)), values.astype(spool.dtype))
-    return n_found
 
 
 def _parse_entries(piece: str, header: Header, n_before: int = 0) -> tuple[Array, Array, Array] | None:
@@ -195,10 +174,9 @@ def _parse_entries(piece: str, header: Header, n_before: int = 0) -> tuple[Array
             table = np.loadtxt(io.BytesIO(piece.encode()), comments="%", ndmin=2)
     except ValueError:
         return None
-    if not table.size:
-        table = np.empty((0, header.n_fields))
-    elif table.shape[1] != header.n_fields:
+    if table.size and table.shape[1] != header.n_fields:
         return None
+    table = table.reshape(-1, header.n_fields)
     values, places = np.ones(len(table)) if header.n_fields == 2 else table[:, -1], table[:, :2]
     if header.n_fields == 1:
         places = np.stack(np.divmod(n_before + np.arange(len(table)), max(header.shape[0], 1))[::-1], axis=1) + 1
@@ -229,8 +207,14 @@ class MtxFolder:
         # An unpacked copy beside the packed one is the same file.
         self._files = {PACKED.sub("", name): name for name in names[::-1] if not name.startswith(".")}
         self._matrices = sorted(filter(MATRIX.fullmatch, self._files))
-        self._name = self._only_matrix() if self.folder == location else PACKED.sub("", posixpath.basename(location))
-        self.matrix = f"{self.folder}/{self._files[self._name]}" if self.folder == location else location
+        self._name, self.matrix = PACKED.sub("", posixpath.basename(location)), location
+        if self.folder == location:
+            found = ["matrix.mtx"] if "matrix.mtx" in self._matrices else self._matrices
+            if len(found) != 1:
+                raise DataError(
+                    f"{location} must hold one matrix.mtx, but has {listing(found)}. Give the .mtx file itself."
+                )
+            self._name, self.matrix = found[0], f"{location}/{self._files[found[0]]}"
 
     def lists(self, first: str, second: str) -> tuple[str, str] | None:
         """The files of two of the ``ROLES``, if both are there."""
@@ -254,21 +238,11 @@ class MtxFolder:
         name = self._files.get(f"{stem}.names{ending}")
         return name and f"{self.folder}/{name}"
 
-    def _only_matrix(self) -> str:
-        if "matrix.mtx" in self._matrices:
-            return "matrix.mtx"
-        if len(self._matrices) != 1:
-            raise DataError(
-                f"{self.folder} must hold one matrix.mtx, but has {listing(self._matrices)}. Give the .mtx file itself."
-            )
-        return self._matrices[0]
-
     def _best(self, role: str) -> list[str]:
         """Find a role's likeliest files: by most of the matrix's prefix, the surest word, then fewest words after."""
         ranks = {}
         for name in filter(LIST.fullmatch, self._files):
-            found = _role_of(name)
-            if found and found[0] == role:
+            if (found := _role_of(name)) and found[0] == role:
                 n_before = len(_words(name)) - found[2] - 1
                 n_shared = min(_shared(name, self._name), n_before)
                 ranks[name] = (-n_shared, found[1], found[2], n_before > n_shared)

@@ -13,12 +13,11 @@ from urllib.parse import unquote
 import numpy as np
 from pyarrow import ArrowException, parquet, repeat, string, types
 
-from daskelm._data import vocabulary as words
 from daskelm._data.annotations import has_ids, table_of
 from daskelm._data.contents import Contents, ReadOptions
 from daskelm._data.limits import require_plausible_shape
 from daskelm._data.spool import BATCH_VALUES
-from daskelm._data.tables.body import Body, assemble, is_label_row
+from daskelm._data.tables.body import Body
 from daskelm._data.tables.header import PREVIEW_CELLS, PREVIEW_ROWS, Table
 from daskelm._data.tables.layout import infer_layout
 from daskelm._data.tables.rows import Row
@@ -55,27 +54,24 @@ def read_parquet(location: str, options: ReadOptions) -> Contents:
     table = Table(location, 1, headings, preview, iter(()), n_rows <= n_shown, [])
     options = replace(options, header_line=1)
     layout = infer_layout(table, options, texts)
-    body = Body.laid_out(layout)
+    body = Body(table, layout, options)
     for batch in _batches(parts, max(BATCH_VALUES // len(names), 256)):
         cells = {at: _as_text(batch[at]) for at in layout.annotations}
-        left_out = {row: name for row, name in enumerate(cells.get(0, [])) if words.is_summary(name)}
-        left_out = {} if options.keep_summaries else left_out
+        left_out = {row: name for row, name in enumerate(cells.get(0, [])) if body.is_summary(name)}
         body.summaries += left_out.values()
         kept = [row for row in range(len(batch[0])) if row not in left_out]
         columns = [batch[at].cast("float64", safe=False).to_numpy(zero_copy_only=False) for at in layout.values]
-        body.values.add(np.stack(columns, axis=1)[kept])
-        for at, column in cells.items():
-            body.of_rows[at] += [column[row] for row in kept]
-    contents = assemble(table, layout, body, options, "Parquet")
-    genes = contents.genes.index if layout.genes_in == "rows" and has_ids(contents.genes) else ()
+        body.add_values(np.stack(columns, axis=1)[kept], {at: [cells[at][row] for row in kept] for at in cells})
+    contents = body.contents("Parquet")
+    genes = contents.genes.index if body.of_genes and has_ids(contents.genes) else ()
     if parts[1:] and 0 < len(set(genes)) <= len(genes) / 2:
         raise DataError(
             f"The files of {location} repeat each other's genes, so they are no one table. Give one of them."
         )
-    axis = "genes" if layout.genes_in == "rows" else "table"
+    axis = "genes" if body.of_genes else "table"
     if not has_ids(annotations := getattr(contents, axis)) and len(ids := _range_ids(parts)) == len(annotations):
         contents = replace(contents, **{axis: annotations.set_axis(table_of(ids).index)})
-    return contents.with_columns([name for name in genes if is_label_row(name, options)])
+    return contents.with_columns(filter(body.is_labels, genes))
 
 
 @contextmanager
@@ -101,10 +97,8 @@ def _files(location: str) -> dict[str, dict[str, str]]:
 
 def _survey(location: str) -> tuple[list[Part], list[str], list[int]]:
     """Return the parts that have rows, the columns with pandas' index first, and the positions of those of text."""
-    parts: list[Part] = []
-    names: list[str] = []
-    texts: set[int] = set()
-    firsts = []  # of each part's index, where it may only count the rows
+    parts, names, texts = list[Part](), list[str](), set[int]()
+    n_before, counts_rows = 0, True
     for file, partition in _files(location).items():
         with _opened(file) as source:
             schema, n_rows = source.schema_arrow, source.metadata.num_rows
@@ -119,21 +113,18 @@ def _survey(location: str) -> tuple[list[Part], list[str], list[int]]:
             kinds = [*schema.types, *[string()] * len(partition)]
             texts |= {at for at, own_at in enumerate(order) if not any(is_it(kinds[own_at]) for is_it in NUMBERS)}
             is_unnamed = file != location and UNNAMED.fullmatch(names[0]) and types.is_integer(kinds[order[0]])
-            firsts.append(_counts_from(source.read([names[0]]).column(0)) if is_unnamed else None)
-        ranges = [each for each in index if isinstance(each, dict)]
-        parts.append(Part(file, n_rows, np.array(order), partition, ranges[0] if ranges else None))
+            numbers = source.read([names[0]]).column(0).to_numpy() if is_unnamed else None
+        # Dask writes out the index that pandas leaves implicit, and it may start again in each part.
+        starts = (0, n_before)
+        counts_rows &= numbers is not None and numbers[0] in starts and bool((np.diff(numbers) == 1).all())
+        ranges = (each for each in index if isinstance(each, dict))
+        parts.append(Part(file, n_rows, np.array(order), partition, next(ranges, None)))
+        n_before += n_rows
     if not parts:
         raise DataError(f"{location} has no rows, so there is no matrix. Check the export.")
-    # Dask writes out the index that pandas leaves implicit, and it may start again in each part.
-    starts = np.cumsum([0, *(part.n_rows for part in parts)])
-    if names[1:] and all(first in (0, start) for first, start in zip(firsts, starts, strict=False)):
+    if names[1:] and counts_rows:
         return [replace(part, order=part.order[1:]) for part in parts], names[1:], sorted(at - 1 for at in texts)
     return parts, names, sorted(texts)
-
-
-def _counts_from(column: Any) -> int | None:
-    numbers = column.to_numpy()
-    return int(numbers[0]) if (np.diff(numbers) == 1).all() and not column.null_count else None
 
 
 def _aligned(own: list[str], names: list[str], file: str, first: str) -> list[int]:

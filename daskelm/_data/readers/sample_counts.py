@@ -54,12 +54,10 @@ def read_counts(location: str, options: ReadOptions) -> Contents:
     values, used = DenseSpool(len(first.genes), genes_in_rows=False), []
     for file in files:
         try:
-            counts = _on_genes_of(first, _read_sample(file, options), file)
+            values.add(_on_genes_of(first, _read_sample(file, options), file)[None, :, strand])
+            used.append(file)
         except NotCounts:
             skipped.append(posixpath.basename(file))
-            continue
-        values.add(counts[None, :, strand])
-        used.append(file)
     if skipped:
         warn(f"These files of {location} hold no counts and are left out: {listing(skipped)}.")
     samples = table_of(_sample_names(used, location))
@@ -108,9 +106,8 @@ def _read_sample(file: str, options: ReadOptions) -> SampleCounts:
         start = list(islice(rows, 8))
         if len(start) < 2:
             raise DataError(f"{file} is empty, or nearly. Count that sample again, or remove the file.")
-        header = (
-            [] if is_number(start[0].cells[-1]) and not words.is_id_heading(start[0].cells[0]) else start.pop(0).cells
-        )
+        has_header = not is_number(start[0].cells[-1]) or words.is_id_heading(start[0].cells[0])
+        header = start.pop(0).cells if has_header else []
         columns, width = _count_columns(header, start, file), len(start[-1].cells)
         body = list(chain(start, rows))
     kept = [row for row in body if options.keep_summaries or not words.COUNTER.fullmatch(row.cells[0].strip())]
@@ -124,11 +121,8 @@ def _read_sample(file: str, options: ReadOptions) -> SampleCounts:
     except NotANumber as error:
         line = kept[error.position // len(columns)].line
         raise DataError(f"{file}, line {line}: the count is not a number. Count that sample again.") from None
-    names = (
-        {"symbol": [cleaned(row.cells[1]) for row in kept]}
-        if columns[0] > 1 and header[1:2] in ([], ["gene_name"])
-        else {}
-    )
+    has_symbols = columns[0] > 1 and header[1:2] in ([], ["gene_name"])
+    names = {"symbol": [cleaned(row.cells[1]) for row in kept]} if has_symbols else {}
     genes = table_of([cleaned(row.cells[0]) for row in kept], names)
     return SampleCounts(genes, counts.reshape(len(kept), len(columns)), len(body) - len(kept))
 
@@ -182,7 +176,4 @@ def _sample_names(files: list[str], location: str) -> list[str]:
     paths = [file.removeprefix(f"{location}/") if file != location else file for file in files]
     stems = [ENDINGS.sub("", posixpath.basename(path)) for path in paths]
     folders = [posixpath.basename(posixpath.dirname(path)) for path in paths]
-    for names in (stems, folders):
-        if all(names) and len(set(names)) == len(names):
-            return names
-    return paths
+    return next((names for names in (stems, folders) if all(names) and len(set(names)) == len(names)), paths)

@@ -16,18 +16,8 @@ from daskelm._data.contents import Contents, ReadOptions
 from daskelm._data.lazy_table import LazyTable, Read
 from daskelm._data.limits import require_loadable, require_plausible_shape, require_readable, require_sound
 from daskelm._data.matrix import Matrix, are_positions, read_compressed, selected
-from daskelm._data.stores.description import (
-    DENSE,
-    DIMENSIONS,
-    MARKER,
-    POSITIONS,
-    SPARSE,
-    chunk_keys,
-    description_of,
-    dimensions_of,
-    require_known_order,
-    vectors_of,
-)
+from daskelm._data.stores import description as layout
+from daskelm._data.stores.description import DENSE, DIMENSIONS, MARKER, POSITIONS, SPARSE
 from daskelm._data.stores.omitted_chunks import check_column
 from daskelm._data.stores.zarr_access import CheckedArray, chunk_files, open_group
 from daskelm._errors import DataError
@@ -47,27 +37,20 @@ class StoreMatrix(Matrix):
         self.location, self.store_id = location, description["id"]
         self.shape, self.is_sparse = tuple(description["shape"]), description["layout"] == "csr"
         require_plausible_shape(*self.shape, location)
-        arrays = [CheckedArray(group, name, location) for name in self._names]
-        self._require_as_declared(arrays)
-        self.dtype, self.n_entries = arrays[0].dtype, arrays[0].shape[0] if self.is_sparse else None
-        self._files = [chunk_files(checked.array, location) for checked in arrays]
-
-    def _require_as_declared(self, arrays: list[CheckedArray]) -> None:
-        values = arrays[0]
+        self._names = SPARSE if self.is_sparse else (DENSE,)
+        values, *_ = arrays = [CheckedArray(group, name, location) for name in self._names]
         shapes = [values.shape[:1], values.shape, (self.shape[0] + 1,)] if self.is_sparse else [self.shape]
         for checked, shape in zip(arrays, shapes, strict=True):
             require_shape(checked, shape)
-            require_readable(checked.array, self.location)
+            require_readable(checked.array, location)
             checked.require_last_chunk()
         if self.is_sparse:
             require_shape(values, (int(arrays[2][-1:][0]),))
-        is_turned = not self.is_sparse and dimensions_of(values.array) == DIMENSIONS[::-1]
+        is_turned = not self.is_sparse and layout.dimensions_of(values.array) == DIMENSIONS[::-1]
         if is_turned or {"scale_factor", "add_offset"} & set(values.array.attrs):
-            raise DataError(f"{self.location}: its values were transposed or packed. {SAVED_SELECTION}")
-
-    @property
-    def _names(self) -> tuple[str, ...]:
-        return SPARSE if self.is_sparse else (DENSE,)
+            raise DataError(f"{location}: its values were transposed or packed. {SAVED_SELECTION}")
+        self.dtype, self.n_entries = values.dtype, values.shape[0] if self.is_sparse else None
+        self._files = [chunk_files(checked.array, location) for checked in arrays]
 
     def read(self, start: int, stop: int) -> Block:
         if all(self._files):
@@ -78,11 +61,8 @@ class StoreMatrix(Matrix):
         return self._read([CheckedArray(group, name, self.location) for name in self._names], start, stop)
 
     def _read(self, arrays: list[Any], start: int, stop: int) -> Block:
-        if self.is_sparse:
-            data, indices, indptr = arrays
-            block = read_stored(data, indices, indptr, start, stop, self.shape[1], self.location)
-        else:
-            block = arrays[0][start:stop]
+        width = self.shape[1]
+        block = read_stored(arrays, start, stop, width, self.location) if self.is_sparse else arrays[0][start:stop]
         # The store may have been replaced before its chunks were read, or meanwhile.
         self.open()
         return block
@@ -94,7 +74,7 @@ class StoreMatrix(Matrix):
         """Digest the checksums that end the chunks, which spares reading the values."""
         fs, root = filesystem(self.location)
         group = self.open()
-        chunks = [f"{root}/{key}" for name in self._names for key in sorted(chunk_keys(group[name]))]
+        chunks = [f"{root}/{key}" for name in self._names for key in sorted(layout.chunk_keys(group[name]))]
         with reading(self.location):
             ends = fs.cat_ranges(chunks, [-4] * len(chunks), [None] * len(chunks), on_error="raise")
         # A web server may send the whole file.
@@ -111,9 +91,9 @@ class StoreMatrix(Matrix):
         return group
 
 
-def read_stored(data: Any, indices: Any, indptr: Any, start: int, stop: int, width: int, source: str) -> Block:
+def read_stored(arrays: list[Any], start: int, stop: int, width: int, source: str) -> Block:
     """Read rows of a sparse store. They were written sorted, so one that is not may have taken another's entries."""
-    block = read_compressed(data, indices, indptr, start, stop, width, source)
+    block = read_compressed(arrays, start, stop, width, source)
     if not block.has_canonical_format:
         raise DataError(
             f"{source}: a row between {start:,} and {stop:,} names a gene twice or out of order, so its indices or "
@@ -134,22 +114,20 @@ def read_store(location: str, options: ReadOptions) -> Contents:
     group = open_group(location)
     faults = (LookupError, TypeError, ValueError, AttributeError, RuntimeError)
     with damage_as(faults, f"{location}: its description is damaged", "Write the store again."):
-        description = description_of(group, location)
+        description = layout.description_of(group, location)
         whole = StoreMatrix(location, group, description)
-        require_known_order(group, location)
+        layout.require_known_order(group, location)
         # xarray leaves out the chunks of zeros of the columns that it appends, or selects from.
         lenient = open_group(location, strict=False)
-        positions = [_positions(group, lenient, whole, axis) for axis in (0, 1)]
-        matrix, vectors = selected(whole, *positions), vectors_of(lenient, location)
-        samples, gene_table = (
-            _annotations(group, lenient, whole, name, description[name], length, vectors[name], kept is not None)
-            for name, length, kept in zip(DIMENSIONS, matrix.shape, positions, strict=True)
+        vectors = layout.vectors_of(lenient, location)
+        (rows, samples), (columns, genes) = (
+            _annotations(group, lenient, whole, axis, description[name], vectors[name])
+            for axis, name in enumerate(DIMENSIONS)
         )
-        is_unsure = whole.is_sparse and POSITIONS["sample"] not in group
         table, format = samples if len(samples) > LAZY_ABOVE else samples.whole, description["format_version"]
-        return Contents(
-            matrix, table, gene_table.whole, location, f"daskelm store, format {format}", (UNSURE,) * is_unsure
-        )
+        notes = (UNSURE,) if whole.is_sparse and POSITIONS["sample"] not in group else ()
+        matrix = selected(whole, rows, columns)
+        return Contents(matrix, table, genes.whole, location, f"daskelm store, format {format}", notes)
 
 
 def _positions(group: Any, lenient: Any, whole: StoreMatrix, axis: int) -> Array | None:
@@ -164,7 +142,8 @@ def _positions(group: Any, lenient: Any, whole: StoreMatrix, axis: int) -> Array
         checked.require_last_chunk()
     require_sound([checked.array], whole.location, may_be_constant=True)
     is_of_whole = checked.array.attrs.get(MARKER, {}).get("of", length) == length
-    if is_of_whole and length > LAZY_ABOVE and checked.shape == (length,) and _counts_up(checked):
+    counts_up = (np.array_equal(checked[slice(*rows)], np.arange(*rows)) for rows in spans(length, 2**21))
+    if is_of_whole and length > LAZY_ABOVE and checked.shape == (length,) and all(counts_up):
         return None
     require_loadable([checked.array], whole.location, may_be_constant=True)
     positions = checked[:]
@@ -173,77 +152,61 @@ def _positions(group: Any, lenient: Any, whole: StoreMatrix, axis: int) -> Array
     return None if np.array_equal(positions, np.arange(length)) else positions
 
 
-def _counts_up(checked: CheckedArray) -> bool:
-    return all(np.array_equal(checked[slice(*rows)], np.arange(*rows)) for rows in spans(checked.shape[0], 2**21))
-
-
 def _annotations(
-    group: Any,
-    lenient: Any,
-    store: StoreMatrix,
-    dimension: str,
-    described: Any,
-    length: int,
-    present: dict[str, Any],
-    is_selection: bool,
-) -> LazyTable:
-    location, variables = store.location, [column["variable"] for column in described["columns"]]
-    variables += [dimension] * (described["has_ids"] or dimension in present)
-    arrays = {variable: CheckedArray(group, variable, location) for variable in variables}
+    group: Any, lenient: Any, store: StoreMatrix, axis: int, described: Any, present: dict[str, Any]
+) -> tuple[Array | None, LazyTable]:
+    """Return the positions of any selection along an axis, and its table. ``present`` holds the arrays along it."""
+    location, dimension, kept = store.location, DIMENSIONS[axis], _positions(group, lenient, store, axis)
+    length = store.shape[axis] if kept is None else len(kept)
+    kinds = {column["variable"]: column["kind"] for column in described["columns"]}
+    kinds |= {dimension: "id"} if described["has_ids"] or dimension in present else {}
+    arrays = {variable: CheckedArray(group, variable, location) for variable in kinds}
     # Where the fill value is not zero or empty, it was chosen so that no column holds it.
-    thinned = {name for name in arrays if is_selection and name != dimension and not arrays[name].array.fill_value}
-    arrays |= {name: CheckedArray(lenient, name, location) for name in thinned}
+    strict = {name for name in arrays if kept is None or name == dimension or arrays[name].array.fill_value}
+    appended = [name for name in present if name not in (*kinds, POSITIONS[dimension])]
+    arrays |= {name: CheckedArray(lenient, name, location) for name in kinds if name not in strict}
     for name, checked in arrays.items():
         require_shape(checked, (length,))
-        if name not in thinned:
+        if name in strict:
             checked.require_last_chunk()
-    appended = {name: array for name, array in present.items() if name not in (*arrays, POSITIONS[dimension])}
-    for name, array in appended.items():
-        if array.shape != (length,):
-            raise DataError(f"{location}: {name!r} has {array.shape[0]:,} values, not {length:,}. {SAVED_SELECTION}")
-    everything = [*(checked.array for checked in arrays.values()), *appended.values()]
+    for name in appended:
+        arrays[name] = CheckedArray(present, name, location)
+        if (found := present[name].shape[0]) != length:
+            raise DataError(f"{location}: {name!r} has {found:,} values, not {length:,}. {SAVED_SELECTION}")
+    everything = [checked.array for checked in arrays.values()]
     # Without ids, sound columns may take next to no room.
     require_sound(everything, location, may_be_constant=dimension not in arrays)
-    for array in (*(arrays[name].array for name in thinned), *appended.values()):
-        check_column(array, location)
-    readers: dict[str, Read] = {
-        c["name"]: partial(_read_column, store, c["variable"], c["kind"], c["variable"] not in thinned)
-        for c in described["columns"]
-    }
-    readers |= {name: partial(_read_column, store, name, None, False) for name in appended}
+    for name in (name for name in arrays if name not in strict):
+        check_column(arrays[name].array, location)
+    variables = {column["name"]: column["variable"] for column in described["columns"]} | {x: x for x in appended}
+    readers: dict[str, Read] = {x: partial(_read_column, store, x, kinds.get(x), x in strict) for x in arrays}
 
     def load() -> pd.DataFrame:
         require_loadable(everything, location, may_be_constant=True)
-        columns = {c["name"]: decode_column(c["kind"], arrays[c["variable"]][:]) for c in described["columns"]}
-        ids = arrays[dimension][:].tolist() if dimension in arrays else length
-        columns |= {name: _decode_appended(array, array[:]) for name, array in appended.items()}
+        values = {name: _decoded(checked, kinds.get(name), slice(None)) for name, checked in arrays.items()}
         store.open()
-        return table_of(ids, columns)
+        return table_of(values.get(dimension, length), {name: values[x] for name, x in variables.items()})
 
-    return LazyTable(length, partial(_read_ids, store, dimension) if dimension in arrays else None, readers, load)
-
-
-def _read_ids(store: StoreMatrix, dimension: str, start: int, stop: int) -> Array:
-    ids = CheckedArray(store.open(), dimension, store.location)[start:stop]
-    store.open()
-    return np.array(list(map(str, ids.tolist())), object)
+    return kept, LazyTable(length, readers.get(dimension), {name: readers[x] for name, x in variables.items()}, load)
 
 
 def _read_column(store: StoreMatrix, variable: str, kind: str | None, is_strict: bool, start: int, stop: int) -> Any:
-    """A column of no ``kind`` is one that xarray appended."""
     checked = CheckedArray(open_group(store.location, strict=is_strict), variable, store.location)
-    values = checked[start:stop]
-    # The store may have been replaced meanwhile.
+    values = _decoded(checked, kind, slice(start, stop))
+    # The store may have been replaced before the chunks were read, or meanwhile.
     store.open()
-    return decode_column(kind, values) if kind else _decode_appended(checked.array, values)
+    return values
 
 
-def _decode_appended(array: Any, values: Array) -> Any:
-    """Decode a column that xarray wrote, whose attributes may say how to read it."""
+def _decoded(checked: CheckedArray, kind: str | None, rows: slice) -> Any:
+    """A column of no ``kind`` is one that xarray appended, and its attributes may say how to read it."""
+    values = checked[rows]
+    if kind == "id":
+        return np.array(list(map(str, values.tolist())), object)
+    if kind or values.dtype.kind in "OTU":
+        return decode_column(kind or "text", values)
     import xarray as xr
 
     # zarr's format 3 has xarray encode this attribute. Missing floats are NaN anyway.
-    attributes = {key: value for key, value in array.attrs.items() if (key, type(value)) != ("_FillValue", str)}
-    if values.dtype.kind in "OTU":
-        return decode_column("text", values)
+    attributes = {key: x for key, x in checked.array.attrs.items() if (key, type(x)) != ("_FillValue", str)}
     return xr.decode_cf(xr.Dataset({"column": ("row", values, attributes)}))["column"].values

@@ -39,10 +39,8 @@ def check_sparse(group: Any, location: str) -> None:
             raise _lost(next(iter(omitted)), location)
     for key, (start, stop) in _stretches(indices.array, location).items():
         # Its entries would all be in column 0, so each must be in a row of its own.
-        if (
-            start < offsets[-1]
-            and len(np.unique(np.searchsorted(offsets, np.arange(start, stop), "right"))) < stop - start
-        ):
+        rows = np.searchsorted(offsets, np.arange(start, stop), "right")
+        if start < offsets[-1] and len(np.unique(rows)) < len(rows):
             raise _lost(key, location)
     if offsets[-1] > 1 and (first := check_dense(data.array, location)):
         raise _lost(first, location)

@@ -101,9 +101,8 @@ def zarr_store(location: str, *, read_only: bool = True) -> Any:
     # An asynchronous HTTP session would never be closed.
     if fs.async_impl and not is_web(location):
         return FsspecStore(filesystem(location, asynchronous=True)[0], read_only, path)
-    return (_WebStore if is_web(location) else FsspecStore)(
-        AsyncFileSystemWrapper(fs, asynchronous=True), read_only, path
-    )
+    kind = _WebStore if is_web(location) else FsspecStore
+    return kind(AsyncFileSystemWrapper(fs, asynchronous=True), read_only, path)
 
 
 def open_group(location: str, *, strict: bool = True) -> Any:
@@ -186,7 +185,7 @@ class ChunkFiles:
             stored = self.folder.joinpath("c", str(number), *"0" * (len(self.shape) - 1)).read_bytes()
             packed = stored[:-4]
             # Blosc's header gives the unpacked size. It would fill only a part of the chunk without complaint.
-            if _number(stored[-4:]) != crc32c(packed) or _number(packed[4:8]) != chunk.nbytes:
+            if stored[-4:] != crc32c(packed).to_bytes(4, "little") or packed[4:8] != chunk.nbytes.to_bytes(4, "little"):
                 raise ValueError
             Blosc().decode(packed, chunk)
         return chunks.reshape(-1, *self.shape[1:])[start - first * self.chunk_rows : stop - first * self.chunk_rows]
@@ -205,7 +204,3 @@ def chunk_files(array: Any, location: str) -> ChunkFiles | None:
     if is_remote(location) or not is_as_written:
         return None
     return ChunkFiles(Path(location, array.path), array.shape, array.dtype.newbyteorder("<"), array.chunks[0])
-
-
-def _number(field: bytes) -> int:
-    return int.from_bytes(field, "little")

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 
 from daskelm._data.annotations import cleaned
 from daskelm._data.tables.numbers import is_number
@@ -99,8 +99,7 @@ def _is_data(row: Row, below: list[Row]) -> bool:
     last = _used_width(row) - 1
     if is_number(row.cells[last]):
         return not is_id_heading(row.cells[0])
-    shapes = {_id_shape(other) for other in (row, *below[:2])}
-    is_like_the_next = bool(below) and len(shapes) == 1
+    is_like_the_next = bool(below) and len({_id_shape(other) for other in (row, *below[:2])}) == 1
     return is_like_the_next or any(other.cells[last : last + 1] == [row.cells[last]] for other in below)
 
 
@@ -121,11 +120,6 @@ def _names(header: Row, body: list[Row], notes: list[str]) -> list[str]:
     return names[: max(named, *(width for width in [0, *filled] if width <= len(names)))]
 
 
-def _is_sentence(cells: list[str], width: int) -> bool:
-    filled = [cell.strip() for cell in cells if cell.strip()]
-    return len(filled) == 1 and " " in filled[0] and (width > 2 or bool(cells[0].strip()))
-
-
 def _fitted(rows: Iterator[Row], header: Row, width: int, location: str, notes: list[str]) -> Iterator[Row]:
     above = header
     for row in rows:
@@ -136,10 +130,11 @@ def _fitted(rows: Iterator[Row], header: Row, width: int, location: str, notes: 
             yield row
             continue
         cells = row.cells
-        is_prose = width > 1 and _is_sentence(cells[:2], width) and not any(map(str.strip, cells[2:]))
-        if cells == header.cells or (
-            _is_comment(row) and (is_prose or _used_width(row) < width - 1 or len(cells) < width)
-        ):
+        filled = list(islice((at for at, cell in enumerate(cells) if cell.strip()), 2))
+        # A note may be indented by one cell, unless that would be the table's only value.
+        is_prose = width > 1 and (filled == [0] or (filled == [1] and width > 2)) and " " in cells[filled[0]].strip()
+        is_remark = _is_comment(row) and (is_prose or _used_width(row) < width - 1 or len(cells) < width)
+        if is_remark or cells == header.cells:
             continue
         # An id may hold spaces too, and its row have lost its values.
         if is_prose and not (above is not header and _id_shape(row) == _id_shape(above) != ""):

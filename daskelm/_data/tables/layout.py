@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 from daskelm._core.scale.detection import FEW_GENES
@@ -19,6 +20,7 @@ from daskelm._errors import DataError, listing, suggestion
 
 # A column's type is judged from this many of its cells.
 CELLS_JUDGED = 24
+CALLS = {"A", "P", "M", "NC", "Absent", "Present", "Marginal"}
 FRACTION = re.compile(r"[.,]\d*[1-9]")
 # These name a unit in any company. The rest of ``words.UNIT`` may also be part of a sample's name.
 SURE_UNIT = re.compile(r"(?i)(?<![a-z])(count|tpm|fpkm|rpkm|cpm|coverage)s?(?![a-z])")
@@ -43,13 +45,11 @@ def infer_layout(table: Table, options: ReadOptions, text: list[int] | None = No
         )
     if options.header_line is None:
         _require_header(table, text, options)
-    genes_in = options.genes or orientation(table, text, options.hints)
+    genes_in = options.genes or _orientation(table, text, options.hints)
     annotations = {*text, *_numeric_annotations(table, set(text), genes_in, options)}
-    if options.id_column is None and _begins_with_ids(
-        table, options, genes_in, expected=genes_in == "rows" and not text
-    ):
+    if options.id_column is None and _begins_with_ids(table, text, genes_in, options.hints):
         annotations.add(0)
-    calls = {at for at in text if genes_in == "rows" and at and _holds_calls(table.column(at))}
+    calls = {at for at in text if genes_in == "rows" and at and set() < set(table.column(at)) - {""} <= CALLS}
     if calls:
         table.notes.append(f"{len(calls):,} columns of detection calls are left out.")
     # These are not worth keeping either, and a note has named them.
@@ -76,20 +76,17 @@ def _text_columns(table: Table) -> list[int]:
     rows = rows or [row.cells for row in table.preview]
     text = []
     for at, cells in enumerate(zip(*rows[:: len(rows) // CELLS_JUDGED + 1], strict=True)):
-        if _all_plain_numbers(cells):
+        # This quick test settles nearly every column.
+        if all(cells) and "".join(cells).replace(".", "").replace("-", "").isdecimal() and cells[0] not in ".-":
             continue
         known = [cell for row in rows if not is_missing(cell := row[at])]
         n_numbers, name = sum(map(is_number, known)), table.names[at]
         # Values with a word or two for "not detected" are still values.
         is_censored = at and n_numbers > len(known) / 10 and len({c for c in known if not is_number(c)}) <= 2
-        is_known = words.describes_samples(name) or words.GENE_FACT_HEADING.fullmatch(words.heading(name))
-        if n_numbers < len(known) / 2 and (is_known or words.is_id_heading(name) or not is_censored):
+        is_known = words.describes_samples(name) or words.is_gene_fact(name) or words.is_id_heading(name)
+        if n_numbers < len(known) / 2 and (is_known or not is_censored):
             text.append(at)
     return text
-
-
-def _all_plain_numbers(cells: tuple[str, ...]) -> bool:
-    return all(cells) and "".join(cells).replace(".", "").replace("-", "").isdecimal() and cells[0] not in ".-"
 
 
 def _require_header(table: Table, text: list[int], options: ReadOptions) -> None:
@@ -101,9 +98,7 @@ def _require_header(table: Table, text: list[int], options: ReadOptions) -> None
     are_ids = len(set(names)) == len(names) and all(name.isdecimal() for name in names)
     known = options.hints.sample_ids | options.hints.gene_ids
     are_ids &= len(names) > 2 and (known.issuperset(names) or (_ascend(names) and not words.is_gene(table.names[0])))
-    is_headed = words.is_id_heading(table.names[0]) or any(
-        words.is_id_heading(table.names[at]) for at in text if table.names[at]
-    )
+    is_headed = any(words.is_id_heading(table.names[at]) for at in is_text if table.names[at] or not at)
     if not (is_headed or are_ids):
         raise DataError(
             f"{table.place} holds numbers ({listing(table.names, 4)}) where a header is expected. Add a header; or "
@@ -116,25 +111,19 @@ def _numeric_annotations(table: Table, text: set[int], genes_in: str, options: R
     for name in named:
         if name not in table.names:
             raise DataError(f"{table.place}: there is no column {name!r}.{suggestion(name, table.names)}")
-    patterns = [] if options.keep_summaries else [words.SUMMARY_HEADING]
-    if options.annotations is None and genes_in == "rows":
-        patterns += [words.GENE_ID_HEADING, words.GENE_FACT_HEADING, words.DETECTION_HEADING]
-    elif options.annotations is None:
-        patterns += [words.LABEL_HEADING, *([words.CLINICAL_HEADING] if len(table.names) > FEW_GENES else [])]
     headings = [words.heading(name) for name in table.names]
-    has_fold_change = any(map(words.FOLD_CHANGE_HEADING.fullmatch, headings[:20] + headings[-20:]))
-    guessed = [
-        at
-        for at, name in enumerate(table.names)
-        if at not in text
-        and name not in (options.hints.sample_ids if genes_in == "rows" else options.hints.gene_ids)
-        and (
-            any(pattern.fullmatch(headings[at]) for pattern in patterns)
-            or (options.annotations is None and has_fold_change and name in words.STATISTICS)
-            or (words.COUNTER.fullmatch(name) and not options.keep_summaries)
-            or (options.annotations is None and _are_more_ids(table, at))
-        )
-    ]
+    found = set() if options.keep_summaries else {at for at, name in enumerate(table.names) if words.is_summary(name)}
+    if options.annotations is None:
+        patterns = [words.GENE_ID_HEADING, words.GENE_FACT_HEADING, words.DETECTION_HEADING]
+        if genes_in == "columns":
+            patterns = [words.LABEL_HEADING, *([words.CLINICAL_HEADING] if len(table.names) > FEW_GENES else [])]
+        found |= {at for at, heading in enumerate(headings) if any(pattern.fullmatch(heading) for pattern in patterns)}
+        if any(map(words.FOLD_CHANGE_HEADING.fullmatch, headings[:20] + headings[-20:])):
+            found |= {at for at, name in enumerate(table.names) if name in words.STATISTICS}
+        further_ids = [at for at, name in enumerate(table.names[1:3], 1) if name and words.is_id_heading(name)]
+        found |= {at for at in further_ids if "." not in "".join(table.column(at))}
+    known = options.hints.sample_ids if genes_in == "rows" else options.hints.gene_ids
+    guessed = sorted(at for at in found - text if table.names[at] not in known)
     if names := dict.fromkeys(table.names[at] for at in guessed if at):
         what = "samples" if genes_in == "rows" else "genes"
         table.notes.append(f"These columns of numbers are not {what}: {listing(names, 8)} (--annotation).")
@@ -142,22 +131,16 @@ def _numeric_annotations(table: Table, text: set[int], genes_in: str, options: R
     return guessed + [at for at, name in enumerate(table.names) if name in wanted]
 
 
-def _are_more_ids(table: Table, position: int) -> bool:
-    name = table.names[position]
-    return 0 < position < 3 and name != "" and words.is_id_heading(name) and "." not in "".join(table.column(position))
-
-
-def _begins_with_ids(table: Table, options: ReadOptions, genes_in: str, *, expected: bool) -> bool:
+def _begins_with_ids(table: Table, text: list[int], genes_in: str, hints: Hints) -> bool:
     """Whether a first column of numbers holds ids rather than values."""
     name, cells = table.names[0], table.column(0)
     if words.is_id_heading(name):
         return True
-    is_known = name in options.hints.gene_ids or name in options.hints.sample_ids
-    if is_known or words.is_gene(name) or words.SAMPLE_ID.fullmatch(name):
+    if name in hints.gene_ids or name in hints.sample_ids or words.is_gene(name) or words.SAMPLE_ID.fullmatch(name):
         return False
     if not all(cell.isdecimal() and len(cell) < 20 for cell in cells) or len(set(cells)) < len(cells):
         return False
-    if expected or _ascend(cells) or options.hints.sample_ids.issuperset(cells):
+    if (genes_in == "rows" and not text) or _ascend(cells) or hints.sample_ids.issuperset(cells):
         return True
     if re.search(r"(?i)(id|index|idx|number|[\W_](no|nr|num))\W*$|#|cell|sample|barcode", name):
         return True
@@ -227,17 +210,11 @@ def _ascend(numbers: list[str]) -> bool:
     return len(numbers) > 5 and all(map(str.isdecimal, numbers)) and numbers == sorted(numbers, key=float)
 
 
-def _holds_calls(cells: list[str]) -> bool:
-    return any(cells) and set(cells) <= {"A", "P", "M", "NC", "Absent", "Present", "Marginal", ""}
-
-
 def _require_wide(table: Table, values: list[int], text: list[int]) -> None:
     """Refuse the shapes of table whose columns of numbers are not one for each sample."""
     headings = [words.heading(table.names[at]) for at in text]
-    has_both_ids = any(map(words.GENE_ID_HEADING.fullmatch, headings)) and any(
-        re.fullmatch("(sample|cell|barcode)(id|name)?", heading) for heading in headings
-    )
-    if has_both_ids and len(values) < 4:
+    has_sample_ids = any(re.fullmatch("(sample|cell|barcode)(id|name)?", heading) for heading in headings)
+    if has_sample_ids and any(map(words.GENE_ID_HEADING.fullmatch, headings)) and len(values) < 4:
         raise DataError(f"{table.place}: a row for each gene and sample. Pivot it to a column for each sample.")
     for first, second in pairwise(at for at in text if table.names[at] == table.names[0] != ""):
         if table.column(first) != table.column(second):
@@ -247,7 +224,7 @@ def _require_wide(table: Table, values: list[int], text: list[int]) -> None:
             )
 
 
-def orientation(table: Table, text_columns: list[int], hints: Hints) -> str:
+def _orientation(table: Table, text_columns: list[int], hints: Hints) -> str:
     """The first kind of evidence that speaks clearly decides."""
     for reason, for_rows, for_columns in _evidence(table, text_columns, hints):
         if max(for_rows, for_columns) > 1.5 * min(for_rows, for_columns):
@@ -276,8 +253,8 @@ def _evidence(table: Table, text_columns: list[int], hints: Hints) -> Iterator[t
         yield "the labels' sample ids", *both_ways(lambda ids: share_of_samples(ids, hints.sample_ids))[::-1]
     if hints.gene_ids:
         yield "the model's genes", *both_ways(share_among(hints.gene_ids))
-    yield "the look of the gene ids", *both_ways(lambda ids: _mostly(words.share_like(words.ACCESSION, ids)))
-    yield "the look of the sample ids", *both_ways(lambda ids: _mostly(words.share_like(words.SAMPLE_ID, ids)))[::-1]
+    yield "the look of the gene ids", *both_ways(partial(_mostly_like, words.ACCESSION))
+    yield "the look of the sample ids", *both_ways(partial(_mostly_like, words.SAMPLE_ID))[::-1]
     # Samples are named after genes too, such as those that were knocked out.
     has_symbols = any(words.share_like(words.SYMBOL, ids) for ids in down)
     yield "its first heading", has_symbols and bool(words.GENE_ID_HEADING.fullmatch(headings[0])), 0
@@ -286,33 +263,20 @@ def _evidence(table: Table, text_columns: list[int], hints: Hints) -> Iterator[t
     yield "its headings", any(map(words.GENE_ID_HEADING.fullmatch, headings)), 0
     texts = [words.heading(table.names[at]) for at in text_columns[:20]]
     yield "its headings", any(map(words.GENE_FACT_HEADING.fullmatch, texts)) and "type" not in texts, 0
-    yield (
-        "a heading for labels",
-        any(map(words.is_label_heading, down[0][:5])),
-        any(map(words.is_label_heading, table.names[1:20] + table.names[-5:])),
-    )
-    yield (
-        "a column of labels",
-        0,
-        0 < len(text_columns) < len(across) / 2 and any(_repeats(table.column(at)) for at in text_columns[:20]),
-    )
+    has_label_column = any(map(words.is_label_heading, table.names[1:20] + table.names[-5:]))
+    yield "a heading for labels", any(map(words.is_label_heading, down[0][:5])), has_label_column
+    has_labels = any(1 < len(set(table.column(at))) <= len(table.preview) / 2 for at in text_columns[:20])
+    yield "a column of labels", 0, has_labels and len(text_columns) < len(across) / 2
     # Xena writes "sample" above its gene names, so the word alone shows little.
     is_wide = table.is_whole and len(across) > len(table.preview)
-    yield (
-        "its first heading",
-        0,
-        headings[0].startswith(("cell", "barcode")) or (headings[0][:6] == "sample" and is_wide),
-    )
+    yield "its first heading", 0, headings[0].startswith(("cell", "barcode", *["sample"] * is_wide))
 
 
-def _mostly(share: float) -> float:
+def _mostly_like(pattern: re.Pattern[str], ids: Sequence[str]) -> float:
+    share = words.share_like(pattern, ids)
     return share if share > 0.3 else 0
 
 
 def _known_symbols(ids: Sequence[str]) -> float:
     share = words.share_like(words.SYMBOL, ids)
     return share if share * len(ids) > 1.5 else 0
-
-
-def _repeats(cells: list[str]) -> bool:
-    return 1 < len(set(cells)) <= len(cells) / 2

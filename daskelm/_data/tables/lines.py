@@ -60,30 +60,23 @@ def unpacked(location: str) -> Iterator[io.BufferedReader]:
         stream = stack.enter_context(open_binary(location))
         if not stream.seekable():
             raise DataError(f"{location} is a pipe, which cannot be read twice. Save it to a file first.")
-        size = stream.seek(0, io.SEEK_END)
-        stream.seek(0)
-        magic = stream.read(8)
+        magic, size = stream.read(8), stream.seek(0, io.SEEK_END)
         stream.seek(0)
         with reporting_damage(location):
             if magic.startswith(ZIP):
-                stream = stack.enter_context(_only_member(stack.enter_context(zipfile.ZipFile(stream)), size, location))
+                archive = stack.enter_context(zipfile.ZipFile(stream))
+                # Folders and hidden files do not count.
+                names = [name for name in archive.namelist() if name.rpartition("/")[2][:1] not in ("", ".")]
+                if len(names) != 1:
+                    raise DataError(
+                        f"{location} holds {len(names)} files ({listing(names)}). Unpack it, and give one or their "
+                        "folder."
+                    )
+                stream = stack.enter_context(archive.open(names[0]))
             for start, unpack in UNPACKERS.items():
                 if magic.startswith(start):
                     stream = stack.enter_context(unpack(stream))
         yield io.BufferedReader(_Metered(stream, size, location), 2**16)
-
-
-def _only_member(archive: zipfile.ZipFile, size: int, location: str) -> IO[bytes]:
-    members = [
-        member
-        for member in archive.infolist()
-        if not member.filename.endswith("/") and not member.filename.rpartition("/")[2].startswith(".")
-    ]
-    if len(members) != 1:
-        names = listing(member.filename for member in members)
-        raise DataError(f"{location} holds {len(members)} files ({names}). Unpack it, and give one or their folder.")
-    require_plausible_packing(members[0].file_size, size, location)
-    return archive.open(members[0])
 
 
 @contextmanager

@@ -25,7 +25,7 @@ HEADINGS = (("old", "new"), ("from", "to"), ("child", "parent"), ("label", "pare
 LOWEST_HEADER = 10
 
 
-def unquoted(cell: str) -> str:
+def _unquoted(cell: str) -> str:
     cell = cleaned(cell)
     match = cell.endswith(("'", '"')) and QUOTED.fullmatch(cell)
     return (match[1] or match[2] or "").strip() if match else cell
@@ -37,7 +37,7 @@ def read_list(location: str, lengths: Collection[int]) -> tuple[list[str], list[
     with open_lines(location) as lines:
         separator = _separator([line.strip() for _, line in islice(lines, 200) if line.strip()], location)
     with open_lines(location) as lines:
-        rows = [list(map(unquoted, row.cells)) for row in split(lines, separator, location)]
+        rows = [list(map(_unquoted, row.cells)) for row in split(lines, separator, location)]
     if len(rows) == 1 and 1 not in lengths:
         rows = [[cell] for cell in rows[0]]
     headings = rows.pop(0) if _has_heading(rows, lengths) else []
@@ -79,7 +79,7 @@ def _has_heading(rows: list[list[str]], lengths: Collection[int]) -> bool:
 
 def _read_cells(location: str, role: str) -> list[list[str]]:
     with reading_side_file(role), open_rows(location, ReadOptions(), []) as rows:
-        cells = [list(map(unquoted, row.cells)) for row in rows]
+        cells = [list(map(_unquoted, row.cells)) for row in rows]
     # A header may begin with # too, but has the others' width.
     return [row for row in cells if not row[0].startswith(("#", "!", "^")) or len(row) == len(cells[-1]) > 1]
 
@@ -124,9 +124,8 @@ def rename_genes(contents: Contents, location: str) -> Contents:
     old = n_known.idxmax()
     others = [at for at in columns if at != old]
     others.sort(key=lambda at: words.is_numbering(columns[at][0], columns[at][1:].tolist()))
-    new = next(
-        (at for name in ("symbol", "genename") for at in others if name in words.heading(columns[at][0])), others[0]
-    )
+    symbols = [at for name in ("symbol", "genename") for at in others if name in words.heading(columns[at][0])]
+    new = (symbols or others)[0]
     targets: dict[str, set[str]] = defaultdict(set)
     for name, target in zip(columns[old], columns[new], strict=True):
         if target not in NO_NAME | MISSING_WORDS:
@@ -142,7 +141,7 @@ def rename_genes(contents: Contents, location: str) -> Contents:
 
 def read_pairs(location: str, role: str) -> list[tuple[str, str]]:
     with reading_side_file(role), open_rows(location, ReadOptions(), []) as every_row:
-        rows = [(row.line, list(map(unquoted, row.cells))) for row in every_row]
+        rows = [(row.line, list(map(_unquoted, row.cells))) for row in every_row]
     start, columns = _header([cells for _, cells in rows[:LOWEST_HEADER]])
     first, second = columns or (0, 1)
     pairs = []

@@ -91,17 +91,13 @@ def _parse_all(rows: list[str], width: int) -> Array | None:
     if len(cells) != len(rows) * width:
         return None
     # Looking for gaps and padding takes as long as parsing, and most tables have neither.
-    values = _floats(cells)
-    if values is None:
-        cells = pc.ascii_trim_whitespace(cells)
-        values = _floats(pc.if_else(pc.is_in(cells, pa.array(["", "NA"], cells.type)), None, cells))
-    return None if values is None else values.reshape(len(rows), width)
-
-
-def _floats(cells: pa.Array) -> Array | None:
     with suppress(pa.ArrowInvalid):
-        values: Array = cells.cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
-        return values
+        try:
+            values = cells.cast(pa.float64())
+        except pa.ArrowInvalid:
+            cells = pc.ascii_trim_whitespace(cells)
+            values = pc.if_else(pc.is_in(cells, pa.array(["", "NA"], cells.type)), None, cells).cast(pa.float64())
+        return values.to_numpy(zero_copy_only=False, writable=True).reshape(len(rows), width)
     return None
 
 

@@ -12,16 +12,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import cached_property
-from itertools import chain, islice, starmap
-from typing import Any, TypeAlias
+from itertools import chain, islice
+from typing import Any
 
 from daskelm._data.contents import SEPARATORS, ReadOptions, Routine
 from daskelm._data.limits import require_plausible_packing
 from daskelm._data.tables.lines import ZIP, Lines, open_lines, reporting_damage
 from daskelm._errors import DataError, Unreadable, import_extra, listing, suggestion
 from daskelm._files import damage_as, open_binary
-
-NumberedCells: TypeAlias = Iterator[tuple[int, list[str]]]
 
 
 class Row:
@@ -60,8 +58,8 @@ class UnsplitRow(Row):
 def open_rows(location: str, options: ReadOptions, notes: list[str]) -> Iterator[Iterator[Row]]:
     """Yield the rows of a text table or a sheet, leaving out the empty ones."""
     if is_workbook(location):
-        with open_sheet(location, options.sheet, notes) as rows:
-            yield starmap(Row, rows)
+        with _open_sheet(location, options.sheet, notes) as rows:
+            yield rows
         return
     with open_lines(location, options.encoding) as lines:
         start = _start_of(lines)
@@ -92,9 +90,8 @@ def _split_quoted(line: str, following: Iterable[str], separator: str, place: st
     with suppress(csv.Error):
         cells = next(reader)
         # A note may run over lines, but one that holds whole rows has swallowed them.
-        if not any(
-            "\n" in cell and (cell.count(separator) >= max(len(cells) - 1, 3) or cell.endswith("\n")) for cell in cells
-        ):
+        notes = [cell for cell in cells if "\n" in cell]
+        if not any(note.count(separator) >= max(len(cells) - 1, 3) or note.endswith("\n") for note in notes):
             return cells
     raise DataError(f'{place}: a field opens a quote (") that is not closed. Close or remove it.')
 
@@ -140,7 +137,7 @@ def is_workbook(location: str) -> bool:
 
 
 @contextmanager
-def open_sheet(location: str, name: str | None, notes: list[str]) -> Iterator[NumberedCells]:
+def _open_sheet(location: str, name: str | None, notes: list[str]) -> Iterator[Iterator[Row]]:
     openpyxl = import_extra("openpyxl", "excel", f"Reading {location}")
     with open_binary(location) as file:
         with _reporting_damage(location), warnings.catch_warnings(action="ignore"):
@@ -156,11 +153,8 @@ def open_sheet(location: str, name: str | None, notes: list[str]) -> Iterator[Nu
 
 
 def _only_table(sheets: dict[str, Any], location: str) -> str:
-    tables = [
-        name
-        for name, sheet in sheets.items()
-        if sum(sum(map(bool, cells)) > 1 for _, cells in islice(_rows(sheet, location), 50)) > 1
-    ]
+    starts = {name: islice(_rows(sheet, location), 50) for name, sheet in sheets.items()}
+    tables = [name for name, rows in starts.items() if sum(sum(map(bool, row.cells)) > 1 for row in rows) > 1]
     if len(tables) > 1:
         raise Unreadable(
             f"{location} has tables on the sheets {listing(tables)}. Save one as a file of its own.",
@@ -171,7 +165,7 @@ def _only_table(sheets: dict[str, Any], location: str) -> str:
     return (tables or list(sheets))[0]
 
 
-def _rows(sheet: Any, location: str) -> NumberedCells:
+def _rows(sheet: Any, location: str) -> Iterator[Row]:
     # Some programs declare too small a range, and openpyxl would stop at it.
     sheet.reset_dimensions()
     width = 0
@@ -180,7 +174,7 @@ def _rows(sheet: Any, location: str) -> NumberedCells:
             cells = list(map(_as_text, values))
             if any(map(str.strip, cells)):
                 width = max(width, len(cells))
-                yield number, cells + [""] * (width - len(cells))
+                yield Row(number, cells + [""] * (width - len(cells)))
 
 
 def _as_text(value: Any) -> str:
