@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import os
 import re
 import shutil
@@ -11,12 +10,11 @@ import tempfile
 import uuid
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from functools import lru_cache
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 from daskelm._errors import DataError, import_extra
-from daskelm._remote_file import Pages, RemoteFile
 
 Location: TypeAlias = str | os.PathLike[str]
 
@@ -57,7 +55,7 @@ def filesystem(location: str, **options: Any) -> tuple[Any, str]:
     # A cached listing would hide what another process has written since.
     options["use_listings_cache"] = False
     if is_web(location):
-        from daskelm._web import WebFileSystem, open_session
+        from daskelm._remote import WebFileSystem, open_session
 
         return WebFileSystem(get_client=open_session, **options), location
     try:
@@ -121,13 +119,9 @@ def _open_remote(location: str, shared_as: str | None) -> IO[bytes]:
     fs, path = filesystem(location)
     if not fs.async_impl:
         return fs.open(path, "rb")
-    pages = _shared_pages(fs, path, shared_as) if shared_as else Pages(fs, path)
-    return io.BufferedReader(RemoteFile(pages, lambda: reading(location)))
+    from daskelm._remote import Pages, RemoteFile, shared_pages
 
-
-@lru_cache(maxsize=2)
-def _shared_pages(fs: Any, path: str, shared_as: str) -> Pages:
-    return Pages(fs, path)
+    return RemoteFile(shared_pages(fs, path, shared_as) if shared_as else Pages(fs, path), lambda: reading(location))
 
 
 def for_each(action: Callable[[str], Any], paths: Iterable[str]) -> list[Any]:
@@ -203,33 +197,24 @@ def replacing(output: Location, kind: str = "output") -> Iterator[IO[bytes]]:
     """Yield a file that takes the output's place if the block ends without an error, and is otherwise dropped."""
     require_unread(output, kind)
     target = _real(resolve(output))
-    with writing(target):
+    with writing(target), ExitStack() as stack:
         if is_remote(target):
-            with tempfile.NamedTemporaryFile() as file:
+            yield (copy := stack.enter_context(tempfile.NamedTemporaryFile()))
+            copy.flush()
+            fs, path = filesystem(target)
+            fs.put_file(copy.name, path)
+        elif _is_device(target):
+            yield stack.enter_context(open(target, "ab"))
+        else:
+            partial = Path(beside(target, "partial"))
+            stack.callback(partial.unlink, missing_ok=True)
+            with open(partial, "xb") as file:
+                if os.path.exists(target):
+                    shutil.copymode(target, partial)
                 yield file
                 file.flush()
-                fs, path = filesystem(target)
-                fs.put_file(file.name, path)
-        elif _is_device(target):
-            with open(target, "ab") as device:
-                yield device
-        else:
-            yield from _replacing_locally(target)
-
-
-def _replacing_locally(target: str) -> Iterator[IO[bytes]]:
-    partial = beside(target, "partial")
-    try:
-        with open(partial, "xb") as file:
-            if os.path.exists(target):
-                shutil.copymode(target, partial)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, target)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(partial)
+                os.fsync(file.fileno())
+            partial.replace(target)
 
 
 def _real(location: str) -> str:
@@ -238,9 +223,8 @@ def _real(location: str) -> str:
 
 def _is_device(path: str) -> bool:
     """Tell whether the path is a pipe, a terminal or the like, which must be written to and never replaced."""
-    return path in ("/dev/stdout", "/dev/stderr") or (
-        os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
-    )
+    is_special = os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+    return is_special or path in ("/dev/stdout", "/dev/stderr")
 
 
 def _name(location: str) -> str:

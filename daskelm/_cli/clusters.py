@@ -123,17 +123,15 @@ def cluster(options: Options) -> Iterator[None]:
 
 
 def _client(kind: str, options: Options) -> AbstractContextManager[object]:
-    from daskelm._clusters.local import local_cluster, remote_cluster
+    from daskelm._clusters import allocation, launching, local
 
     if kind == "local":
         n_workers, n_threads, memory = cluster_size(options).values()
-        return local_cluster(n_workers, n_threads, memory, options["dashboard"])
+        return local.local_cluster(n_workers, n_threads, memory, options["dashboard"])
     if kind == "allocation":
-        from daskelm._clusters.allocation import allocation_capacity, allocation_cluster
-        from daskelm._clusters.launching import read_site
-
-        site, size = read_site("slurm", options["site"]), allocation_capacity(options["memory_limit"])
-        return allocation_cluster(site, size, options["dashboard"])
+        site = launching.read_site("slurm", options["site"])
+        size = allocation.allocation_capacity(options["memory_limit"])
+        return allocation.allocation_cluster(site, size, options["dashboard"])
     if kind == "jobqueue":
         return _job_queue(options).cluster(options["dashboard"])
-    return remote_cluster(options["scheduler"], options["scheduler_file"])
+    return local.remote_cluster(options["scheduler"], options["scheduler_file"])

@@ -9,6 +9,7 @@ import shlex
 import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 
 from dask.utils import format_bytes
 from distributed import Client, Nanny, Scheduler, SpecCluster
@@ -68,7 +69,9 @@ def allocation_cluster(site: Site, size: Capacity, dashboard: str | None) -> Ite
         client = stack.enter_context(undisturbed(Client, cluster))
         isolate_cluster(client)
         srun = stack.enter_context(_job_step(size, _worker_command(site, size, cluster.scheduler_address, key_file)))
-        stack.callback(_dismiss_workers, client)
+        # Killed, the workers would leave scratch folders; left without a scheduler, they log tracebacks.
+        dismiss = partial(client.run, _close, nanny=True, wait=False, on_error="ignore")
+        stack.callback(lambda: arrives(in_background(dismiss), 15))
 
         def check() -> None:
             if srun.poll() is not None:
@@ -84,11 +87,6 @@ def allocation_cluster(site: Site, size: Capacity, dashboard: str | None) -> Ite
             warn(f"Only {n_workers} of {size.n_workers} workers have joined; going on.")
         announce(f"Started {n_workers} worker{'s' * (n_workers > 1)} in the allocation", client)
         yield client
-
-
-def _dismiss_workers(client: Client) -> None:
-    """Close the workers. Killed, they would leave scratch folders; left without a scheduler, they log tracebacks."""
-    arrives(in_background(lambda: client.run(_close, nanny=True, wait=False, on_error="ignore")), 15)
 
 
 async def _close(dask_worker: Nanny) -> None:

@@ -29,6 +29,7 @@ WORDS = ("name", "queue", "account", "project", "walltime", "interface", "log-di
 TEXTS = (*WORDS, "python", "local-directory", "shared-temp-directory")
 LISTS = ("job-script-prologue", "job-extra-directives", "job-directives-skip", "worker-extra-args")
 COUNTS = ("cores", "processes")
+ROLES = ("client", "scheduler", "worker")
 
 
 def read_site(system: str, path: str | None) -> Site:
@@ -45,16 +46,6 @@ def read_site(system: str, path: str | None) -> Site:
         if value is not None and (expected := _unmet(name, value)):
             raise DataError(f"{name} of {where} is {value!r}; it must be {expected}.")
     return site
-
-
-def require_interface(site: Site) -> None:
-    """Checked only when a cluster starts, so that a job script can be printed on any machine."""
-    present = psutil.net_if_addrs()
-    if site["interface"] and site["interface"] not in present and not site["scheduler-options"]:
-        raise DataError(
-            f"The site's interface is {site['interface']!r}, but this machine has {listing(present, 20)}. "
-            "Name one that every node has."
-        )
 
 
 def _read_section(path: str, system: str) -> Site:
@@ -87,17 +78,13 @@ def _unmet(name: str, value: Any) -> str | None:
         return "a whole number, at least 1"
     if name == "scheduler-options" and not isinstance(value, Mapping):
         return "a mapping"
-    if name == "shared-temp-directory" and not os.path.isdir(expanded(value)):
+    if name == "shared-temp-directory" and not os.path.isdir(key_folder({name: value})):
         return "a folder that exists, and that every node sees"
     return None
 
 
-def expanded(path: str) -> str:
-    return os.path.abspath(os.path.expanduser(os.path.expandvars(path)))
-
-
 def key_folder(site: Site) -> str:
-    return expanded(site["shared-temp-directory"] or ".")
+    return os.path.abspath(os.path.expanduser(os.path.expandvars(site["shared-temp-directory"] or ".")))
 
 
 @contextmanager
@@ -112,14 +99,18 @@ def private_key(site: Site) -> Iterator[tuple[Security, str]]:
             file.flush()
             # Other nodes of a network file system see only what has reached its server.
             os.fsync(file.fileno())
-        roles = {
-            f"tls_{role}_{part}": file.name for role in ("client", "scheduler", "worker") for part in ("cert", "key")
-        }
+        roles = {f"tls_{role}_{part}": file.name for role in ROLES for part in ("cert", "key")}
         yield Security(require_encryption=True, tls_ca_file=file.name, **roles), file.name
 
 
 def scheduler_options(site: Site, security: Security, dashboard: str | None) -> dict[str, Any]:
-    require_interface(site)
+    # This is checked only when a cluster starts, so that a job script can be printed on any machine.
+    present = psutil.net_if_addrs()
+    if site["interface"] and site["interface"] not in present and not site["scheduler-options"]:
+        raise DataError(
+            f"The site's interface is {site['interface']!r}, but this machine has {listing(present, 20)}. "
+            "Name one that every node has."
+        )
     own = dict(site["scheduler-options"] or {})
     options = {"port": 0} | ({} if "host" in own else {"interface": site["interface"]}) | own
     if dashboard or "dashboard_address" not in own:

@@ -55,10 +55,8 @@ def preview_of(contents: Contents, among: Array | None = None) -> Preview:
     matrix = contents.matrix
     n_rows = matrix.shape[0] if among is None else len(among)
     run = int(np.clip(PREVIEW_VALUES // matrix.shape[1] // PREVIEW_RUNS, 1, 24))
-    if n_rows > run * PREVIEW_RUNS:
-        places = (np.linspace(0, n_rows - run, PREVIEW_RUNS).astype(np.int64)[:, None] + np.arange(run)).ravel()
-    else:
-        places = np.arange(n_rows)
+    firsts = np.linspace(0, n_rows - run, PREVIEW_RUNS).astype(np.int64)
+    places = (firsts[:, None] + np.arange(run)).ravel() if n_rows > run * PREVIEW_RUNS else np.arange(n_rows)
     rows = places if among is None else among[places]
     values = _cast(read_rows(matrix, rows), np.float32)
     with naming_bad_values(contents):
@@ -151,8 +149,5 @@ def require_usable(block: Block, samples: Array, *, nonnegative: bool) -> None:
     else:
         return
     rows, genes = with_values(block, bad).nonzero()
-    raise BadValue(
-        f"{{source}}: the value for sample {{sample}} and gene {{gene}} {problem}.",
-        int(samples[rows[0]]),
-        int(genes[0]),
-    )
+    problem = f"{{source}}: the value for sample {{sample}} and gene {{gene}} {problem}."
+    raise BadValue(problem, int(samples[rows[0]]), int(genes[0]))

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 from dask.utils import key_split
 from distributed import Client, Future, KilledWorker
@@ -102,11 +102,8 @@ class ClusterRunner(Runner):
     def _send(self, graph: Graph, refs: list[Ref], token: str) -> dict[Ref, Future]:
         values = {}
         for ref in refs:
-            parcel = graph.nodes[ref]
-            assert isinstance(parcel, ClientData)
-            values[f"{ref.name}-{token}-{ref.number}"] = (
-                parcel.value.packed() if isinstance(parcel.value, Stretch) else parcel.value
-            )
+            value = cast(ClientData, graph.nodes[ref]).value
+            values[f"{ref.name}-{token}-{ref.number}"] = value.packed() if isinstance(value, Stretch) else value
         try:
             return dict(zip(refs, map(self._contact.ask(self.client.scatter, values).get, values), strict=True))
         except OSError as error:
@@ -134,20 +131,19 @@ class ClusterRunner(Runner):
         if self._demand is None:
             # An adaptive cluster starts a worker only for a task, and keeps it only while it holds a result.
             self._demand = self._contact.ask(self.client.submit, int, key=f"wake-{uuid.uuid4().hex}")
-        deadline, announced = time.monotonic() + self._wait, False
-        while True:
-            if workers := self._contact.workers():
-                self._check_versions()
-                return list(workers.values())
+        deadline = time.monotonic() + self._wait
+        if not (workers := self._contact.workers()) and self._wait:
+            logger.info("Waiting up to %g s for a worker.", self._wait)
+        while not workers:
             if time.monotonic() > deadline:
                 raise ClusterError(
                     f"The cluster at {self._contact.address} has had no workers for {self._wait:g} s. Start some, or "
                     "wait longer with --wait."
                 )
-            if not announced:
-                logger.info("Waiting up to %g s for a worker.", self._wait)
-                announced = True
             time.sleep(0.2)
+            workers = self._contact.workers()
+        self._check_versions()
+        return list(workers.values())
 
     def _check_versions(self) -> None:
         """Asks through the standard library, which also works where daskelm is not installed."""

@@ -56,9 +56,8 @@ class LocalRunner(Runner):
 
     def __init__(self, get: Callable[..., Any], n_threads: int | None = None, *, in_process: bool = False) -> None:
         self.get, self.in_process = get, in_process
-        self.n_threads = (
-            n_threads or dask.config.get("num_workers", None) or min(host_cpus(), blas_threads() or host_cpus())
-        )
+        asked = n_threads or dask.config.get("num_workers", None)
+        self.n_threads = asked or min(host_cpus(), blas_threads() or host_cpus())
 
     def capacity(self) -> Capacity:
         return Capacity(1, self.n_threads, host_memory(), is_cluster=False)
@@ -66,7 +65,6 @@ class LocalRunner(Runner):
     def run(self, graph: Graph, wanted: Sequence[Ref], receive: Receiver) -> None:
         token, lock = uuid.uuid4().hex, threading.Lock()
         needed = graph.needed_for(wanted)
-        calls = [ref for ref in needed if isinstance(graph.nodes[ref], Call)]
         tasks = graph.dask_tasks(needed, token, {})
         pending = {ref.key(token): ref for ref in wanted}
 
@@ -83,7 +81,7 @@ class LocalRunner(Runner):
             last = [task.key for task in deliveries]
         end = Task(f"end-{token}", tuple, List(*map(TaskRef, last)))
 
-        names = {ref.key(token): ref.name for ref in calls}
+        names = {ref.key(token): ref.name for ref in needed if isinstance(graph.nodes[ref], Call)}
         totals = Counter(names.values())
         left = totals.copy()
 

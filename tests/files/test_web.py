@@ -104,7 +104,7 @@ def folder(tmp_path_factory):
 def serve(folder, monkeypatch):
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
-    monkeypatch.setattr("daskelm._web.PAUSES", (0, 0))
+    monkeypatch.setattr("daskelm._remote.PAUSES", (0, 0))
     sites = []
 
     def serve(fault=lambda request: None, folder=folder, **options):

@@ -41,9 +41,9 @@ def allowing_for_copies(
             originals[rows] = rows[runner.compute(reader.graph, [add_originals(reader, rows, sketcher)])[0]]
     if not len(copies := np.flatnonzero(originals != np.arange(len(originals)))):
         return targets
-    return (
-        _left_out(contents, loaded, copies, originals, batching) if batching else _grouped(contents, loaded, originals)
-    )
+    if batching:
+        return _left_out(contents, loaded, copies, originals, batching)
+    return _grouped(contents, loaded, originals)
 
 
 def _grouped(contents: Contents, targets: Targets, originals: Array) -> Targets:

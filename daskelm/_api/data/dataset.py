@@ -15,7 +15,7 @@ import scipy.sparse as sp
 
 from daskelm._api.describing.summary import Summary, summarise_data, summarise_suitability
 from daskelm._core.arrays import Array, Block, spans, stack
-from daskelm._core.scale.detection import LOGS
+from daskelm._core.scale.detection import LOGS, Preview
 from daskelm._data.annotations import has_ids, text_of
 from daskelm._data.blocks import preview_of
 from daskelm._data.contents import Contents, Hints, ReadOptions, Routine, UnclearOrientation
@@ -38,8 +38,6 @@ if TYPE_CHECKING:
     from daskelm._api.estimator import ELMEnsembleClassifier
 
 logger = logging.getLogger(__name__)
-if TYPE_CHECKING:
-    from daskelm._api.estimator import ELMEnsembleClassifier
 
 
 class Dataset:
@@ -88,13 +86,8 @@ class Dataset:
         from anndata import AnnData
 
         contents = self._contents()
-        matrix = contents.matrix
-        values = _loaded(matrix, contents.source)
-        obs, var = (
-            table.copy() if has_ids(table) else table.set_axis(table.index.astype(str))
-            for table in (contents.samples, contents.genes)
-        )
-        return AnnData(values, obs=obs, var=var)
+        obs, var = (table.copy().set_axis(table.index.astype(str)) for table in (contents.samples, contents.genes))
+        return AnnData(_loaded(contents.matrix, contents.source), obs=obs, var=var)
 
     def to_xarray(self) -> DataArray:
         """The values as a lazy (sample, gene) array of dense Dask chunks, with the annotations as coordinates."""
@@ -109,7 +102,7 @@ class Dataset:
     def __getitem__(self, mask: Any) -> Dataset:
         """The samples that an array or Series of booleans marks, or a slice of their positions. No values are read."""
         contents = self._contents()
-        rows = _sliced(mask, len(self)) if isinstance(mask, slice) else _marked(mask, contents.samples)
+        rows = _marked(mask, contents.samples)
         if not len(rows):
             what = "slice leaves out" if isinstance(mask, slice) else "mask is False for"
             raise DataError(f"The {what} all {len(self):,} samples, and a dataset cannot be empty.")
@@ -139,14 +132,12 @@ class Dataset:
         )
 
 
-def _sliced(part: slice, length: int) -> Array:
-    try:
-        return np.arange(*part.indices(length))
-    except (TypeError, ValueError):
-        raise DataError(f"A dataset is sliced by position, as in dataset[10:20], and not with {part}.") from None
-
-
 def _marked(mask: Any, samples: pd.DataFrame) -> Array:
+    if isinstance(mask, slice):
+        try:
+            return np.arange(*mask.indices(len(samples)))
+        except (TypeError, ValueError):
+            raise DataError(f"A dataset is sliced by position, as in dataset[10:20], and not with {mask}.") from None
     wanted = f"A dataset is indexed with a slice, or with True or False for each of its {len(samples):,} samples."
     if len(getattr(mask, "dims", ())) == 1:
         mask = mask.to_series()
@@ -176,10 +167,8 @@ def _aligned(mask: pd.Series, samples: pd.DataFrame) -> pd.Series | None:
 
 def _loaded(matrix: Matrix, source: str) -> Block:
     """A copy of all the values."""
-    what, remedy = (
-        f"Loading the values of {source}",
-        "Pass the Dataset itself to fit or predict, which read it in parts.",
-    )
+    what = f"Loading the values of {source}"
+    remedy = "Pass the Dataset itself to fit or predict, which read it in parts."
     ranges = spans(matrix.shape[0], matrix.rows_per_read)
     if not matrix.is_sparse:
         require_memory(matrix.shape[0] * matrix.shape[1] * matrix.dtype.itemsize, what, remedy)
@@ -274,8 +263,7 @@ def open_dataset(
 
     def load(hints: Hints) -> Contents:
         hinted = replace(options, hints=replace(hints, sample_ids=sample_ids))
-        parts = [read_contents(location, hinted) for location in locations]
-        parts = [_named(part, mapping) for part in parts]
+        parts = [_named(read_contents(location, hinted), mapping) for location in locations]
         contents = parts[0] if len(parts) == 1 else combine(_comparable(parts))
         for file in label_files:
             contents = join_labels(contents, file, options.labels_id if file is label_files[0] else None)
@@ -307,7 +295,7 @@ def _named(read: Contents, gene_map: str | None) -> Contents:
 
 def _comparable(parts: list[Contents]) -> list[Contents]:
     previews = list(map(preview_of, parts))
-    kinds = [_kind(preview.scale, preview.profile.negative) for preview in previews]
+    kinds = list(map(_kind, previews))
     for part, kind in zip(parts, kinds, strict=True):
         if kind != kinds[0]:
             raise DataError(
@@ -317,9 +305,7 @@ def _comparable(parts: list[Contents]) -> list[Contents]:
     return [merge_repeats(part, preview.scale) for part, preview in zip(parts, previews, strict=True)]
 
 
-def _kind(scale: str, negative: float) -> str:
-    if scale in LOGS:
-        return f"{scale} values"
-    if scale != "none":
-        return "unlogged values"
-    return "centred values" if negative > 0.15 else "logged or other values"
+def _kind(preview: Preview) -> str:
+    if preview.scale != "none":
+        return f"{preview.scale if preview.scale in LOGS else 'unlogged'} values"
+    return "centred values" if preview.profile.negative > 0.15 else "logged or other values"

@@ -50,18 +50,17 @@ def labelled_contents(
     """``y``, ``groups`` and ``batches`` are each a column's name or a value for every sample; or one for each study."""
     if isinstance(batches, bool) and (not batches or is_list_of_studies(X)):
         batches = None
-    given = {
-        "y": required_labels(y),
-        "groups": groups,
-        "batches": batches,
-        "hierarchy": hierarchy if isinstance(hierarchy, str) else None,
-    }
+    parent_column = hierarchy if isinstance(hierarchy, str) else None
+    given = {"y": required_labels(y), "groups": groups, "batches": batches, "hierarchy": parent_column}
     X, given, layer = without_lists_of_one(X, given, layer)
     y, groups, batches = (given.get(name) for name in ("y", "groups", "batches"))
     if not is_list_of_studies(X) and isinstance(y, str) and len(given) == 1 and rename is None and hierarchy is None:
         contents = contents_of(X, Hints(columns=(y,)), layer)
-        if isinstance(contents.table, LazyTable):
-            return contents, _lazy_targets(contents, contents.table, y, drop_rare=drop_rare), None
+        if isinstance(table := contents.table, LazyTable):
+            lazy = lazy_targets(table, y, drop_rare=drop_rare, name=_name_of_labels(y, [contents]))
+            if ORIGIN in table.columns:
+                warn_of_batches(*distinct_pairs(lazy, table, ORIGIN), "source file")
+            return contents, replace(lazy, columns={"label": y}), None
         values, batching = {"y": contents.column(y)}, None
     else:
         contents, values, batching = with_sample_values(X, given, layer)
@@ -69,9 +68,8 @@ def labelled_contents(
     columns = {role: name for role, name in roles.items() if isinstance(name, str)}
     name = _name_of_labels(y, batching.parts if batching and batching.parts else [contents])
     parents = renamed(values["hierarchy"], rename) if "hierarchy" in values else None
-    labels, pairs, n_coarse = on_leaves(
-        renamed(values["y"], rename, warns=True), hierarchy, parents, drop_rare=drop_rare
-    )
+    labels = renamed(values["y"], rename, warns=True)
+    labels, pairs, n_coarse = on_leaves(labels, hierarchy, parents, drop_rare=drop_rare)
     targets = encode_targets(labels, values.get("groups"), drop_rare=drop_rare, name=name, n_withheld=n_coarse)
     targets = replace(targets, columns=columns, hierarchy=pairs)
     if targets.groups is not None:
@@ -128,13 +126,6 @@ def with_sample_values(
     contents = read(X, tuple(name for name in given.values() if isinstance(name, str)), layer)
     values = {name: per_sample(contents, value, name) for name, value in given.items()}
     return contents, values, batching_of(values["batches"]) if "batches" in values else None
-
-
-def _lazy_targets(contents: Contents, table: LazyTable, y: str, *, drop_rare: bool) -> Targets:
-    targets = lazy_targets(table, y, drop_rare=drop_rare, name=_name_of_labels(y, [contents]))
-    if ORIGIN in table.columns:
-        warn_of_batches(*distinct_pairs(targets, table, ORIGIN), "source file")
-    return replace(targets, columns={"label": y})
 
 
 def batching_of(values: Any) -> Batching:
@@ -213,7 +204,13 @@ def per_sample(contents: Contents, values: Any, name: str) -> Any:
     if isinstance(values, str):
         return contents.column(values)
     if (ids := ids_naming(values, contents)) is not None:
-        _require_same_order(contents.samples.index, ids, name)
+        ours = contents.samples.index
+        differing = np.flatnonzero(len(ours) == len(ids) and ours != ids)
+        for at in (at for at in differing if ids[at] in ours):
+            raise DataError(
+                f"{name} has X's sample ids in another order: row {at + 1} is {ours[at]!r} in X and {ids[at]!r} in "
+                f"{name}. Values are matched by position, so reorder it first, as in {name}.loc[X.index]."
+            )
     values = _as_column(values, name)
     if values.ndim == 2 and values.shape[1] == 1:
         message = f"A column-vector {name} was passed when a 1d array was expected. It is read as one."
@@ -243,14 +240,3 @@ def _as_column(values: Any, name: str) -> Any:
         raise DataError(f"{name} is of the type {found}. Give a column's name, or a value for each sample.")
     is_uniform = len(kinds) == 1 and kinds <= {str, bytes, np.str_, np.bytes_}
     return np.array(values, None if is_uniform else object)
-
-
-def _require_same_order(ours: pd.Index, theirs: pd.Index, name: str) -> None:
-    if len(ours) == len(theirs):
-        differing = np.flatnonzero(ours != theirs)
-        if len(differing) and len(misplaced := differing[theirs[differing].isin(ours)]):
-            at = misplaced[0]
-            raise DataError(
-                f"{name} has X's sample ids in another order: row {at + 1} is {ours[at]!r} in X and {theirs[at]!r} in "
-                f"{name}. Values are matched by position, so reorder it first, as in {name}.loc[X.index]."
-            )

@@ -58,9 +58,8 @@ def on_leaves(
     parents = _parents(pairs, texts)
     trained = [text_of(x) for x, size in zip(levels, sizes, strict=True) if x is not None and size > drop_rare]
     inner = parents_among([*trained, *known], parents)
-    _require_known(
-        [*(texts.get(_spelling(child), child) for child, _ in pairs), *known], parents, set(texts.values()), inner
-    )
+    children = [*(texts.get(_spelling(child), child) for child, _ in pairs), *known]
+    _require_known(children, parents, set(texts.values()), inner)
     coarse = [at for at, level in enumerate(levels) if level is not None and text_of(level) in inner]
     if n_coarse := int(sizes[coarse].sum()):
         warn(

@@ -101,6 +101,7 @@ def _read_cls(location: str, order: str | None) -> list[str]:
 
 
 def join_labels(contents: Contents, labels: LabelFile, id_column: str | None) -> Contents:
+    """Join by the samples' ids; failing that by a column of ids that both tables have, or by order."""
     samples = contents.samples
     shared = [key for key, name in enumerate(labels.names) if name in samples.columns and words.is_id_heading(name)]
     is_numbered = has_ids(samples) and words.are_row_numbers(list(samples.index))

@@ -30,8 +30,8 @@ class _Encoder:
     checksums: dict[int, int]  # by a stretch's start
 
     def __call__(self, start: int, stop: int) -> Array:
-        codes, levels = _factorized(self.read(start, stop))
-        codes = _renumbered(codes, [self.numbers.get(level, -2) for level in levels.tolist()])
+        codes, levels = pd.factorize(self.read(start, stop))
+        codes = np.array([*(self.numbers.get(level, -2) for level in np.asarray(levels).tolist()), -1], np.int32)[codes]
         # xarray can write a column again in a store that otherwise stays the same.
         if zlib.crc32(codes.tobytes()) != self.checksums[start]:
             raise DataError(f"{self.name} has been rewritten since it was counted. Run this again.")
@@ -79,8 +79,8 @@ def lazy_targets(table: LazyTable, column: str, *, drop_rare: bool, name: str) -
     """Encode a column of labels as `encode_targets` does, without holding it in memory and without groups."""
     read, numbers, distinct, tallies, checksums = table.readers[column], dict[Any, int](), [], [], {}
     for start, stop in table.stretches:
-        codes, levels = _factorized(read(start, stop))
-        n_known = len(numbers)
+        codes, levels = pd.factorize(read(start, stop))
+        levels, n_known = np.asarray(levels), len(numbers)
         own = np.array([numbers.setdefault(level, len(numbers)) for level in levels.tolist()], np.int32)
         if len(numbers) > MOST_LEVELS:
             raise DataError(
@@ -89,7 +89,7 @@ def lazy_targets(table: LazyTable, column: str, *, drop_rare: bool, name: str) -
             )
         distinct.append(levels[own >= n_known])
         tallies.append((own, np.bincount(codes + 1)[1:]))
-        checksums[start] = zlib.crc32(_renumbered(codes, own).tobytes())
+        checksums[start] = zlib.crc32(np.append(own, np.int32(-1))[codes].tobytes())
     counts = np.zeros(len(numbers), np.int64)
     for own, tally in tallies:
         counts[own] += tally
@@ -103,18 +103,7 @@ def lazy_targets(table: LazyTable, column: str, *, drop_rare: bool, name: str) -
 
 def distinct_pairs(targets: Targets, table: LazyTable, column: str) -> tuple[Targets, pd.Series]:
     """Reduce the samples to one for each class and value of the column that occur together."""
-    pairs = None
-    for (start, stop), values in zip(table.stretches, table.pieces(column), strict=True):
-        own = pd.DataFrame({"label": targets.labels[start:stop], "value": values}).drop_duplicates()
-        pairs = pd.concat([pairs, own.astype({"value": object})]).drop_duplicates()
-    assert pairs is not None
+    pieces = zip(table.stretches, table.pieces(column), strict=True)
+    each = (pd.DataFrame({"label": targets.labels[slice(*rows)], "value": values}) for rows, values in pieces)
+    pairs = pd.concat(own.drop_duplicates().astype({"value": object}) for own in each).drop_duplicates()
     return Targets(targets.classes, pairs["label"].to_numpy(), None), pairs["value"]
-
-
-def _factorized(values: Any) -> tuple[Array, Array]:
-    codes, levels = pd.factorize(values)
-    return codes, np.asarray(levels)
-
-
-def _renumbered(codes: Array, numbers: Any) -> Array:
-    return np.append(numbers, -1).astype(np.int32)[codes]

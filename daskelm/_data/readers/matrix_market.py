@@ -199,6 +199,8 @@ def _first_bad_line(piece: str, header: Header) -> int:
 
 
 class MtxFolder:
+    """Finds a Matrix Market file, and the lists of genes and barcodes beside it, by the words in their names."""
+
     def __init__(self, location: str) -> None:
         fs, path = filesystem(location)
         with reading(location):

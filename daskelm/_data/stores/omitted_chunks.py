@@ -16,10 +16,11 @@ from daskelm._data.stores.zarr_access import CheckedArray, is_stored
 from daskelm._errors import DataError, listing, warn
 from daskelm._files import filesystem, for_each, is_web, reading
 
+Chunk = tuple[int, ...]
+
 MOST_CHUNKS = 10**6
 # The surprises at which a gap is worth a warning, and an error. Real values cluster, so the second is far above chance.
 DOUBTFUL, LOST = 3, 30
-Chunk = tuple[int, ...]
 # How many lines on either side of a gap, at least, show how often one is blank.
 REACH = 256
 

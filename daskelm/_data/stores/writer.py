@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import re
 import uuid
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec
 
 from daskelm._core.arrays import Array
+from daskelm._data.annotations import encode_column, has_ids
+from daskelm._data.contents import Contents
 from daskelm._data.stores.description import DENSE, DIMENSIONS, FORMAT_VERSION, MARKER, POSITIONS, SPARSE
 from daskelm._data.stores.zarr_access import zarr_store
 from daskelm._files import writing
 from daskelm._version import __version__
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from daskelm._data.contents import Contents
 
 CHUNK_VALUES = 2**19
 
@@ -97,8 +95,6 @@ def _write_vector(group: Any, name: str, values: Array, dimension: str) -> Any:
 
 
 def _write_annotations(group: Any, table: pd.DataFrame, dimension: str, taken: set[str]) -> dict[str, Any]:
-    from daskelm._data.annotations import encode_column, has_ids
-
     if has_ids(table):
         _write_vector(group, dimension, table.index.to_numpy(object), dimension)
     columns = []

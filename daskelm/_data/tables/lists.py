@@ -20,7 +20,7 @@ from daskelm._errors import DataError, listing, reading_side_file, side_name
 
 QUOTED = re.compile(r"""b?'(.*)'|"(.*)\"""")
 HEADING = re.compile(r"(?i)0|V1|#.*|value|\D*(gene|feature|symbol|cell|barcode|name|\bid|_id)\D*")
-HEADINGS = (("old", "new"), ("from", "to"), ("child", "parent"), ("label", "parent"))
+PAIR_HEADINGS = (("old", "new"), ("from", "to"), ("child", "parent"), ("label", "parent"))
 # Titles and notes may stand above a header.
 LOWEST_HEADER = 10
 
@@ -161,7 +161,7 @@ def _header(rows: list[list[str]]) -> tuple[int, tuple[int, int] | None]:
     """Return the position of the first row below any header, and those of the two columns that it names."""
     for at, cells in enumerate(rows):
         names = [cell.casefold() for cell in cells]
-        for first, second in HEADINGS:
+        for first, second in PAIR_HEADINGS:
             if first in names and second in names:
                 return at + 1, (names.index(first), names.index(second))
         # Below a pair of labels, such words are labels too.

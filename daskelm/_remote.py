@@ -1,11 +1,18 @@
-"""fsspec's file system for web servers, made to outlast a busy server and to tell a refusal from an absent file."""
+"""Reading over a network: files that fetch little more than is read, and web servers that are busy or refuse."""
 
 from __future__ import annotations
 
 import asyncio
+import gc
+import io
 import random
-from collections.abc import Awaitable, Callable
-from functools import wraps
+import tempfile
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import lru_cache, wraps
 from http import HTTPStatus
 from http.client import responses
 from typing import Any
@@ -13,6 +20,7 @@ from typing import Any
 import aiohttp
 from fsspec.asyn import sync, sync_wrapper
 from fsspec.implementations.http import HTTPFile, HTTPFileSystem
+from fsspec.spec import AbstractBufferedFile
 
 # aiohttp's default is 300 s for a whole download, however well it is going.
 TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=30, sock_read=120)
@@ -20,6 +28,9 @@ TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=30, sock_read=120)
 PAUSES = (0.5, 1, 2, 4, 8)
 LONGEST_PAUSE = 60
 BUSY = (408, 429, 500, 502, 503, 504)
+PAGE = 2**15
+MOST_AHEAD = 2**24 // PAGE
+MOST_KEPT = 2**26 // PAGE
 
 
 class Refusal(PermissionError):
@@ -72,7 +83,10 @@ class _WebFile(HTTPFile):
 
 
 class WebFileSystem(HTTPFileSystem):
-    """The methods with an underscore are those that fsspec asks an asynchronous file system to define."""
+    """fsspec's file system for web servers, made to outlast a busy server and to tell a refusal from an absent file.
+
+    The methods with an underscore are those that fsspec asks an asynchronous file system to define.
+    """
 
     _get_file = _patient(HTTPFileSystem._get_file)
     _ls = _patient(HTTPFileSystem._ls)
@@ -132,3 +146,87 @@ class WebFileSystem(HTTPFileSystem):
                 raise
             return False
         return True
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """h5py holds its lock while it reads. Were fsspec's thread to collect an h5py object, it would wait for ever."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+class Pages:
+    """The pages of a file that were read last. The longer a run of reads, the further it fetches ahead.
+
+    fsspec's caches fetch a fixed amount at each seek: too much for HDF5's scattered index, or too few of its values.
+    """
+
+    def __init__(self, fs: Any, path: str) -> None:
+        self.fs, self.path = fs, path
+        self._file = fs.open(path, "rb", cache_type="none")
+        self.size: int = self._file.size or self._download()
+        self._kept: OrderedDict[int, bytes] = OrderedDict()
+        self._run = range(0)
+        self._lock = threading.Lock()
+
+    def read(self, start: int, stop: int) -> bytes:
+        numbers, pages = range(start // PAGE, (stop - 1) // PAGE + 1), []
+        with self._lock:
+            for number in numbers:
+                if number not in self._kept:
+                    self._fetch(number, numbers.stop - number)
+                self._kept.move_to_end(number)
+                pages.append(self._kept[number])
+        if len(part := b"".join(pages)[start % PAGE : start % PAGE + stop - start]) < stop - start:
+            raise OSError("less of it arrived than its size")
+        return part
+
+    @_uncollected()
+    def _fetch(self, first: int, n_wanted: int) -> None:
+        start = self._run.start if self._run.start <= first <= self._run.stop + 1 else first
+        last = first + min(max(n_wanted, (first - start) // 4), MOST_AHEAD)
+        last = next((number for number in range(first, last) if number in self._kept), last)
+        fetched = self._read(first * PAGE, (last - first) * PAGE)
+        self._kept.update((first + at, fetched[at * PAGE : (at + 1) * PAGE]) for at in range(last - first))
+        while len(self._kept) > MOST_KEPT:
+            self._kept.popitem(last=False)
+        self._run = range(start, last)
+
+    def _read(self, offset: int, length: int) -> bytes:
+        length = min(length, self.size - offset)
+        try:
+            self._file.seek(offset)
+            return self._file.read(length)
+        except ValueError:  # fsspec's word for a web server that sends only whole files
+            self._download()
+            self._file.seek(offset)
+            return self._file.read(length)
+
+    def _download(self) -> int:
+        copy = tempfile.NamedTemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, copy.close)
+        self.fs.get_file(self.path, copy.name)
+        self._file = copy
+        return copy.seek(0, io.SEEK_END)
+
+
+@lru_cache(maxsize=2)
+def shared_pages(fs: Any, path: str, shared_as: str) -> Pages:
+    return Pages(fs, path)
+
+
+class RemoteFile(AbstractBufferedFile):
+    """It fetches within ``reporting``, since a format's reader would take a failed fetch for damage to the file."""
+
+    def __init__(self, pages: Pages, reporting: Callable[[], AbstractContextManager[None]]) -> None:
+        super().__init__(pages.fs, pages.path, cache_type="none", size=pages.size)
+        self._pages, self._reporting = pages, reporting
+
+    def _fetch_range(self, start: int, end: int) -> bytes:
+        with self._reporting():
+            return self._pages.read(start, min(end, self.size))
