@@ -39,7 +39,7 @@ class PaperPool:
 
     def pruned(self, rule):
         """Its order, and the size that n_keep="auto" takes. Both come from the training predictions."""
-        return prune(self.matrices, rule, "auto", 1, self.seed)
+        return prune(self.matrices, rule, "auto", np.zeros(len(self.matrices.labels)), self.seed)
 
     def random_orders(self):
         rng = np.random.default_rng(self.seed)

@@ -22,7 +22,7 @@ _READING = (
 )
 _SAME_NAME = (
     "activation class-weight layer min-confidence min-coverage novelty-quantile recipe ridge scale selection sweep top "
-    "unassigned checkpoint prevalence sensitivity device clusters description hierarchy rename positive"
+    "unassigned checkpoint prevalence sensitivity device clusters description hierarchy rename positive cv"
 )
 _ARGUMENTS = {flag: f"{flag.replace('-', '_')}=" for flag in f"{_READING} {_SAME_NAME}".split()} | {
     "batch": "batches=",

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import anndata
@@ -21,6 +21,7 @@ from forked import run_forked
 
 from daskelm import convert
 from daskelm._api.training.fitting import prepare_fit
+from daskelm._core.recipes import RECIPES
 from daskelm._data.simulation import SimulatedMatrix
 from daskelm._graphs.graph import Graph
 from daskelm._graphs.training import add_training
@@ -76,6 +77,12 @@ def assert_same_model(first, second):
 
 def prepared(model, X, y, groups=None):
     return prepare_fit(model.get_params(), X, y, groups)
+
+
+def draw_few(monkeypatch):
+    """Have even small data give its directions by a Gram matrix, which is of more cells than are drawn."""
+    kinds = tuple(replace(kind, n_drawn=60) for kind in RECIPES["cells"].kinds)
+    monkeypatch.setitem(RECIPES, "cells", replace(RECIPES["cells"], kinds=kinds))
 
 
 def graph_of(model, X, y, groups=None):

@@ -31,6 +31,7 @@ from daskelm._api.validation.result import Evaluation
 from daskelm._api.validation.tables import require_whole
 from daskelm._core.arrays import Array
 from daskelm._core.recipes import PAPERS
+from daskelm._data.lazy_table import ids_of
 from daskelm._errors import DataError, listing, require_choice, warn
 from daskelm._files import Location
 from daskelm._graphs.training import Trained
@@ -59,12 +60,14 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
     ----------
     n_members : int
         The size of the pool that is trained.
-    pruning : str
+    pruning : str or function
         How members are ordered: "double-fault", "disagreement", "g-mean", "reduce-error", "complementariness",
-        "kappa", "margin-distance" or "random". "none" keeps them all.
+        "kappa", "margin-distance" or "random". "none" keeps them all. A function ``rule(labels, truth)`` gets the
+        members' labels (members, selection samples) and the true ones, as class numbers, and returns every member's
+        number, best first.
     n_keep : int, float or "auto"
-        How many are kept: a count, a share of the pool (rounded down to an odd count), or the smallest odd count
-        from 13 to half the pool whose selection score matches the whole pool's.
+        How many are kept: a count, a share of the pool (rounded down to an odd count), or "auto" for half the pool,
+        but at least 13.
     n_hidden : int or "auto"
         Hidden nodes of each member.
     activation : str
@@ -137,7 +140,7 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         self,
         n_members: int = 51,
         *,
-        pruning: str = "double-fault",
+        pruning: str | Callable[[Array, Array], Any] = "double-fault",
         n_keep: int | float | str = "auto",
         n_hidden: int | str = "auto",
         activation: str = "auto",
@@ -295,6 +298,15 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         """Calibrated probabilities (samples, classes). The largest is `predict`'s label, but for ``sensitivity``."""
         query = self._query(X, scale, layer=layer, batches=batches, prevalence=prevalence, with_probabilities=True)
         return np.concatenate([answers.probabilities for answers in query.answers(verbose=self.verbose)])
+
+    def predict_members(
+        self, X: Any, *, scale: str = "auto", layer: Any = None, batches: Any = None, prevalence: Shares | None = None
+    ) -> pd.DataFrame:
+        """Return each sample's label from each kept member, under its number. The arguments are those of `annotate`."""
+        query = self._query(X, scale, layer=layer, batches=batches, prevalence=prevalence, with_members=True)
+        labels = np.concatenate([answers.members for answers in query.answers(verbose=self.verbose)])
+        ids = X.index if isinstance(X, pd.DataFrame) else ids_of(query.contents.table, 0, len(labels)).rename("sample")
+        return pd.DataFrame(self.classes_[labels], ids, pd.Index(self.kept_, name="member"))
 
     def score(
         self,
@@ -469,8 +481,9 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         -------
         DataFrame
             ``label``; ``gene``; ``weight``, the gene's part in the class's score, positive where more of the gene
-            speaks for the class; and ``stability``, the share of the kept members that have it in their own top, with
-            that sign. Where the data had symbols beside its ids, ``gene`` is the symbol and ``gene_id`` follows.
+            speaks for the class; and ``stability``, the share of the kept members reading it that have it in their
+            own top, with that sign. Where the data had symbols beside its ids, ``gene`` is the symbol and ``gene_id``
+            follows.
             For samples: ``sample``, ``label``, ``gene`` and ``contribution``, by which the gene's distance from its
             training mean raises the label's score.
         """

@@ -45,8 +45,9 @@ def _numbers(_: Any, __: Any, text: str | None) -> list[int] | None:
 @shared.training_options
 @click.option("--folds", "n_folds", type=click.IntRange(min=2), default=5, metavar="N", help="(5)")
 @click.option("--repeats", "n_repeats", type=POSITIVE, metavar="N", help="(3 up to 2,000 samples, else 1)")
+@click.option("--cv", metavar="COLUMN", help="Take each sample's fold from this column.")
 @click.option("--baseline/--no-baseline", default=True, help="Score a logistic regression on the same folds.")
-@click.option("--compare", is_flag=True, help="Also score one ELM, the whole vote and every pruning rule.")
+@click.option("--compare", is_flag=True, help="Also score the discriminant, one member and every pruning rule.")
 @click.option("--sweep", metavar="N,N,...", callback=_numbers, help="Score these hidden sizes with every kept size.")
 @evidence_options
 @cluster_options
@@ -55,7 +56,9 @@ def cv(data: tuple[str, ...], **options: Any) -> None:
     _check_outputs(options)
     check_device(options)
     model, dataset = estimator(options), open_studies(data, options)
-    design = given(options, ["n_folds", "n_repeats", "baseline", "compare", "sweep", "n_permutations", "positive"])
+    design = given(
+        options, ["n_folds", "n_repeats", "cv", "baseline", "compare", "sweep", "n_permutations", "positive"]
+    )
     with cluster(options):
         columns = options["label"], options["group"]
         result = daskelm.cross_validate(model, dataset, *columns, batches=options["batch"], **design)

@@ -90,6 +90,7 @@ def update(model_path: str, data: tuple[str, ...], output: str, new_study: bool,
 )
 @click.option("--unassigned", metavar="WORD", help="The word for no call (unassigned).")
 @click.option("--probabilities", is_flag=True, help="Add a column for each class.")
+@click.option("--member-labels", is_flag=True, help="Add a column for each kept member.")
 @click.option("--clusters", metavar="COLUMN", help="Add the call of each cluster's majority.")
 @overwrite_option
 @click.option("--report", metavar="FILE.html", help="Also write a report with a map of the samples.")
@@ -108,7 +109,7 @@ def predict(model_path: str, data: tuple[str, ...], output: str, **options: Any)
         cluster=cluster(options),
         **query_arguments(options),
         **given(options, ["min_confidence", "novelty_quantile", "unassigned", "clusters"]),
-        **given(options, ["probabilities", "report", "overwrite"]),
+        **given(options, ["probabilities", "member_labels", "report", "overwrite"]),
     )
     if output != "-":
         summary["written_to"] = redact(output)

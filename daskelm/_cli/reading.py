@@ -55,7 +55,7 @@ def open_model(path: str, options: Options) -> daskelm.ELMEnsembleClassifier:
 def open_data(
     path: str | Sequence[str], options: Options, model: daskelm.ELMEnsembleClassifier | None = None
 ) -> daskelm.Dataset:
-    columns = filter(None, [*map(options.get, ("label", "group", "batch", "clusters")), parent_column(options)])
+    columns = filter(None, [*map(options.get, ("label", "group", "batch", "clusters", "cv")), parent_column(options)])
     arguments = given(options, signature(daskelm.open_dataset).parameters)
     arguments |= {"genes": options["genes_in"], "annotations": options["annotation"] or None}
     dataset = daskelm.open_dataset(path, **arguments, sample_columns=list(columns), known_genes=model or ())

@@ -10,14 +10,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from daskelm._core.align.batches import pool
-from daskelm._core.arrays import Array, Array1D, Array2D, Record, random_stream
-from daskelm._core.embedding.directions import extended, principal_directions
+from daskelm._core.arrays import Array, Array1D, Array2D, Record, by_batch, random_stream
+from daskelm._core.embedding.directions import extended, shared_directions, tempered_residuals
 from daskelm._core.embedding.discriminant import k_means, nearest_centres
 from daskelm._core.splits import rows_by_class
 from daskelm._core.stats import ClassStats, Survey, floored
 
-# Far fewer factors than samples, so that they do not span any sample.
-MOST_FACTORS, SAMPLES_PER_FACTOR = 50, 4
+MOST_FACTORS = 50
 # No state is the mean of so few samples that it would show one of them.
 SAMPLES_PER_STATE, FEWEST_IN_STATE, MOST_STATES = 25, 10, 256
 # A ridge that holds a batch's offset at zero.
@@ -55,18 +54,17 @@ class Variation(Record):
 def variation_of(stats: ClassStats, genes: Array, drawn: list[Array], strata: Array) -> Variation:
     """``drawn`` are pieces of some samples' values on ``genes``. A stratum is a batch * classes + a class."""
     sizes, rng = stats.counts, random_stream(0, "factors")
-    residuals = np.concatenate(drawn, dtype=np.float32)
-    for rows in filter(len, rows_by_class(strata)):
-        residuals[rows] -= residuals[rows].mean(axis=0)
+    residuals = tempered_residuals(np.concatenate(drawn, dtype=np.float32), strata)
     spread = residuals.std(axis=0)
     weights = 1 / floored(spread, 1.0)
     residuals *= weights
     n_free = len(residuals) - len(np.unique(strata))
     # A class's odd samples often lie towards another class, so the states are sought along those directions too.
-    axes = extended(_leading(residuals, n_free, rng), (stats.means - stats.mean)[:, genes] * weights)
+    most = min(MOST_FACTORS, len(genes) // 2)
+    axes = extended(shared_directions(residuals, most, rng), (stats.means - stats.mean)[:, genes] * weights)
     states = _take_states(residuals, residuals @ axes, strata % len(sizes), sizes, rng)
     n_free -= len(states.classes)
-    directions = _leading(residuals, n_free, rng)
+    directions = shared_directions(residuals, most, rng)
     variances = (residuals @ directions).var(axis=0)
     # Noise alone gives a direction about the mean of the remaining variances.
     noise = (residuals.var(axis=0).sum() - variances.sum()) / max(min(n_free, len(genes)) - len(variances), 1)
@@ -79,11 +77,6 @@ def variation_of(stats: ClassStats, genes: Array, drawn: list[Array], strata: Ar
     factors = on_all_genes((directions * np.sqrt(np.maximum(variances - noise, 0))).T).T
     states = replace(states, offsets=on_all_genes(states.offsets))
     return Variation(np.ascontiguousarray(factors), states)
-
-
-def _leading(residuals: Array, n_free: int, rng: np.random.Generator) -> Array:
-    count = min(MOST_FACTORS, n_free // SAMPLES_PER_FACTOR, residuals.shape[1] // 2)
-    return principal_directions(residuals, count, rng) if count else np.zeros((residuals.shape[1], 0), np.float32)
 
 
 def _take_states(residuals: Array, points: Array, labels: Array, sizes: Array, rng: np.random.Generator) -> States:
@@ -120,6 +113,8 @@ def merged(
     has = np.vstack([np.ones(measured.shape[1], bool), measured])
     stiffness = np.array([RIGID * (batch == 0 or not has_offsets) for batch in batches])
     stats = pool(batches, has, n_classes, stiffness=stiffness).stats
+    # A gene that was constant stays so, unless several of the new samples differ in it.
+    stats = stats.where(old_stats.spread > 0, stats.without_rare(old_stats.mean))
     share, is_measured = 1 - old_stats.counts.sum() / stats.counts.sum(), measured.min(axis=0)
     factors = np.hstack([(1 - share) ** 0.5 * old.factors, share**0.5 * new.factors * is_measured[:, None]])
     weighted = factors / floored(stats.within, 1.0)[:, None]
@@ -128,6 +123,22 @@ def merged(
     numbers = np.where(np.isin(stats.classes, kept), np.searchsorted(kept, stats.classes), -1)
     variation = Variation((factors @ leading).astype(np.float32), states).renumbered(numbers)
     return ClassStats.of(stats.counts[kept], stats.means[kept].astype(np.float32), stats.within), variation
+
+
+def put_real(values: Array, labels: Array, real: Array, of_real: Array, batches: Array, measured: Array) -> Array:
+    """In place, give some simulated samples the deviations that ``real`` ones have from their class in their batch.
+
+    ``of_real`` are their classes, and ``measured`` is (batches, genes). Return each one's place, or -1 for none.
+    """
+    places = np.full(len(real), -1)
+    for label, rows in by_batch(of_real):
+        own = np.flatnonzero(labels == label)
+        mean, rows = values[own].mean(axis=0), rows[: len(own)]
+        places[rows] = own[: len(rows)]
+        deviations = tempered_residuals(real[rows], batches[rows])
+        values[places[rows]] = np.where(measured[batches[rows]], mean + deviations, values[places[rows]])
+        values[own] += mean - values[own].mean(axis=0)
+    return places
 
 
 def simulated(

@@ -12,7 +12,7 @@ from daskelm._core.align.cohorts import CohortAligner
 from daskelm._core.arrays import Array, Block
 from daskelm._core.calls.novelty import NoveltyTest
 from daskelm._core.embedding.relevance import GeneChoice
-from daskelm._core.members.kinds import Discriminant, Kind, Projected, Published, Shape
+from daskelm._core.members.kinds import Discriminant, Kind, Projected, Published, Shape, Slices, TopGenes
 from daskelm._core.scale.detection import FEW_GENES, Profile
 from daskelm._core.scale.normalisation import Scale, by_library, per_cell
 
@@ -23,7 +23,7 @@ ALIGNERS = {aligner.name: aligner for aligner in (Aligner(), CohortAligner(), Ce
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
     name: str
-    kinds: tuple[Kind, ...]  # which the members take in turn; the safest alone come first
+    kinds: tuple[Kind, ...]  # the safest alone come first
     fit_counts: Callable[[Block, Array, Scale], Scale]
     aligner: Aligner
     novelty: NoveltyTest | None
@@ -46,6 +46,7 @@ class Recipe:
 
 
 _RELEVANT = GeneChoice(most=20_000, floor=0.2)
+_LEADING = GeneChoice(most=500, floor=0.2, takes_markers=True)
 _MARKERS = GeneChoice(most=3_000, floor=1.0, takes_markers=True)
 
 RECIPES = {
@@ -53,17 +54,24 @@ RECIPES = {
     for recipe in (
         Recipe(
             name="cohort",
-            kinds=tuple(
-                Projected(
-                    name=f"all genes, power {power:g}",
-                    genes=_RELEVANT,
-                    power=power,
-                    n_components=256,
-                    n_drawn=1_000,
-                    activation="tanh",
-                    n_hidden=300,
-                )
-                for power in (0.5, 1.0, 0.0, 1.5)
+            kinds=(
+                *(
+                    Projected(
+                        name=f"all genes, power {power:g}",
+                        genes=_RELEVANT,
+                        power=power,
+                        n_components=50,
+                        n_drawn=1_000,
+                        activation="tanh",
+                        n_hidden=300,
+                        share=5,
+                    )
+                    for power in (0.5, 1.5, 0.0)
+                ),
+                Slices(name="a slice of the genes", genes=_LEADING, activation="tanh", n_hidden=100, share=30),
+                TopGenes(
+                    name="a few top genes", genes=replace(_LEADING, most=64), activation="tanh", n_hidden=100, share=6
+                ),
             ),
             fit_counts=by_library,
             aligner=ALIGNERS["cohort"],
@@ -80,6 +88,26 @@ RECIPES = {
                     n_drawn=4_000,
                     activation="relu",
                     n_hidden=512,
+                    share=2,
+                ),
+                Projected(
+                    name="relevant genes",
+                    genes=replace(_RELEVANT, most=3_000),
+                    power=0.5,
+                    n_components=20,
+                    n_drawn=1_000,
+                    activation="tanh",
+                    n_hidden=128,
+                ),
+                Discriminant(
+                    name="top markers and discriminant",
+                    genes=replace(_MARKERS, most=500),
+                    power=0.75,
+                    n_components=10,
+                    n_drawn=1_000,
+                    activation="relu",
+                    n_hidden=128,
+                    takes_gram=False,
                 ),
             ),
             fit_counts=per_cell,
@@ -97,12 +125,12 @@ RECIPES = {
 }
 
 
-def recipe_for(name: str, profile: Profile, n_samples: int, n_genes: int) -> Recipe:
+def recipe_for(name: str, profile: Profile, n_genes: int) -> Recipe:
     if name != "auto":
         return RECIPES[name]
     # Bulk libraries have many zeros too where every annotated gene is listed, but their counts are deep.
     is_shallow = profile.zero > 0.5 and profile.small > 0.8
-    return RECIPES["cells" if n_genes >= FEW_GENES and is_shallow and n_samples >= 200 else "cohort"]
+    return RECIPES["cells" if n_genes >= FEW_GENES and is_shallow else "cohort"]
 
 
 _AS_PUBLISHED = {"recipe": "paper", "scale": "none", "ridge": 0.0, "class_weight": None, "selection": "training"}

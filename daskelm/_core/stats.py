@@ -11,7 +11,7 @@ import numpy as np
 from daskelm._core.arrays import Array, Array1D, Array2D, Block, Record, column_sums, slabs, stored, with_values
 from daskelm._core.embedding.fused import Counts, can_fuse
 from daskelm._core.evidence.copies import merge_value_sums, value_sum
-from daskelm._core.scale.normalisation import Scale
+from daskelm._core.scale.normalisation import MOST_IN_RARE_GENE, Scale
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,20 @@ class ClassStats(Record):
 
     def on(self, genes: Array) -> ClassStats:
         return ClassStats(self.classes, self.counts, self.sums[:, genes], self.squares[genes])
+
+    def without_rare(self, floor: Array) -> ClassStats:
+        """Put at its ``floor`` each gene that only a sample or two rise above it in, for its sums would show them.
+
+        The square of the summed rises over the sum of their squares is at most the number of samples that rise.
+        """
+        n_samples, rises = self.counts.sum(), (self.mean - floor) ** 2
+        is_rare = n_samples * rises < min(MOST_IN_RARE_GENE + 0.5, n_samples / 4) * (rises + self.spread**2)
+        return self.where(~is_rare, ClassStats.of(self.counts, floor[None].astype(self.sums.dtype), np.zeros(1)))
+
+    def where(self, is_kept: Array, other: ClassStats) -> ClassStats:
+        """Return these sums for the genes that are kept, and the other's for the rest."""
+        sums, squares = np.where(is_kept, self.sums, other.sums), np.where(is_kept, self.squares, other.squares)
+        return replace(self, sums=sums, squares=squares)
 
     def compact(self, genes: Array | None = None) -> ClassStats:
         """Return them in single precision, for a model; with zeros for all but the ``genes``, if any are given."""

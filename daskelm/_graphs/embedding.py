@@ -131,10 +131,12 @@ def _survey(source: Matrix, blocks: Sequence[BlockSpan], plan: Plan) -> Survey:
 
 
 def _pooled(sums: Survey, without: int, plan: Plan) -> Pooled:
-    if plan.batches:
-        return plan.recipe.aligner.pooled(sums, without, plan.batches.has, plan.pool.n_classes)
     parts = [stats for (part, _), stats in zip(sums.strata, sums.stats, strict=True) if part != without]
-    return Pooled.of(ClassStats.merge(parts, plan.pool.n_classes))
+    stats = ClassStats.merge(parts, plan.pool.n_classes).without_rare(plan.floor)
+    if not plan.batches:
+        return Pooled.of(stats)
+    pooled = plan.recipe.aligner.pooled(sums, without, plan.batches.has, plan.pool.n_classes)
+    return replace(pooled, stats=pooled.stats.where(stats.spread > 0, stats))
 
 
 def _all_chosen(scores: list[GeneScores]) -> Array:
@@ -157,7 +159,9 @@ def _embedding(
     plan: Plan,
 ) -> Embedding:
     """``drawn`` are the basis samples' values on ``genes``."""
-    rows = np.flatnonzero(plan.roles.parts[plan.roles.basis] != fit)[: None if kind.n_drawn else 0]
+    rows = np.flatnonzero(plan.roles.parts[plan.roles.basis] != fit)
+    # The draw is as large as the most demanding kind's, and each other kind takes every so many of it.
+    rows = rows[:: max(len(rows) // kind.n_drawn, 1)] if kind.n_drawn else rows[:0]
     if not kind.n_drawn:
         drawn = np.empty((0, len(scores.genes)), np.float32)
     elif len(scores.genes) < len(genes):
@@ -165,7 +169,8 @@ def _embedding(
     drawn = drawn[rows]
     if pooled.corrections:
         pooled.corrections.apply(drawn, plan.batches_of(plan.roles.basis[rows]), scores.genes, scores.mean)
-    embedding = kind.embed(scores, drawn, random_stream(plan.pool.seed, "basis"), directions)
+    labels = plan.roles.labels[plan.roles.basis[rows]]
+    embedding = kind.embed(scores, drawn, labels, random_stream(plan.pool.seed, "basis"), directions)
     if plan.recipe.novelty is None:
         return embedding
     # A gene that only batches outside the fit have is not known to be silent.

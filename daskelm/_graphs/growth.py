@@ -47,14 +47,24 @@ def add_new_samples(reader: Reader, predictor: Predictor, labels: Array, batches
     return [sums, _add_variation(reader, stats, graph.send("genes", genes), rows, strata, _as_queried, *sent)]
 
 
+def add_new_values(reader: Reader, predictor: Predictor, rows: Array, batches: Array, genes: Array) -> list[Ref]:
+    """Return pieces of some rows' values on some of the model's genes."""
+    sent = reader.graph.send("model", predictor), reader.graph.send("batches", batches)
+    return _add_draw(reader, reader.graph.send("genes", genes), rows, _as_queried, *sent)
+
+
 def _add_variation(
     reader: Reader, stats: Ref, genes: Ref, rows: Array, strata: Array, scaled: Callable[..., Block], *rest: Any
 ) -> Ref:
-    drawn = [
+    drawn = _add_draw(reader, genes, rows, scaled, *rest)
+    return reader.graph.call("variation", variation_of, stats, genes, drawn, strata)
+
+
+def _add_draw(reader: Reader, genes: Ref, rows: Array, scaled: Callable[..., Block], *rest: Any) -> list[Ref]:
+    return [
         reader.graph.call("basis-samples", _drawn, source, block, block.among(rows), genes, scaled, *rest)
         for source, block in reader.holding(rows, genes)
     ]
-    return reader.graph.call("variation", variation_of, stats, genes, drawn, strata)
 
 
 def _drawn(

@@ -38,9 +38,7 @@ def add_gathered_members(reader: Reader, plan: Plan, embeddings: Embeddings) -> 
         arguments = (gathered, tuple(map(distinct.index, by_fit)), by_fit, kind, plan.layout.shape[1], roles, pool)
         coordinates.append(graph.milestone(graph.call("coordinates", coordinates_of, *arguments)))
     graph.stage = "member"
-    members = [
-        graph.call("member", train_member, n, coordinates[n % len(coordinates)], pool) for n in range(pool.n_members)
-    ]
+    members = [graph.call("member", train_member, n, coordinates[kind], pool) for n, kind in enumerate(pool.kind_of)]
     return list(map(graph.milestone, members)), coordinates
 
 
@@ -129,20 +127,21 @@ def _shard_inputs(
     plan: Plan,
     embeddings: list[Embedding],
     corrections: list[Corrections],
-    _after: object,
-) -> tuple[list[Array], Array, int]:
-    """The members' inputs by embedding, the labels, and the first row."""
-    inputs, labels = [], []
+    kept: list[Member],
+) -> tuple[dict[int, Array], Array, int]:
+    """Return the inputs of the kept members by embedding, the labels, and the first row."""
+    read, inputs, labels = sorted({member.embedding for member in kept}), [], []
+    embeddings, corrections = [embeddings[at] for at in read], corrections[: len(read)]
     for source, block in zip(sources, blocks, strict=True):
         rows = plan.roles.labelled(block.start, block.stop)
         placed = _place(source, block, plan, embeddings, corrections, rows)
         inputs.append([embedding.inputs(one.coordinates) for embedding, one in zip(embeddings, placed, strict=True)])
         labels.append(plan.roles.labels[rows])
-    return list(map(np.concatenate, zip(*inputs, strict=True))), np.concatenate(labels), blocks[0].start
+    return dict(zip(read, join_rows(inputs), strict=True)), np.concatenate(labels), blocks[0].start
 
 
 def _reduce_shards(
-    samples: tuple[list[Array], Array, int], kept: list[Member], team: range, plan: Plan
+    samples: tuple[dict[int, Array], Array, int], kept: list[Member], team: range, plan: Plan
 ) -> shards.Shares:
     return shards.reduce_shards(*samples, kept, team, plan.class_sizes, plan.pool)
 

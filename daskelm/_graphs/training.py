@@ -64,7 +64,7 @@ def add_training(graph: Graph, matrix: Matrix, plan: Plan) -> Training:
     leaves = [graph.call("count-matrices", selection.compare_members, few, roles) for few in few_at_a_time(members)]
     matrices, parameters = graph.tree("merge-matrices", merge_dissimilarities, leaves), plan.parameters
     pruning = graph.call(
-        "prune", prune, matrices, parameters.pruning, parameters.n_keep, len(final), parameters.random_state
+        "prune", prune, matrices, parameters.rule, parameters.n_keep, plan.pool.kind_of, parameters.random_state
     )
     votes = graph.vote(selection.count_votes, selection.merge_votes, members, pruning)
     scored = graph.call("selection-score", selection.summarise, matrices, pruning, votes, roles)
@@ -73,7 +73,7 @@ def add_training(graph: Graph, matrix: Matrix, plan: Plan) -> Training:
         None,
     )
     if plan.judges_novelty:
-        novelty = graph.call("novelty", selection.held_out_novelty, coordinates, plan.pool.n_classes)
+        novelty = graph.call("novelty", selection.held_out_novelty, coordinates[0], plan.pool.n_classes)
     kept = graph.call("kept-members", getattr, votes, "members")
     if plan.is_sharded:
         kept = add_shards(reader, plan, embeddings.corrections, final, kept)
@@ -94,6 +94,16 @@ def _reference(pooled: Pooled, embeddings: list[Embedding], plan: Plan) -> Class
 def _ensemble(plan: Plan, embeddings: list[Embedding], *parts: Any) -> Ensemble:
     members, scored, calibration, n_missing, *optional = parts
     kinds = {kind.name: kind.describe(embedding) for kind, embedding in zip(plan.pool.kinds, embeddings, strict=True)}
+    pool = [plan.pool.kinds[kind].name for kind in plan.pool.kind_of]
     return Ensemble(
-        plan.scale, embeddings, members, scored, calibration, n_missing, kinds, plan.recipe.aligner.name, *optional
+        plan.scale,
+        embeddings,
+        members,
+        scored,
+        calibration,
+        n_missing,
+        kinds,
+        pool,
+        plan.recipe.aligner.name,
+        *optional,
     )

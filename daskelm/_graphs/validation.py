@@ -20,7 +20,7 @@ from daskelm._graphs.reading import Reader
 from daskelm._graphs.training import add_training
 from daskelm._model.ensemble import Ensemble
 from daskelm._model.predictor import Answers, Predictor
-from daskelm._model.rivals import Baseline, OtherVotes, compared_votes, fit_baseline, swept_votes
+from daskelm._model.rivals import Baseline, DiscriminantAlone, OtherVotes, compared_votes, fit_baseline, swept_votes
 from daskelm._plan.plan import Plan
 
 
@@ -56,6 +56,7 @@ def add_fold(graph: Graph, matrix: Matrix, fold: Fold, *, baseline: bool, compar
     model = add_training(graph, matrix, fold.plan)
     if compare:
         choice = (model.matrices, parameters.n_keep, parameters.random_state)
+        votes.append(graph.call("other-votes", DiscriminantAlone.of, model.ensemble, fold.plan.class_sizes))
         votes.append(graph.call("other-votes", compared_votes, model.ensemble, model.members, *choice))
     trainings = [model, *(add_training(graph, matrix, plan) for plan in fold.sweep)]
     votes += [graph.call("other-votes", swept_votes, swept.ensemble, swept.members) for swept in trainings[1:]]
@@ -153,7 +154,7 @@ def _test(
 def _describe_votes(predictor: Predictor, others: list[OtherVotes], baseline: bool) -> tuple[Array, Array]:
     sizes = [
         np.array([len(predictor.ensemble.members)] + [0] * baseline),
-        *(sizes for votes in others for sizes in votes.sizes),
+        *(votes.n_members for votes in others),
     ]
     scores = [np.full(1 + baseline, np.nan), *(votes.selection_scores for votes in others)]
     return np.concatenate(sizes), np.concatenate(scores)

@@ -32,6 +32,7 @@ class Ensemble(Record):
     calibration: Calibration
     n_missing: int  # training values that were filled in
     kinds: dict[str, str]  # by embedding, the name of its kind of member and what they read
+    pool: list[str]  # the name of each member's kind, kept or not
     aligner_name: str
     stats: ClassStats | None  # of the training samples; without them no query is mapped or aligned
     novelty: Novelty | None
@@ -52,6 +53,16 @@ class Ensemble(Record):
             [match, *steps, Project(self.embeddings, None if self.stats else scale.fill)], compiled=compiled
         )
         return transform if match.repeats.all() else replace(transform, present=match.repeats > 0)
+
+    def without_unread(self) -> Ensemble:
+        """Drop the embeddings that no kept member reads, but for the first, in which samples are judged and drawn."""
+        read = sorted({0, *(member.embedding for member in self.members)})
+        return replace(
+            self,
+            embeddings=[self.embeddings[at] for at in read],
+            members=[replace(member, embedding=read.index(member.embedding)) for member in self.members],
+            kinds=dict(kind for at, kind in enumerate(self.kinds.items()) if at in read),
+        )
 
     def can_map(self, genes: Array) -> bool:
         """Whether the reference has enough of these genes for values on any scale to be mapped on to it."""

@@ -78,7 +78,7 @@ def contributions(members: list[Member], transform: Transform, block: Block, lab
     added = np.zeros(scaled.shape)
     for at, embedding in enumerate(transform.ready().step(Project).embeddings):
         basis = embedding.basis
-        origin = embedding.centroids.mean(axis=0) if basis is None else 0
+        origin = 0 if len(embedding.noise) else embedding.centroids.mean(axis=0)
         shifts = (embedding.weighted(scaled) - origin).astype(np.float32)
         ends = shifts if basis is None else shifts @ basis
         slopes = np.zeros(ends.shape)
@@ -105,14 +105,15 @@ def gene_importance(model: Model) -> Array:
 
 
 def top_genes(model: Model, top: int) -> TopGenes:
-    """Stability is the share of the kept members that have the gene in their own top, with the same sign."""
+    """Stability is the share of a gene's readers among the kept members that have it in their top, with that sign."""
     mean = gene_weights(model)
     genes = np.argsort(-np.abs(mean), axis=1, kind="stable")[:, :top]
-    weights, n_agreeing = np.take_along_axis(mean, genes, axis=1), np.zeros(genes.shape)
+    weights, (n_agreeing, n_reading) = np.take_along_axis(mean, genes, axis=1), np.zeros((2, *genes.shape))
     for member in model.ensemble.members:
         own = np.zeros(mean.shape, np.float32)
         own[:, model.ensemble.embeddings[member.embedding].genes] = member_weights(model, member)
         least = np.partition(np.abs(own), -genes.shape[1], axis=1)[:, [-genes.shape[1]]]
         ours = np.take_along_axis(own, genes, axis=1)
         n_agreeing += (np.abs(ours) >= least) & (ours * weights > 0)
-    return TopGenes(genes, weights, n_agreeing / len(model.ensemble.members))
+        n_reading += ours != 0
+    return TopGenes(genes, weights, n_agreeing / np.maximum(n_reading, 1))

@@ -76,6 +76,7 @@ def _ensemble_to_version_3(ensemble: Document, sizes: Array) -> None:
         # Version 1 had one cut for all the classes, on the cosine in the embeddings.
         novelty = {"typical": np.ones(len(sizes)), "ratios": 1 - similarities[::-1], "is_over_genes": False}
         novelty["silent_share"] = np.zeros(len(similarities))
+    novelty = novelty and novelty | {"n_embeddings": len(ensemble["embeddings"])}
     kinds = {}
     for number, embedding in enumerate(ensemble["embeddings"], 1):
         read = "every gene, scaled to [-1, 1]"
@@ -88,6 +89,7 @@ def _ensemble_to_version_3(ensemble: Document, sizes: Array) -> None:
         )
     ensemble |= {
         "kinds": kinds,
+        "pool": [list(kinds)[number % len(kinds)] for number in range(len(ensemble["selection"]["hits"]))],
         "aligner_name": "cells" if ensemble["of_cells"] else "cohort" if stats else "none",
         "stats": to_document(stats),
         "novelty": novelty,

@@ -6,6 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from daskelm._core.arrays import UNSAVED
+from daskelm._core.pruning.rules import OwnRule
+
+# What a model records of a function that pruned it.
+OWN_RULE = "custom"
 
 
 @dataclass(frozen=True)
@@ -31,8 +35,13 @@ class Parameters:
     description: str | None
     min_coverage: float
     random_state: int  # the seed that was drawn, if none was given
+    own_rule: OwnRule | None = field(default=None, metadata=UNSAVED)  # where ``pruning`` is OWN_RULE
     device: str = field(default="cpu", metadata=UNSAVED)
     verbose: bool = field(default=False, metadata=UNSAVED)
+
+    @property
+    def rule(self) -> str | OwnRule:
+        return self.own_rule or self.pruning
 
     @property
     def stated_scale(self) -> str | None:
@@ -50,5 +59,5 @@ class Parameters:
 
     def keywords(self) -> dict[str, Any]:
         """Return the saved ones as the estimator takes them."""
-        values = {name: value for name, value in vars(self).items() if name not in ("device", "verbose")}
+        values = {name: value for name, value in vars(self).items() if name not in ("own_rule", "device", "verbose")}
         return values | {x: dict(values[x]) for x in ("class_weight", "rename", "hierarchy") if type(values[x]) is list}

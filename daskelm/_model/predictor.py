@@ -47,6 +47,7 @@ class Answers(Record):
     n_missing: Array
     probabilities: Array  # (samples, classes), or no columns where they were not asked for
     coordinates: Array  # (samples, dimensions) in the first embedding, likewise
+    members: Array  # (samples, kept members) their labels, likewise
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ class Predictor(Record):
     with_probabilities: bool = False
     with_coordinates: bool = False
     device: str = "cpu"
+    with_members: bool = False
 
     @classmethod
     def of(cls, ensemble: Ensemble) -> Predictor:
@@ -138,6 +140,7 @@ class Predictor(Record):
             coordinates=samples.coordinates[0].astype(np.float32)
             if self.with_coordinates
             else np.empty((len(labels), 0)),
+            members=self._member_labels(samples) if self.with_members else np.empty((len(labels), 0), int),
         )
 
     def align(self, pieces: list[Block], batch: int, prevalence: Array | None) -> Alignment | None:
@@ -155,6 +158,10 @@ class Predictor(Record):
         stages = np.stack([x.coordinates[0] for x in (self.by_batch(_unmapped, block, codes), alone, final)], axis=1)
         return Trace(stages, alone.is_mapped, self.answer(final, self.tally(final.coordinates)))
 
+    def _member_labels(self, samples: Samples) -> Array:
+        inputs = self.inputs(samples.coordinates)
+        return np.column_stack([self.vote(inputs, [at]).winners() for at in range(len(self.ensemble.members))])
+
     def _classify(self, coordinates: list[Array]) -> tuple[Array, Array]:
         return (tally := self.tally(coordinates)).winners(), self.ensemble.calibration.probabilities(tally)
 
@@ -166,7 +173,7 @@ class Predictor(Record):
             likeness = [placed.cosines[np.arange(len(labels)), labels] for placed in samples.placed]
         else:
             likeness = [cosines(x, e.centroids[labels]) for x, e in zip(samples.coordinates, embeddings, strict=True)]
-        ratios = (1 - np.mean(likeness, axis=0)) / novelty.typical[labels]
+        ratios = (1 - np.mean(likeness[: novelty.n_embeddings], axis=0)) / novelty.typical[labels]
         ratios = np.where(np.isnan(samples.remoteness), ratios, samples.remoteness)
         return novelty.typicality(ratios, samples.placed[0].silent_share)
 

@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from scipy.special import softmax
 
 from daskelm._core.arrays import Array, Block, Record, spans, stack
+from daskelm._core.embedding.discriminant import nearest_centres
 from daskelm._core.embedding.projection import Embedding
 from daskelm._core.members.elm import Member
 from daskelm._core.members.pool import TrainedMember
@@ -21,7 +22,8 @@ from daskelm._core.pruning.rules import RULES, Pruning, prune
 from daskelm._model.ensemble import Ensemble
 
 # The rivals of a comparison, in the order in which they are counted.
-COMPARED = ("single ELM", "whole vote", *(rule for rule in RULES if rule != "none"))
+PRUNED = tuple(rule for rule in RULES if rule != "none")
+COMPARED = ("discriminant alone", "single ELM", "best member", "whole vote", *PRUNED)
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,10 @@ class OtherVotes(Record):
     sizes: list[Array]  # for each order, rising
     selection_scores: Array  # of those votes
 
+    @property
+    def n_members(self) -> Array:
+        return np.concatenate(self.sizes)
+
     def __call__(self, coordinates: list[Array]) -> Array:
         """Labels (votes, samples)."""
         slabs = spans(len(coordinates[0]), max(2**22 // (len(self.members) * self.members[0].output.shape[1]), 8))
@@ -115,11 +121,33 @@ class OtherVotes(Record):
         return np.array(labels)
 
 
+@dataclass(frozen=True)
+class DiscriminantAlone(Record):
+    """What the first embedding tells without any member: its mixture discriminant, or else the nearest centroid."""
+
+    embedding: Embedding
+    taught: Array  # the classes that had samples
+    n_members = np.zeros(1, int)
+    selection_scores = np.full(1, np.nan)
+
+    @classmethod
+    def of(cls, ensemble: Ensemble, class_sizes: Array) -> DiscriminantAlone:
+        return cls(ensemble.embeddings[0], np.flatnonzero(class_sizes))
+
+    def __call__(self, coordinates: list[Array]) -> Array:
+        prototypes, own = self.embedding.prototypes, coordinates[0].astype(np.float32)
+        if prototypes:
+            return prototypes(own).argmax(axis=1)[None]
+        return self.taught[nearest_centres(own, self.embedding.centroids[self.taught])][None]
+
+
 def compared_votes(
     ensemble: Ensemble, trained: list[TrainedMember], matrices: Dissimilarity, n_keep: int | float | str, seed: int
 ) -> OtherVotes:
-    whole, *pruned = (prune(matrices, rule, n_keep, len(ensemble.embeddings), seed) for rule in ("none", *COMPARED[2:]))
-    prunings = [replace(whole, n_kept=1), whole, *pruned]
+    kinds = np.array(ensemble.pool)
+    whole, *pruned = (prune(matrices, rule, n_keep, kinds, seed) for rule in ("none", *PRUNED))
+    best = prune(matrices, "g-mean", 1, kinds, seed)
+    prunings = [replace(whole, n_kept=1), replace(best, n_kept=1), whole, *pruned]
     return _votes(ensemble, trained, prunings, [np.array([pruning.n_kept]) for pruning in prunings])
 
 

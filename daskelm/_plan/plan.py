@@ -14,10 +14,10 @@ from daskelm._core.layout import Layout
 from daskelm._core.members.elm import needs_float64
 from daskelm._core.members.kinds import Shape
 from daskelm._core.members.pool import PoolDesign
-from daskelm._core.pruning.rules import most_kept
+from daskelm._core.pruning.rules import n_kept
 from daskelm._core.recipes import Recipe, recipe_for
 from daskelm._core.scale.detection import Preview, Profile
-from daskelm._core.scale.normalisation import Scale, fit_scale, on_housekeepers
+from daskelm._core.scale.normalisation import Scale, fit_scale, lowest_values, on_housekeepers
 from daskelm._core.splits import Roles, draw_rows
 from daskelm._model.parameters import Parameters
 from daskelm._plan.census import MOST_CANDIDATES, Column, candidates, census
@@ -52,6 +52,7 @@ class Plan(Record):
     batches: BatchScales | None
     class_sizes: Array
     labelled_blocks: list[tuple[int, int]]
+    floor: Array  # (genes,) their lowest normalised values
     families: Array | None = None  # (classes,) equal for siblings in a hierarchy
     sensitivity: tuple[int, float] | None = None  # a class's number, and the share of it to find
 
@@ -91,7 +92,7 @@ class Plan(Record):
 
     @property
     def most_kept(self) -> int:
-        return most_kept(self.parameters.pruning, self.parameters.n_keep, self.pool.n_members)
+        return n_kept(self.parameters.pruning, self.parameters.n_keep, self.pool.n_members)
 
     @property
     def width(self) -> int:
@@ -130,7 +131,7 @@ def plan_training(
     counted, counts = layout.block_rows, census(labels, layout.blocks, n_classes)
     (n_rows, n_genes), class_sizes = layout.shape, counts.sum(axis=0, dtype=int)
     n_samples = int(class_sizes.sum())
-    recipe = recipe_for(parameters.recipe, preview.profile, n_samples, n_genes)
+    recipe = recipe_for(parameters.recipe, preview.profile, n_genes)
     scale = batches.common if batches else fit_scale(preview.values, preview.profile, given, recipe.fit_counts)
     if parameters.panel_size:
         recipe, scale, batches = _for_panel(parameters.panel_size, recipe, scale, preview, batches)
@@ -190,7 +191,8 @@ def plan_training(
         columns = Column(rows[gathered], own[gathered], labels), Column(rows[parts == 0], parts[parts == 0], 2)
     roles = Roles(method, *columns, rows[selection], with_scores, rows[gathered], rows[basis], rows[gram])
     blocks = list(compress(layout.blocks, counts.sum(axis=1)))
-    return Plan(parameters, recipe, preview.profile, scale, layout, roles, pool, batches, class_sizes, blocks)
+    floor = lowest_values(batches.scaled(preview.values, preview.rows) if batches else scale(preview.values))
+    return Plan(parameters, recipe, preview.profile, scale, layout, roles, pool, batches, class_sizes, blocks, floor)
 
 
 def _for_panel(

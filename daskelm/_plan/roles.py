@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,14 +13,12 @@ from daskelm._core.members.kinds import Kind
 from daskelm._core.splits import assign_folds, draw_rows, hold_out
 from daskelm._model.parameters import Parameters
 
-# Up to these numbers of samples: five inner folds, then three. Beyond, one part is held out.
-FIVE_FOLDS_UP_TO = 2_000
-THREE_FOLDS_UP_TO = 20_000
-# Folds multiply the class sums, and the genes that the basis samples are read on.
+# As many of the inner folds are held out in turn as give so many selection samples.
+N_FOLDS, ENOUGH_HELD_OUT = 5, 2_000
+# Folds multiply the class sums.
 MOST_SUMS_FOR_FOLDS = 2**23
-MOST_VALUES_FOR_FOLDS = 2**27
 MOST_HELD_OUT = 10_000
-MOST_GATHERED_SAMPLES = 60_000
+FEWEST_GATHERED_SAMPLES, MOST_GATHERED_SAMPLES = 20_000, 60_000
 MOST_GATHERED_VALUES = 2**24
 MOST_BASIS_VALUES, FEWEST_DRAWN = 2**25, 512
 MOST_BASIS_BLOCKS = 32
@@ -41,21 +40,19 @@ def split(
             return method, n_parts, parts
     rng = random_stream(parameters.random_state, "selection")
     n_samples, method = int(np.count_nonzero(labels >= 0)), parameters.selection
-    n_folds = min(5 if n_samples <= FIVE_FOLDS_UP_TO else 3, n_samples)
+    n_folds = n_held = min(N_FOLDS, n_samples)
     if method == "auto":
-        affordable = (
-            n_samples <= THREE_FOLDS_UP_TO
-            and n_samples * layout.row_values <= MOST_VALUES_FOR_FOLDS
-            and n_folds * n_classes * layout.shape[1] <= MOST_SUMS_FOR_FOLDS
-        )
-        # A fifth of a small cohort is too few samples to judge members on.
-        method = "folds" if affordable or n_samples < 500 else "holdout"
+        n_held = min(math.ceil(ENOUGH_HELD_OUT * n_folds / n_samples), n_folds)
+        # A fifth of a small cohort is too few samples to judge members on, however wide it is.
+        is_affordable = n_held * n_classes * layout.shape[1] <= MOST_SUMS_FOR_FOLDS or n_samples < ENOUGH_HELD_OUT / 4
+        method = "folds" if n_held > 1 and is_affordable else "holdout"
     if method == "training":
         return method, 0, np.ones(len(labels), np.int8)
     if method == "folds":
         folds = assign_folds(labels, groups, n_folds, rng)
-        return method, int(folds.max()) + 1, folds.astype(np.int8)
-    size = n_samples // 5 if n_samples <= THREE_FOLDS_UP_TO else min(n_samples // 10, most_held_out(n_classes))
+        n_held = min(n_held, int(folds.max()) + 1)
+        return method, n_held, np.where(folds < n_held, folds, n_held + 1).astype(np.int8)
+    size = min(n_samples // N_FOLDS, max(n_samples // 10, ENOUGH_HELD_OUT), most_held_out(n_classes))
     return method, 1, np.where(hold_out(labels, groups, max(size, 1), rng), np.int8(0), np.int8(2))
 
 
@@ -79,7 +76,7 @@ def most_held_out(n_classes: int) -> int:
 
 
 def most_gathered(n_dimensions: int) -> int:
-    return max(min(MOST_GATHERED_SAMPLES, MOST_GATHERED_VALUES // n_dimensions), THREE_FOLDS_UP_TO)
+    return max(min(MOST_GATHERED_SAMPLES, MOST_GATHERED_VALUES // n_dimensions), FEWEST_GATHERED_SAMPLES)
 
 
 def basis_rows(

@@ -9,8 +9,10 @@ import jinja2
 import numpy as np
 import pandas as pd
 
+from daskelm._core.evidence.metrics import recalls
 from daskelm._errors import printable
 from daskelm._html import facts_table
+from daskelm._model.ensemble import Ensemble
 from daskelm._model.schema import to_document
 from daskelm._report import model_figures, query_figures, repeating, score_figures
 from daskelm._report.canvas import COLOURS, as_svg
@@ -45,6 +47,7 @@ def render(findings: Findings, facts: Mapping[str, str], genes: pd.DataFrame) ->
         is_few=len(model.classes) <= model_figures.MOST_PANELS,
         most_panels=model_figures.MOST_PANELS,
         mistakes=_mistakes(findings),
+        kinds=_kinds(model.ensemble),
         genes=[(label, part.to_dict("records")) for label, part in genes.groupby("label", sort=False)],
         svg=lambda name: as_svg(figures[name], name),
         command=repeating.command(findings),
@@ -67,6 +70,22 @@ def _template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters.update(table=html_table, facts=facts_table, printable=printable)
     return environment.get_template(name)
+
+
+def _kinds(ensemble: Ensemble) -> pd.DataFrame:
+    """By kind of member: how many were trained and kept, and the means of what pruning knew of them."""
+    selection, n_members = ensemble.selection, len(ensemble.pool)
+    n_pairs, sizes = selection.n_samples * max(n_members - 1, 1), selection.confusion.sum(axis=1)
+    members = pd.DataFrame(
+        {
+            "balanced_accuracy": recalls(selection.hits, sizes).mean(axis=1),
+            "double_fault": (selection.double_fault.sum(axis=1) - np.diag(selection.double_fault)) / n_pairs,
+            "disagreement": selection.disagreement.sum(axis=1) / n_pairs,
+            "kept": np.isin(np.arange(n_members), selection.pruning.kept),
+        },
+        pd.Index(list(map(printable, ensemble.pool)), name="kind"),
+    ).groupby("kind", sort=False)
+    return members["kept"].agg(members="size", kept="sum").join(members.mean().drop(columns="kept"))
 
 
 def _mistakes(findings: Findings) -> pd.DataFrame:

@@ -9,6 +9,7 @@ import numpy as np
 
 from daskelm._errors import flag_of
 from daskelm._model.ensemble import Model
+from daskelm._model.parameters import OWN_RULE
 from daskelm._report.findings import External, Findings
 
 # Parameters whose flags take their values as they are.
@@ -40,6 +41,8 @@ def command(findings: Findings) -> str | None:
     if provenance.updates or not sources or _given_as_values(findings) or isinstance(parameters.class_weight, list):
         return None
     layers, renames = {study.layer for study in provenance.studies}, parameters.rename or []
+    if parameters.pruning == OWN_RULE or (validation and "cv" in validation.design):
+        return None
     if len(layers) > 1 or isinstance(parameters.hierarchy, list) or not all(map(_is_typable, renames)):
         return None
     words: list[Any] = ["daskelm", "cv" if validation else "train", *map(_as_path, sources)]
@@ -73,7 +76,9 @@ def python(findings: Findings) -> str:
         f"daskelm.open_dataset({source!r}{f', layer={layer!r}' if layer else ''})"
         for source, layer in zip(_files(model), layers, strict=False)
     ]
-    if yours := ([] if opened else ["data"]) + values:
+    keywords |= {"pruning": ...} if model.parameters.pruning == OWN_RULE else {}
+    design = findings.validation.design if findings.validation else {}
+    if yours := ([] if opened else ["data"]) + values + [name for name, x in (keywords | design).items() if x is ...]:
         lines.append(f"# Given from memory, and so yours to supply: {', '.join(yours)}")
     if opened:
         lines.append(f"data = [{', '.join(opened)}]" if opened[1:] else f"data = {opened[0]}")
@@ -92,8 +97,7 @@ def python(findings: Findings) -> str:
             data += f", {name}={name if column is None else repr(column)}"
     if findings.validation is None:
         return "\n".join([*lines, f"model.fit({data})", *(["# Then its updates."] * bool(model.provenance.updates))])
-    design = _keywords(findings.validation.design)
-    return "\n".join([*lines, f"result = daskelm.cross_validate(model, {data}, {design})"])
+    return "\n".join([*lines, f"result = daskelm.cross_validate(model, {data}, {_keywords(design)})"])
 
 
 def _validate_command(external: External) -> str | None:
@@ -115,7 +119,7 @@ def _validate_python(external: External) -> str:
     if yours := ["data"] * (not is_file) + [name for name, value in external.arguments.items() if value is ...]:
         lines.append(f"# Given from memory, and so yours to supply: {', '.join(yours)}")
     lines += [f"data = daskelm.open_dataset({external.source!r})"] if is_file else []
-    keywords = ", ".join(f"{name}={name if x is ... else repr(_plain(x))}" for name, x in external.arguments.items())
+    keywords = _keywords(external.arguments)
     renaming = "" if external.rename is None else f".set_params(rename={dict(map(tuple, external.rename))!r})"
     return "\n".join([*lines, f"result = daskelm.load_model('model.delm'){renaming}.validate(data, {keywords})"])
 
@@ -146,7 +150,8 @@ def _plain(value: Any) -> Any:
 
 
 def _keywords(values: dict[str, Any]) -> str:
-    return ", ".join(f"{name}={value!r}" for name, value in values.items())
+    """An ellipsis stands for a value from memory, which goes by its argument's name."""
+    return ", ".join(f"{name}={name if x is ... else repr(_plain(x))}" for name, x in values.items())
 
 
 def _design_words(design: dict[str, Any]) -> list[Any]:

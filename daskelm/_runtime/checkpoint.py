@@ -36,7 +36,7 @@ logger = logging.getLogger(__name__)
 
 MANIFEST = "daskelm-checkpoint.json"
 KIND = "checkpoint"
-NOT_OF_TRAINING = ("class_weight", "description", "min_coverage", "verbose")
+NOT_OF_TRAINING = ("class_weight", "description", "min_coverage", "own_rule", "verbose")
 
 
 class Checkpoint:

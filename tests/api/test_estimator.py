@@ -117,9 +117,8 @@ def test_agreement_is_the_share_of_kept_members_that_give_the_label():
     fitted = small(n_members=9, n_hidden=300, n_keep=7, ridge=0.01).fit(cells()[:400].copy(), "label")
     data = cells()[400:].copy()
     ensemble = fitted._model.ensemble
-    (embedding,) = ensemble.embeddings
-    inputs = embedding.inputs(embedding(ensemble.scale(data.X.toarray().astype(float))))
-    votes = np.array([fitted.classes_[member.scores(inputs).argmax(axis=1)] for member in ensemble.members])
+    inputs = [x.inputs(x(ensemble.scale(data.X.toarray().astype(float)))) for x in ensemble.embeddings]
+    votes = np.array([fitted.classes_[m.scores(inputs[m.embedding]).argmax(axis=1)] for m in ensemble.members])
     calls = fitted.annotate(data)
     np.testing.assert_allclose(calls["agreement"], (votes == calls["label"].to_numpy()).mean(axis=0))
     assert calls["agreement"].min() < 0.6
@@ -145,11 +144,9 @@ def test_a_member_of_every_activation_learns_a_ring(activation, recipe):
     assert fitted.score(points[400:], ring[400:]) > 0.85
 
 
-def test_auto_keeps_few_members_of_an_easy_problem_and_more_of_a_hard_one():
-    easy = ELMEnsembleClassifier(random_state=0).fit(X, Y)
-    hard = ELMEnsembleClassifier(n_hidden=3, recipe="cohort", random_state=0).fit(cells(), "label")
-    assert len(easy.kept_) == 13
-    assert 13 < len(hard.kept_) <= 25
+@pytest.mark.parametrize(("n_members", "n_kept"), [(1, 1), (5, 5), (21, 13), (51, 25)])
+def test_auto_keeps_half_of_a_pool_that_can_spare_it(n_members, n_kept):
+    assert len(ELMEnsembleClassifier(n_members, n_hidden=10, random_state=0).fit(X, Y).kept_) == n_kept
 
 
 def test_recipe_and_scale_are_chosen_from_the_values(model):

@@ -78,7 +78,7 @@ def surface():
     for name, command in cli.commands.items():
         yield f"daskelm {name}"
         yield from (f"daskelm {name} {flag}" for parameter in command.params for flag in parameter.opts if "-" in flag)
-    yield from chart_values("chart", yaml.safe_load(next(RELEASED.parents[1].glob("helm/**/values.yaml")).read_text()))
+    yield from chart_values("chart", yaml.safe_load(next(ROOT.glob("helm/**/values.yaml")).read_text()))
 
 
 def test_the_public_surface_is_the_pinned_one():
@@ -115,8 +115,8 @@ def test_a_released_model_gives_the_same_answers(name, store):
             assert list(table[column]) == pytest.approx(list(expected[column]), abs=1e-5)
 
 
-@pytest.mark.filterwarnings("ignore:The new samples seem to be")
+@pytest.mark.filterwarnings("ignore:The new samples seem to be", "ignore:The model as it was")
 def test_an_updatable_model_of_format_2_grows():
     model, data = daskelm.load_model(RELEASED / "2" / "cells.delm"), RELEASED / "1" / "cells.zarr"
-    assert model.update(data, "label").score(data, "label") > 0.8
+    assert model.update(data, "label").score(data, "label") > 0.95
     assert model._model.class_sizes.sum() == 2 * 45

@@ -27,7 +27,7 @@ def folder(tmp_path_factory):
 
 def test_train_then_predict(folder):
     summary = (folder / "summary.txt").read_text()
-    assert all(part in summary for part in ("60 samples x 300 genes", "median-of-ratios", "kept 13 of 51", "1.000"))
+    assert all(part in summary for part in ("60 samples x 300 genes", "median-of-ratios", "kept 25 of 51", "1.000"))
     run("predict", "model.delm", "query.csv", "-o", "calls.tsv", cwd=folder)
     calls = pd.read_csv(folder / "calls.tsv", sep="\t", index_col="sample")
     assert calls["label"].to_dict() == Y.to_dict()

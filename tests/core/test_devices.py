@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import array_api_strict as xp
 import numpy as np
 import pytest
-from helpers import cells, cohort, run
+from helpers import cells, cohort, draw_few, run
 from numpy.testing import assert_allclose
 
 from daskelm import DataError, ELMEnsembleClassifier, cross_validate, load_model
@@ -62,7 +62,7 @@ def test_the_kernels_are_numpys(activation, dtype, n_links, n_samples):
     ],
 )
 def test_a_fit_and_its_calls_are_numpys(senders, monkeypatch, tmp_path, recipe, expected):
-    monkeypatch.setattr("daskelm._core.members.kinds.FEWEST_FOR_GRAM", 0)
+    draw_few(monkeypatch)
     monkeypatch.setattr("daskelm._plan.plan.MOST_VALUES_FOR_ONE_TASK", 0)
     monkeypatch.setattr("daskelm._plan.plan.Plan.is_sharded", recipe == "cells")
     data, options = cells(200, 60, 3), {"recipe": recipe, "selection": "holdout"}

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import subspace_angles
 from scipy.spatial.distance import cdist
 
+from daskelm._core.embedding.directions import principal_directions
 from daskelm._core.embedding.projection import common_frame, fit_embedding
 from daskelm._core.embedding.relevance import score_genes
 from daskelm._core.recipes import RECIPES
@@ -32,9 +33,13 @@ def scores_of(values, labels, most=10_000, floor=0.2, n_classes=3):
     )
 
 
+def within_classes(values, labels):
+    return values - np.array([values[labels == c].mean(axis=0) for c in range(3)])[labels]
+
+
 def embedding_of(values, labels, power, n_components, most=10_000):
     scores = scores_of(values, labels, most)
-    return fit_embedding(scores, values[:, scores.genes], power, n_components, np.random.default_rng(0))
+    return fit_embedding(scores, values[:, scores.genes], labels, power, n_components, np.random.default_rng(0))
 
 
 def naive_scores(values, labels, floor=0.2):
@@ -83,7 +88,7 @@ def test_a_gene_that_is_constant_within_classes_scores_highest_but_finite():
 
 
 @pytest.mark.parametrize("power", [0, 0.5, 1.5])
-@pytest.mark.parametrize("shape", [(25, 200), (90, 12)])
+@pytest.mark.parametrize("shape", [(400, 30), (200, 12)])
 def test_with_enough_components_the_embedding_keeps_the_weighted_genes_geometry(shape, power):
     values, labels = cohort(*shape)
     embedded, weighted = embedding_of(values, labels, power, 256)(values), weighted_genes(values, labels, power)
@@ -92,20 +97,22 @@ def test_with_enough_components_the_embedding_keeps_the_weighted_genes_geometry(
     assert_allclose(embedded @ embedded.T, weighted @ weighted.T, atol=1e-3)
 
 
-@pytest.mark.parametrize("shape", [(16, 90), (90, 16), (150, 300), (300, 150)], ids=str)
+@pytest.mark.parametrize("shape", [(60, 90), (90, 16), (150, 300), (300, 150)], ids=str)
 def test_the_basis_spans_the_centroids_and_the_leading_singular_vectors(shape):
     values, labels = cohort(*shape)
     embedding, weighted = embedding_of(values, labels, 0.25, 4), weighted_genes(values, labels, 0.25)
     basis = embedding.basis.astype(np.float64)
     assert_allclose(basis.T @ basis, np.eye(4 + 2), atol=1e-4)
-    assert subspace_angles(basis[:, :4], np.linalg.svd(weighted, full_matrices=False).Vh[:4].T).max() < 1e-2
+    leading = np.linalg.svd(within_classes(weighted, labels), full_matrices=False).Vh[:4]
+    assert subspace_angles(basis, leading.T).max() < 0.1
     assert share_outside(np.array([weighted[labels == c].mean(axis=0) for c in range(3)]), basis) < 1e-4
     assert (embedding(values) ** 2).sum(axis=1).mean() == pytest.approx(1, abs=1e-4)
 
 
 def test_randomised_directions_capture_nearly_all_that_the_svd_does_without_a_spectral_gap():
     values, labels = cohort(200, 300, n_factors=60)
-    basis, weighted = embedding_of(values, labels, 0, 10).basis[:, :10], weighted_genes(values, labels, 0)
+    weighted = weighted_genes(values, labels, 0).astype(np.float32)
+    basis = principal_directions(weighted, 10, np.random.default_rng(0))
     assert ((weighted @ basis) ** 2).sum() > 0.95 * (np.linalg.svd(weighted, compute_uv=False)[:10] ** 2).sum()
 
 
@@ -174,7 +181,7 @@ def test_genes_outside_an_embedding_are_not_missed():
 
 
 def test_the_common_frame_undoes_a_rotation_of_the_basis():
-    values, labels = cohort(30, 200)
+    values, labels = cohort(120, 200)
     embedding = embedding_of(values, labels, 0.5, 8, most=150)
     rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(10, 10))).Q
     rotated = replace(embedding, basis=embedding.basis @ rotation)

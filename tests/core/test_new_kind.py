@@ -25,7 +25,7 @@ class GenePairs(Kind):
 
 
 def test_it_trains_is_pruned_and_is_saved_beside_the_others(monkeypatch, tmp_path):
-    pairs = GenePairs(name="pairs", genes=GeneChoice(most=30, floor=0.2), activation="tanh", n_hidden=40)
+    pairs = GenePairs(name="pairs", genes=GeneChoice(most=30, floor=0.2), activation="tanh", n_hidden=40, share=5)
     recipe = replace(RECIPES["cohort"], name="toy", kinds=(RECIPES["cohort"].kinds[0], pairs))
     (X, y), (query, truth) = cohort(), cohort(seed=1)
     with monkeypatch.context() as patch:

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from daskelm._core.members.voting import score_by_size
 from daskelm._core.pruning import rules as pruning
 from daskelm._core.pruning.diversity import dissimilarity_of_one, merge_dissimilarities
-from daskelm._core.pruning.rules import RULES, kept_size, prune
+from daskelm._core.pruning.rules import RULES, n_kept, prune
 
 CLASSES = range(3)
 
@@ -21,9 +21,9 @@ def predictions(seed, noise=0.5, n_members=9):
     return np.where(rng.random(guesses.shape) < noise, guesses, truth), truth
 
 
-def pruned(labels, truth, rule, n_keep=1, n_embeddings=1, seed=0):
+def pruned(labels, truth, rule, n_keep=1, kinds=None, seed=0):
     matrices = merge_dissimilarities([dissimilarity_of_one(one, truth, 3) for one in labels])
-    return prune(matrices, rule, n_keep, n_embeddings, seed)
+    return prune(matrices, rule, n_keep, np.zeros(len(labels)) if kinds is None else kinds, seed)
 
 
 # The references use exact fractions, and the lower number goes first among equals.
@@ -104,14 +104,12 @@ def test_each_rule_orders_as_its_naive_version(rule, seed, noise):
     assert pruned(labels, truth, rule).order.tolist() == REFERENCES[rule](labels, truth)
 
 
-@pytest.mark.parametrize("rule", RANKINGS)
-def test_rankings_take_the_embeddings_in_turn(rule):
-    labels, truth = predictions(0, n_members=11)
-    embeddings = np.arange(11) % 4
-    order, ranking = pruned(labels, truth, rule, n_embeddings=4).order, RANKINGS[rule](labels, truth)
-    queues = [[i for i in ranking if embeddings[i] == e] for e in range(4)]
-    for turn in range(3):
-        assert set(order[4 * turn : 4 * turn + 4]) == {queue[turn] for queue in queues if turn < len(queue)}
+def test_a_kind_is_not_dropped_for_being_numerous():
+    truth = np.zeros(100, int)
+    better, worse = (np.isin(np.arange(100), wrong).astype(int) for wrong in (range(10), range(5, 18)))
+    labels, kinds = np.array([better] * 8 + [worse] * 3), np.repeat([0, 1], [8, 3])
+    assert pruned(labels, truth, "double-fault").order[0] == 8, "as published, the fewer copies share fewer errors"
+    assert set(pruned(labels, truth, "double-fault", kinds=kinds).order[:8]) == set(range(8))
 
 
 def test_balanced_accuracy_orders_members_that_all_miss_a_class():
@@ -155,13 +153,4 @@ def test_the_kept_members_and_the_scores_follow_the_order():
     [(4, 51, 4), (1, 51, 1), (1.0, 50, 50), (0.5, 50, 25), (0.5, 48, 23), (0.29, 100, 29), (0.01, 9, 1), (0.5, 1, 1)],
 )
 def test_a_count_is_kept_as_given_and_a_share_rounds_down_to_odd(n_keep, pool, expected):
-    assert kept_size(n_keep, np.zeros(pool)) == expected
-
-
-def test_the_automatic_size_is_the_smallest_odd_one_from_13_that_matches_the_pool_or_else_half():
-    rng = np.random.default_rng(0)
-    for pool in [*range(1, 110)] * 3:
-        scores = rng.integers(6, size=pool) / 6
-        odd = [size for size in range(1, pool, 2) if size <= pool / 2] or [1]
-        matching = [size for size in odd if size >= 13 and scores[size - 1] >= scores[-1]]
-        assert kept_size("auto", scores) == min(matching, default=odd[-1])
+    assert n_kept("g-mean", n_keep, pool) == expected

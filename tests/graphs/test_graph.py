@@ -190,9 +190,9 @@ def test_the_graph_holds_no_data_and_grows_with_blocks_plus_members(small_blocks
         n_edges = sum(len(list(graph.nodes[ref].inputs)) for ref in calls)
         return np.array([len(calls), n_edges]), len(pickle.dumps(graph.dask_tasks(calls, "token", {})))
 
-    (small, n_bytes), (long, _), (many, _), (both, _) = (size(n, 100, m) for m in (16, 160) for n in (500, 5000))
+    (small, _), (long, _), (many, _), (both, _) = (size(n, 100, m) for m in (16, 160) for n in (500, 5000))
     np.testing.assert_array_equal(both - long, many - small)
-    assert size(500, 10_000, 16)[1] < 1.01 * n_bytes
+    assert size(500, 10_000, 16)[1] < 1.01 * size(500, 1_000, 16)[1]
 
 
 @pytest.mark.slow

@@ -58,6 +58,7 @@ def prepare_query(
     layer: Any = None,
     clusters: Any = None,
     with_embedding: bool = False,
+    with_members: bool = False,
 ) -> Query:
     """``columns`` are further arguments, each a column's name or a value for each sample, for the query's ``values``.
 
@@ -118,7 +119,7 @@ def prepare_query(
         usual=verdicts[0].usual if len(verdicts) == 1 else None,
     )
     has_probabilities = with_probabilities or with_embedding or bool(model.hierarchy)
-    predictor = Predictor(model.ensemble, transforms, has_probabilities, with_embedding, device)
+    predictor = Predictor(model.ensemble, transforms, has_probabilities, with_embedding, device, with_members)
     return Query(
         contents,
         values,

@@ -150,6 +150,8 @@ class Query:
         for answers, (start, stop) in zip(blocks, self.layout.blocks, strict=True):
             columns = call_columns(answers, self.classes, thresholds, self.tree)
             columns |= dict(zip(names, answers.probabilities.T, strict=True)) if self.lists_probabilities else {}
+            by_member = zip(self.predictor.ensemble.members, answers.members.T, strict=False)
+            columns |= {f"member {member.number}": self.classes[labels] for member, labels in by_member}
             yield pd.DataFrame(columns, ids_of(self.contents.table, start, stop).rename("sample"))
             n_unlike += int(np.sum(answers.typicality < thresholds.novelty_quantile))
         can_align = self.predictor.ensemble.stats and n_samples >= self.predictor.ensemble.aligner.fewest_samples

@@ -28,6 +28,7 @@ def annotate_to(
     X: Any,
     *,
     probabilities: bool = False,
+    member_labels: bool = False,
     report: Location | None = None,
     overwrite: bool = False,
     formula_guard: bool = True,
@@ -41,8 +42,8 @@ def annotate_to(
     path
         A .tsv or .csv, with or without .gz, or "-" for standard output. The workers write a .zarr store, which
         also gets the probabilities and the embedding.
-    probabilities
-        Add a column for each class.
+    probabilities, member_labels
+        Add to a table a column for each class, or for each kept member.
     report
         Also write an HTML file with a map of the samples. It needs the ``report`` extra.
     overwrite
@@ -57,8 +58,12 @@ def annotate_to(
     limits = {name: arguments.pop(name) for name in vars(Thresholds()) if name in arguments}
     thresholds = self._checked(Thresholds(**limits))
     is_store = resolve(path).lower().endswith(".zarr")
+    if is_store and member_labels:
+        raise DataError("The members' labels are written only to a table. Name a .tsv or a .csv.")
     with _notices(X) as notices:
-        query = self._query(X, with_probabilities=probabilities, with_embedding=is_store, **arguments)
+        query = self._query(
+            X, with_probabilities=probabilities, with_embedding=is_store, with_members=member_labels, **arguments
+        )
         target = check_output(path, "store" if is_store else "table", overwrite=overwrite)
         if report is not None and check_output(report, "report") == target:
             raise DataError(f"The calls and the report would both be {target}. Give each its own file.")

@@ -10,7 +10,7 @@ import numpy as np
 from daskelm._api.data.findings import heed
 from daskelm._api.data.labelling import Batching
 from daskelm._core.align.batches import BatchScales
-from daskelm._core.arrays import Array, column_sums, stored, with_values
+from daskelm._core.arrays import column_sums, stored, with_values
 from daskelm._core.recipes import RECIPES, recipe_for
 from daskelm._core.scale.detection import FEW_GENES, Preview
 from daskelm._core.scale.verdict import judge_training
@@ -26,13 +26,11 @@ logger = logging.getLogger(__name__)
 FEWEST_ZEROS = 6
 
 
-def prepare_batches(
-    contents: Contents, batching: Batching, labels: Array, parameters: Parameters
-) -> tuple[BatchScales, Parameters]:
+def prepare_batches(contents: Contents, batching: Batching, parameters: Parameters) -> tuple[BatchScales, Parameters]:
     """The parameters come back with the recipe that suits every batch."""
     if parameters.recipe == "paper":
         raise DataError("The papers' recipes know no batches. Use the default recipe, or join the studies as one.")
-    n_genes, n_samples = contents.matrix.shape[1], int(np.count_nonzero(labels >= 0))
+    n_genes = contents.matrix.shape[1]
     has = np.ones((len(batching.names), n_genes), bool) if batching.has is None else batching.has.copy()
     previews, given, recipes = [], [], []
     for name, genes, rows in zip(batching.names, has, rows_by_class(batching.codes), strict=True):
@@ -42,7 +40,7 @@ def prepare_batches(
         if not genes.any():
             raise DataError(f"The batch {name!r} has no values for any of the genes. Leave it out.")
         own = Preview(preview.values[:, np.flatnonzero(genes)], preview.rows)
-        recipes.append(recipe_for(parameters.recipe, own.profile, n_samples, int(genes.sum())).name)
+        recipes.append(recipe_for(parameters.recipe, own.profile, int(genes.sum())).name)
         verdict = judge_training(own, parameters.stated_scale)
         heed(verdict, replace(contents, genes=contents.genes[genes], source=name), own)
         given.append(verdict.scale)

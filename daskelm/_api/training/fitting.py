@@ -167,7 +167,7 @@ def _planned(
         targets = allowing_for_copies(contents, preview, targets, batching, here=not is_tested)
     layout, fitted = Layout.of(contents.matrix.shape, preview.values), None
     if batching:
-        fitted, parameters = prepare_batches(contents, batching, targets.labels, parameters)
+        fitted, parameters = prepare_batches(contents, batching, parameters)
     else:
         heed(verdict := judge_training(preview, stated, whole), contents, preview)
         layout = replace(layout, usual=verdict.usual)
@@ -179,7 +179,7 @@ def _planned(
 
 
 def _model_of(trained: Trained, has: Array | None, provenance: Provenance, **facts: Any) -> Model:
-    model = Model(trained.ensemble, provenance=provenance, **facts)
+    model = Model(trained.ensemble.without_unread(), provenance=provenance, **facts)
     with recording_warnings() as messages:
         _warn_of_result(model)
         for batch, pairs in trained.contradictions.items():

@@ -20,7 +20,7 @@ from daskelm._core.scale.detection import SCALES
 from daskelm._data.annotations import text_of
 from daskelm._data.labels.targets import Targets, class_numbers
 from daskelm._errors import DataError, listing, require_choice, warn, wrong_argument
-from daskelm._model.parameters import Parameters
+from daskelm._model.parameters import OWN_RULE, Parameters
 
 # Votes are tallied in 16 bits.
 MOST_MEMBERS = 10_000
@@ -29,7 +29,10 @@ MOST_MEMBERS = 10_000
 def checked_parameters(given: Mapping[str, Any], seed: int | None = None) -> Parameters:
     """A ``seed`` takes the place of a random state that is no number."""
     require_choice("device", given["device"], DEVICES)
-    require_choice("pruning", given["pruning"], RULES)
+    if callable(given["pruning"]):
+        given = {**given, "pruning": OWN_RULE, "own_rule": given["pruning"]}
+    elif given["pruning"] != OWN_RULE:
+        require_choice("pruning", given["pruning"], RULES)
     choices = {"activation": ACTIVATIONS, "scale": SCALES, "selection": ("folds", "holdout", "training")}
     for name, options in (choices | {"recipe": tuple(RECIPES)}).items():
         require_choice(name, given[name], ("auto", *options))
@@ -72,6 +75,10 @@ def checked_parameters(given: Mapping[str, Any], seed: int | None = None) -> Par
 
 def trainable(parameters: Parameters) -> Parameters:
     """Return the parameters, unless some of them rule each other out."""
+    if parameters.rule == OWN_RULE:
+        raise DataError(
+            "A model's file does not hold the function that pruned it. Give it again as pruning=, or a name."
+        )
     if parameters.recipe == "paper" and (parameters.updatable or parameters.panel_size):
         raise DataError("The papers' recipes take neither --updatable nor --panel. Use the default recipe.")
     if parameters.updatable and parameters.panel_size:

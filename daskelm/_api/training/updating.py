@@ -1,4 +1,4 @@
-"""A model learns new samples without its old ones: their sums are merged, and it is trained on a simulation."""
+"""A model learns new samples without its old ones: their sums are merged, and it is trained again."""
 
 from __future__ import annotations
 
@@ -8,50 +8,30 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from daskelm._api.data.labelling import required_labels
-from daskelm._api.data.naming import families_of, on_leaves, parents_among, renamed
+from daskelm._api.data.naming import on_leaves, parents_among, renamed
 from daskelm._api.describing.contradictions import contradicted
 from daskelm._api.querying.calls import Thresholds
 from daskelm._api.querying.preparing import prepare_query
 from daskelm._api.querying.query import Query
-from daskelm._api.training.parameters import checked_parameters, class_multipliers
+from daskelm._api.training.parameters import checked_parameters, trainable
 from daskelm._api.training.provenance import study_of, today, trained_on, value_sum_of
-from daskelm._core.align.batches import Pooled
-from daskelm._core.arrays import Array, by_batch, join_rows, random_stream
+from daskelm._api.training.relearning import grown, relearn
+from daskelm._core.arrays import Array, by_batch, join_rows
 from daskelm._core.evidence.contradictions import better_names
-from daskelm._core.evidence.metrics import confusion_matrix
-from daskelm._core.growth import Variation, merged, simulated
-from daskelm._core.layout import Layout
-from daskelm._core.members.kinds import Shape
-from daskelm._core.recipes import RECIPES
-from daskelm._core.scale.detection import Preview
-from daskelm._core.splits import quotas
-from daskelm._core.stats import ClassStats
-from daskelm._core.transform import MatchGenes
+from daskelm._core.evidence.metrics import balanced_accuracy, confusion_matrix
 from daskelm._data.annotations import text_of
 from daskelm._data.blocks import naming_bad_values
 from daskelm._data.contents import Contents
 from daskelm._data.labels.targets import Targets, with_new_classes
-from daskelm._data.matrix import MemoryMatrix
 from daskelm._errors import DataError, listing, redact, warn
-from daskelm._graphs.graph import Graph
-from daskelm._graphs.growth import add_new_samples
-from daskelm._graphs.task import one_blas_thread
-from daskelm._graphs.training import add_training
-from daskelm._model.ensemble import Ensemble, Model
+from daskelm._model.ensemble import Model
 from daskelm._model.parameters import Parameters
 from daskelm._model.predictor import Answers
 from daskelm._model.provenance import Update
-from daskelm._plan.memory import plan_memory
-from daskelm._plan.plan import plan_training
 from daskelm._runtime.choosing import require_device, runner_showing
-from daskelm._runtime.runner import Runner
-
-# More samples than there really were keep the simulation's own luck small.
-SIMULATED_FOR_EACH = 3
-# The simulation is held in memory.
-MOST_SIMULATED, MOST_SIMULATED_VALUES = 10_000, 2**25
 
 
 def updated(model: Model, X: Any, y: Any, given: Mapping[str, Any], **reading: Any) -> Model:
@@ -82,17 +62,20 @@ def updated(model: Model, X: Any, y: Any, given: Mapping[str, Any], **reading: A
         warn(f"The new samples seem to be those of {seen}, which the model has learned already. They now count twice.")
     kept, added = _leaves(classes, hierarchy), [text_of(label) for label in np.delete(classes, places)]
     _check_classes(model, query, labels, places, added, hierarchy)
-    reader, codes = query.reader(), np.zeros(len(labels), np.int8) if query.codes is None else query.codes
-    with runner_showing("Updating", verbose=parameters.verbose) as runner:
-        with naming_bad_values(query.contents):
-            sums, new = runner.compute(
-                reader.graph, add_new_samples(reader, query.predictor, labels, codes, len(classes))
-            )
-        with one_blas_thread():
-            old = replace(ensemble.stats, classes=places), ensemble.variation.renumbered(places)
-            measured = np.array([transform.step(MatchGenes).repeats > 0 for transform in query.predictor.transforms])
-            grown = merged(*old, sums, new, measured, kept, len(classes), has_offsets=query.batching is not None)
-        ensemble = _relearned(model, *grown, replace(targets, classes=classes[kept]), parameters, runner)
+    leaves = replace(targets, classes=classes[kept], labels=pd.Index(kept).get_indexer(labels))
+    with runner_showing("Updating", verbose=parameters.verbose) as runner, naming_bad_values(query.contents):
+        stats, variation = grown(ensemble.stats, ensemble.variation, query, labels, places, kept, len(classes), runner)
+        after, rows, relearned = relearn(model, stats, variation, query, leaves, parameters, runner)
+    is_alike = not added and parameters == replace(
+        model.parameters, device=parameters.device, verbose=parameters.verbose
+    )
+    if is_alike and balanced_accuracy(relearned, labels[rows]) < balanced_accuracy(answers.labels[rows], labels[rows]):
+        warn(
+            "The model as it was labels the new samples better than one that has learned them does, so their sums are "
+            "added, but its members stay. To gain from them, train again on all the data."
+        )
+        after = ensemble
+    ensemble = replace(after, stats=stats, variation=variation if parameters.updatable else None)
     sizes = np.bincount(labels[labels >= 0], minlength=len(classes))
     updates = [_record(model, *part, added) for part in query.parts(replace(targets, labels=labels))]
     sizes[places] += model.class_sizes
@@ -117,7 +100,7 @@ def _for_update(model: Model, given: Mapping[str, Any]) -> Parameters:
                 f"{getattr(before, name)!r}, or train again."
             )
     require_device(now.device)
-    return now
+    return trainable(now) if model.ensemble.variation else now
 
 
 def _check_classes(
@@ -136,11 +119,6 @@ def _check_classes(
         )
     if model.hierarchy and (roots := [name for name in added if name not in dict(hierarchy)]):
         warn(f"The hierarchy gives {listing(roots)} no parent. Name one with --hierarchy, unless that is meant.")
-    if any(e.prototypes and len(e.prototypes.bias) > len(known) for e in model.ensemble.embeddings):
-        warn(
-            "This model has learned many states within its classes, and an update keeps only the coarser ones. It may "
-            "lose accuracy: validate it, or train again on all the data."
-        )
 
 
 def _record(model: Model, contents: Contents, targets: Targets, added: list[str]) -> Update:
@@ -201,42 +179,3 @@ def _leaves(classes: Array, hierarchy: list[list[str]]) -> Array:
             "model learns from the leaves. It can still be a call."
         )
     return np.flatnonzero(~is_parent)
-
-
-def _relearned(
-    model: Model, stats: ClassStats, variation: Variation, targets: Targets, parameters: Parameters, runner: Runner
-) -> Ensemble:
-    """Train as `fit` does, on samples that are simulated on the genes that `fit` would choose."""
-    before, n_classes = model.ensemble, len(targets.classes)
-    recipe = RECIPES[model.recipe].suited_to(
-        Shape(int(stats.counts.sum()), model.n_genes, n_classes), parameters.n_members
-    )
-    multipliers = class_multipliers(parameters, targets.classes)
-    with one_blas_thread():
-        genes = np.unique(np.concatenate([x(Pooled.of(stats)).genes for x in {kind.genes for kind in recipe.kinds}]))
-        wanted = np.rint(SIMULATED_FOR_EACH * stats.counts).astype(int)
-        sizes = np.maximum(quotas(wanted, min(MOST_SIMULATED, MOST_SIMULATED_VALUES // len(genes)), 0.5), 2)
-        values, labels = simulated(stats, variation, genes, sizes, random_stream(parameters.random_state, "simulation"))
-        preview = Preview(values[:256], np.arange(len(values))[:256])
-        settled, layout = (
-            replace(parameters, recipe=model.recipe, updatable=False),
-            Layout.of(values.shape, preview.values),
-        )
-        plan = plan_training(settled, layout, preview, "none", labels, None, n_classes, multipliers)
-    memory = plan_memory(plan, runner.capacity())
-    memory.require_fit()
-    graph, families = Graph(memory), families_of(targets)
-    after: Ensemble = runner.compute(graph, [add_training(graph, MemoryMatrix(values), plan).ensemble])[0]
-    silent = recipe.novelty.silent_genes(stats) if recipe.novelty else np.empty(0, int)
-    # Simulated samples are tidier than real ones, so what real held-out samples showed of confidence and novelty stays.
-    return replace(
-        before,
-        embeddings=[replace(e, genes=genes[e.genes], silent=silent) for e in after.embeddings],
-        members=after.members,
-        selection=replace(after.selection, method="simulation"),
-        calibration=before.calibration if families is None else replace(before.calibration, families=families),
-        kinds=after.kinds,
-        stats=stats,
-        novelty=before.novelty and after.novelty and replace(before.novelty, typical=after.novelty.typical),
-        variation=variation if parameters.updatable else None,
-    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
@@ -11,14 +12,18 @@ from typing import Any
 
 import numpy as np
 
+from daskelm._api.data.dataset import Dataset
+from daskelm._api.data.objects import contents_of
 from daskelm._api.estimator import ELMEnsembleClassifier
 from daskelm._api.training.fitting import Fitting, prepare_fit
 from daskelm._api.validation.result import Evaluation
+from daskelm._api.validation.splitters import given_splits
 from daskelm._api.validation.tables import Counts, Design, Trial, positive_class, precision_for, require_whole
 from daskelm._core.arrays import Array, random_stream
 from daskelm._core.evidence.intervals import permuted_labels
 from daskelm._core.splits import assign_folds
 from daskelm._data.blocks import naming_bad_values
+from daskelm._data.contents import Hints
 from daskelm._data.labels.targets import Targets
 from daskelm._data.lazy_table import ids_of
 from daskelm._errors import DataError, listing, warn
@@ -46,6 +51,7 @@ def cross_validate(
     layer: Any = None,
     n_folds: int = 5,
     n_repeats: int | None = None,
+    cv: Any = None,
     baseline: bool = True,
     compare: bool = False,
     sweep: Iterable[int] | None = None,
@@ -68,10 +74,13 @@ def cross_validate(
         ``n_folds`` and ``n_repeats`` are then not used.
     n_folds, n_repeats
         By default the folds are drawn 3 times for up to 2,000 samples, and otherwise once.
+    cv
+        Folds of your own, in their place: a scikit-learn splitter, a list of (train, test) rows, or the name of a
+        sample column that gives each sample's fold. A group that it tests is left out of that fold's training.
     baseline
         Also score a logistic regression on the same folds.
     compare
-        Also score a single ELM, the whole vote and every pruning rule, all from each fold's one pool.
+        Also score the discriminant alone, one member, the whole vote and every pruning rule, from each fold's one pool.
     sweep
         Numbers of hidden nodes. Each is scored with every odd number of kept members.
     n_permutations
@@ -90,15 +99,25 @@ def cross_validate(
     require_whole("n_repeats", 1 if n_repeats is None else n_repeats, 1)
     require_whole("n_permutations", n_permutations, 0)
     require_device(estimator.device)
+    if isinstance(cv, str):
+        # The column is taken out first, or a table's would count as a gene.
+        contents = contents_of(X, Hints(columns=tuple(x for x in (y, groups, cv) if isinstance(x, str))), layer)
+        X, layer = Dataset(lambda _: contents, Hints()), None
     whole = prepare_fit(estimator.get_params(), X, y, groups, batches, layer, is_tested=True)
     whole = replace(whole, targets=whole.targets.loaded())
     contents, targets, plan = whole.contents, whole.targets, whole.plan
     n_samples = int(targets.sizes.sum())
     left_out = _batches_to_leave_out(whole)
-    n_folds = _feasible_folds(len(left_out) or int(n_folds), targets, by_batch=bool(left_out))
+    n_repeats = 1 if left_out else int(n_repeats or (3 if n_samples <= REPEATED_UP_TO else 1))
+    if cv is None:
+        n_folds = _feasible_folds(len(left_out) or int(n_folds), targets, by_batch=bool(left_out))
+    else:
+        splits = given_splits(cv, whole, has_groups=groups is not None)
+        n_repeats = splits.n_repeats
+        n_folds = len(splits.rows) // n_repeats
     design = Design(
         n_folds=n_folds,
-        n_repeats=1 if left_out else int(n_repeats or (3 if n_samples <= REPEATED_UP_TO else 1)),
+        n_repeats=n_repeats,
         n_groups=None if targets.groups is None else len(np.unique(targets.groups[targets.labels >= 0])),
         baseline=_describe_baseline(whole.plan, n_samples - n_samples // n_folds) if baseline else None,
         compare=compare,
@@ -107,6 +126,7 @@ def cross_validate(
         n_permutations=int(n_permutations),
         positive=positive_class(positive, targets.classes),
         has_groups=groups is not None,
+        splits=None if cv is None else splits,
     )
     logger.info("Recipe: %s. Scale: %s.", plan.recipe.name, plan.scale.describe())
     with runner_showing("Cross-validating", verbose=estimator.verbose) as runner, naming_bad_values(contents):
@@ -151,19 +171,21 @@ def _permuted_scores(
             labels = permuted_labels(
                 targets.labels, targets.groups, whole.batching.codes if whole.batching else None, rng
             )
-            sizes.append(np.bincount(labels[labels >= 0], minlength=len(targets.classes)))
+            permuted.append(labels)
             yield from _folds(replace(whole, targets=replace(targets, labels=labels)), design, left_out, None)
 
-    sizes: list[Array] = []
+    permuted: deque[Array] = deque()
     trials = (t for wave in _waves(folds(), memory, design) for t in _run(runner, memory, whole, wave, design, [])[0])
-    for number in range(design.n_permutations):
-        counts = Counts.of(list(islice(trials, design.n_folds * design.n_repeats)), design)
-        yield float(counts.pooled(sizes[number])["balanced_accuracy"].iloc[0])
+    for _ in range(design.n_permutations):
+        own = list(islice(trials, design.n_folds * design.n_repeats))
+        tested = permuted.popleft()[np.concatenate([trial.rows for trial in own])]
+        sizes = np.bincount(tested, minlength=len(targets.classes)) // design.n_repeats
+        yield float(Counts.of(own, design).pooled(sizes)["balanced_accuracy"].iloc[0])
 
 
 def _folds(whole: Fitting, design: Design, left_out: Iterable[int], precision: type | None) -> Iterator[Fold]:
-    for is_test, batch in _test_sets(whole, design, left_out):
-        yield replace(_plan_fold(whole, is_test, design.sweep, batch), precision=precision)
+    for is_training, is_test, batch in _splits(whole, design, left_out):
+        yield replace(_plan_fold(whole, is_training, is_test, design.sweep, batch), precision=precision)
 
 
 def _checked_sweep(sweep: Any) -> tuple[int, ...]:
@@ -205,20 +227,23 @@ def _feasible_folds(n_folds: int, targets: Targets, *, by_batch: bool) -> int:
     return min(n_folds, n_units)
 
 
-def _test_sets(whole: Fitting, design: Design, left_out: Iterable[int]) -> Iterator[tuple[Array, int | None]]:
-    """Each fold's samples, and its batch."""
+def _splits(whole: Fitting, design: Design, left_out: Iterable[int]) -> Iterator[tuple[Array, Array, int | None]]:
+    """Yield masks of each fold's training and test samples, and its batch."""
     targets = whole.targets
-    if whole.batching:
-        yield from ((whole.batching.codes == batch, batch) for batch in left_out)
-        return
-    for repeat in range(design.n_repeats):
-        rng = random_stream(whole.plan.parameters.random_state, "cross-validation", repeat)
-        folds = assign_folds(targets.labels, targets.groups, design.n_folds, rng)
-        yield from ((folds == fold, None) for fold in range(design.n_folds))
+    if design.splits:
+        rows = np.arange(len(targets.labels))
+        yield from ((np.isin(rows, training), np.isin(rows, test), None) for training, test in design.splits.rows)
+    elif batching := whole.batching:
+        yield from ((batching.codes != batch, batching.codes == batch, batch) for batch in left_out)
+    else:
+        for repeat in range(design.n_repeats):
+            rng = random_stream(whole.plan.parameters.random_state, "cross-validation", repeat)
+            folds = assign_folds(targets.labels, targets.groups, design.n_folds, rng)
+            yield from ((folds != fold, folds == fold, None) for fold in range(design.n_folds))
 
 
-def _plan_fold(whole: Fitting, is_test: Array, sweep: tuple[int, ...], batch: int | None) -> Fold:
-    labels, groups = np.where(is_test, -1, whole.targets.labels), whole.targets.groups
+def _plan_fold(whole: Fitting, is_training: Array, is_test: Array, sweep: tuple[int, ...], batch: int | None) -> Fold:
+    labels, groups = np.where(is_training, whole.targets.labels, -1), whole.targets.groups
     if np.count_nonzero(labels >= 0) < 2:
         raise DataError("A fold would leave a single sample to train on. Add samples, or split the largest group.")
     # With one group left, the inner folds can only split it.

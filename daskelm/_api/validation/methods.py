@@ -101,7 +101,9 @@ def _testing(model: Model, design: Design, n_kept: list[int]) -> list[str]:
     else:
         repeats = f", averaged over {design.n_repeats} repeats" if design.n_repeats > 1 else ""
         groups = f", keeping each of {design.n_groups:,} groups whole" if design.n_groups else ""
-        folds = f"stratified {design.n_folds}-fold cross-validation{repeats}{groups}"
+        folds = (
+            f"{'predefined' if design.splits else 'stratified'} {design.n_folds}-fold cross-validation{repeats}{groups}"
+        )
     kept = f"{min(n_kept)} to {max(n_kept)}" if min(n_kept) < max(n_kept) else n_kept[0]
     return [
         f"Performance was estimated by {folds}.",

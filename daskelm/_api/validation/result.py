@@ -103,7 +103,7 @@ class Evaluation:
         sizes = np.array([np.bincount(_targets.labels[trial.rows], minlength=len(classes)) for trial in _trials])
         self._confined = [] if _design.external else list(map(text_of, _confined_classes(_design, _targets, sizes)))
 
-        # Every repeat tests each labelled sample once.
+        # Every repeat tests the same samples.
         numbers = np.repeat(np.arange(len(_trials)), [len(trial.rows) for trial in _trials])
         rows, tested = np.concatenate([trial.rows for trial in _trials]), [trial.outcome.tested for trial in _trials]
         order, shape = (
@@ -117,10 +117,13 @@ class Evaluation:
         self._numbers, self._ids, self._truth = numbers[order], _ids[rows].rename("sample"), _targets.labels[rows]
         self._reasons = Thresholds().reasons(answers, tree_of(_model))
         self._reliability = reliability(answers.confidence, answers.labels == self._truth)
+        # A sample that the user's folds test several times is no more evidence for that.
+        units = rows[: shape[1]] if len(np.unique(rows)) < shape[1] else None
+        n_tested = sizes.sum(axis=0) // _design.n_repeats
         self._evidence = Evidence(
             classes,
             self._truth[: shape[1]],
-            None if _targets.groups is None else _targets.groups[rows[: shape[1]]],
+            units if _targets.groups is None else _targets.groups[rows[: shape[1]]],
             answers.labels.reshape(shape),
             answers.probabilities.reshape(*shape, len(classes)),
             baseline.reshape(*shape, baseline.shape[1]),
@@ -130,7 +133,7 @@ class Evaluation:
 
         self.positive = classes[self._evidence.positive] if len(classes) == 2 else None
         self.folds = tables.fold_table(_trials, sizes, _design)
-        self.scores = tables.score_table(counts.pooled(_targets.sizes), self.folds, _design)
+        self.scores = tables.score_table(counts.pooled(n_tested), self.folds, _design)
         unassigned = np.bincount(self._numbers, self._reasons > 0) / sizes.sum(axis=1)
         self.batches = tables.batch_table(self.folds, unassigned, _design) if _design.batches else None
         self.classes = tables.class_table(counts, sizes, classes, _design)
@@ -149,7 +152,7 @@ class Evaluation:
         self.sweep: pd.DataFrame | None = None
         self.sweep_best: pd.DataFrame | None = None
         if _design.sweep:
-            self.sweep, self.sweep_best = tables.sweep_tables(counts, _trials, _targets.sizes, _design)
+            self.sweep, self.sweep_best = tables.sweep_tables(counts, _trials, n_tested, _design)
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
@@ -248,7 +251,8 @@ class Evaluation:
     def _findings(self) -> Findings:
         design = self._design
         keywords = {
-            **({} if design.batches else {"n_folds": design.n_folds, "n_repeats": design.n_repeats}),
+            **({} if design.batches or design.splits else {"n_folds": design.n_folds, "n_repeats": design.n_repeats}),
+            **({"cv": ...} if design.splits else {}),
             "baseline": design.baseline is not None,
             "compare": bool(design.compare),
             "sweep": list(design.sweep) or None,

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import wilcoxon
 
+from daskelm._api.validation.splitters import Splits
 from daskelm._core.arrays import Array
 from daskelm._core.evidence.metrics import scores_of
 from daskelm._data.annotations import text_of
@@ -62,6 +63,7 @@ class Design:
     n_permutations: int = 0
     positive: int | None = None  # where the user named one
     has_groups: bool = False  # from the user; copies of samples also form groups
+    splits: Splits | None = None  # where the user gave the folds
     external: External | None = None  # where a fitted model met another data set, whose batches are then the folds
 
     @property
@@ -73,7 +75,7 @@ class Design:
         if self.batches:
             return f"each of {len(self.batches)} batches is left out in turn, and aligned to the others"
         grouping = f"that keep each of {self.n_groups:,} groups whole" if self.n_groups else "with no groups"
-        return f"{self.n_repeats} x {self.n_folds} stratified folds {grouping}"
+        return f"{self.n_repeats} x {self.n_folds} {'given' if self.splits else 'stratified'} folds {grouping}"
 
 
 @dataclass(frozen=True)

@@ -77,9 +77,9 @@ class CellAlignment(Alignment):
 
     def __call__(self, samples: Samples) -> Samples:
         near, closeness = _nearest(_unit(samples.place(self.own_space).coordinates), self.places, self.n_neighbours)
-        first, *others = samples.placed
-        pooled = _pooled(first.coordinates, self.coordinates, near, closeness >= self.reach[near])
-        placed = [replace(first, coordinates=pooled - self.offset), *others]
+        pooled = _pooled(np.hstack(samples.coordinates), self.coordinates, near, closeness >= self.reach[near])
+        parts = _by_embedding(pooled - self.offset, samples)
+        placed = [replace(own, coordinates=part) for own, part in zip(samples.placed, parts, strict=True)]
         return replace(samples, placed=placed, remoteness=self.remoteness[near].mean(axis=1))
 
 
@@ -107,24 +107,30 @@ class CellAligner(Aligner):
         typical: Array,
     ) -> Alignment | None:
         def probabilities(coordinates: Array) -> Array:
-            return classify([coordinates.astype(np.float32)])[1]
+            return classify(_by_embedding(coordinates.astype(np.float32), alone))[1]
 
-        scaled, embedding = transform.before(Project, draw).values, transform.ready().step(Project).embeddings[0]
-        return _align(scaled, embedding, typical, probabilities, random_stream(0, "neighbours"))
+        scaled, embeddings = transform.before(Project, draw).values, transform.ready().step(Project).embeddings
+        coordinates = np.hstack(alone.coordinates, dtype=np.float32)
+        return _align(scaled, coordinates, embeddings, typical, probabilities, random_stream(0, "neighbours"))
+
+
+def _by_embedding(coordinates: Array, like: Samples) -> list[Array]:
+    return np.hsplit(coordinates, np.cumsum([own.shape[1] for own in like.coordinates[:-1]], dtype=int))
 
 
 def _align(
     scaled: Block,
-    embedding: Embedding,
+    coordinates: Array,
+    embeddings: list[Embedding],
     typical: Array,
     probabilities: Callable[[Array], Array],
     rng: np.random.Generator,
 ) -> CellAlignment:
+    embedding, centroids = embeddings[0], np.hstack([embedding.centroids for embedding in embeddings])
     weighted, profiles = embedding.weighted(scaled.astype(np.float32)), embedding.class_profiles().astype(np.float32)
-    coordinates, mean = (weighted @ embedding.basis).astype(np.float32), weighted.mean(axis=0)
-    offset = np.zeros(embedding.n_dimensions, np.float32)
+    mean, offset = weighted.mean(axis=0), np.zeros(coordinates.shape[1], np.float32)
     for _ in range(3):
-        offset = coordinates.mean(axis=0) - probabilities(coordinates - offset).mean(axis=0) @ embedding.centroids
+        offset = coordinates.mean(axis=0) - probabilities(coordinates - offset).mean(axis=0) @ centroids
 
     axes = principal_directions(weighted - mean, DIRECTIONS, rng)
     gain = np.where(embedding.gain > 0, embedding.gain, np.inf)

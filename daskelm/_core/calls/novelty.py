@@ -44,6 +44,7 @@ class Novelty(Record):
     typical: Array1D  # (classes,) the median held-out angle
     ratios: Array1D  # the QUANTILES of held-out angles over their class's typical one
     silent_share: Array1D  # the QUANTILES of held-out cells' share of expression in silent genes
+    n_embeddings: int = 1  # the first so many, whose angles are averaged
     is_over_genes: bool = True  # or else over the embeddings' coordinates
 
     def typicality(self, ratios: Array, silent_share: Array) -> Array:

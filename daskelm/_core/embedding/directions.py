@@ -5,12 +5,42 @@ from __future__ import annotations
 import numpy as np
 import scipy.linalg
 
-from daskelm._core.arrays import Array
+from daskelm._core.arrays import Array, by_batch
 
 # Directions with less than this share of the leading one's variance are float32 rounding.
 NEGLIGIBLE = 1e-5
 # Beside each direction that stands out of the noise lie others that nearly do.
 DIRECTIONS_PER_SPIKE = 3
+# As many directions as samples would span them, and so give them back.
+SAMPLES_PER_COMPONENT = 12
+# No sample counts as farther from its class's mean than so many times a typical one.
+FARTHEST = 1.25
+
+
+def tempered_residuals(values: Array, strata: Array, units: Array | float = 1.0) -> Array:
+    """Return the samples less their stratum's mean. A far one is drawn in, and has less say in that mean.
+
+    Otherwise it would show in the directions, or in how they differ from the classes' means.
+    """
+    residuals = np.empty_like(values)
+    for _, rows in by_batch(strata):
+        own = values[rows]
+        lengths = np.linalg.norm((own - own.mean(axis=0)) / units, axis=1, keepdims=True) + 1e-30
+        factors = np.minimum(FARTHEST * np.median(lengths) / lengths, 1)
+        residuals[rows] = (own - (factors.T**2 @ own) / np.sum(factors**2)) * factors
+    return residuals
+
+
+def shared_directions(values: Array, most: int, rng: np.random.Generator) -> Array:
+    """Return principal directions that a model may keep: they are few, and no one sample makes up half of any."""
+    while count := min(most, len(values) // SAMPLES_PER_COMPONENT):
+        directions = principal_directions(values, count, rng)
+        scores = values @ directions
+        leverages = np.square(scores / np.linalg.norm(scores, axis=0)).sum(axis=1)
+        if leverages.max() <= 0.5:
+            return directions
+        values = values[leverages <= 0.5]
+    return np.zeros((values.shape[1], 0), np.float32)
 
 
 def principal_directions(values: Array, most: int, rng: np.random.Generator) -> Array:

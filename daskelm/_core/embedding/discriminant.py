@@ -15,7 +15,7 @@ from daskelm._core.arrays import SLAB_VALUES, Array, Array1D, Array2D, Record, r
 SHRINKAGE = 0.3
 # Posteriors of hundreds of dimensions are all but certain, and would tell the members nothing of the runners-up.
 TEMPERATURE = 3.0
-FEWEST_TO_SPLIT, SAMPLES_PER_PROTOTYPE, MOST_PROTOTYPES = 10_000, 100, 32
+SAMPLES_PER_PROTOTYPE, MOST_PROTOTYPES = 100, 32
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def fit_prototypes(coordinates: Array, labels: Array, centroids: Array, sizes: A
     centres, biases = [], []
     for label, centroid in enumerate(centroids @ whiten):
         points = residuals[labels == label]
-        count = min(len(points) // SAMPLES_PER_PROTOTYPE, MOST_PROTOTYPES) if len(labels) >= FEWEST_TO_SPLIT else 1
+        count = min(len(points) // SAMPLES_PER_PROTOTYPE, MOST_PROTOTYPES)
         offsets, shares = (
             k_means(points @ whiten, count, rng) if count > 1 else (np.zeros((1, len(whiten))), np.ones(1))
         )

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from daskelm._core.arrays import UNSAVED, Array, Array1D, Array2D, Block, Record, dense_columns, random_stream, row_sums
-from daskelm._core.embedding.directions import extended, principal_directions
+from daskelm._core.embedding.directions import extended, shared_directions, tempered_residuals
 from daskelm._core.embedding.discriminant import Prototypes
 
 if TYPE_CHECKING:
@@ -29,12 +29,12 @@ class Placed(Record):
 class Embedding(Record):
     """((x[genes] - centre) * gain) @ basis. Without a basis, the members read the genes themselves."""
 
-    genes: Array1D  # (kept,) sorted
+    genes: Array1D  # (kept,)
     centre: Array1D  # (kept,)
     gain: Array1D  # (kept,)
     centroids: Array2D  # (classes, dimensions) each class's mean coordinates
     basis: Array2D | None = None  # (kept, dimensions), orthonormal columns
-    # With a basis: the coordinates' covariance, and each weighted gene's spread around what they say of it.
+    # The coordinates' covariance, with a basis; and each weighted gene's spread within classes, if it is known.
     covariance: Array2D = field(default_factory=lambda: np.empty((0, 0)))
     noise: Array1D = field(default_factory=lambda: np.empty(0))
     silent: Array1D = field(default_factory=lambda: np.empty(0, int))  # genes, of all, that no class of cells expresses
@@ -52,7 +52,7 @@ class Embedding(Record):
         return self.weighted(scaled) if self.basis is None else self.weighted(scaled) @ self.basis
 
     def weighted(self, scaled: Block) -> Array:
-        if isinstance(scaled, np.ndarray) and len(self.genes) == scaled.shape[1]:
+        if isinstance(scaled, np.ndarray) and np.array_equal(self.genes, np.arange(scaled.shape[1])):
             values = scaled - self.centre.astype(scaled.dtype, copy=False)
         else:
             values = dense_columns(scaled, self.genes)
@@ -79,8 +79,9 @@ class Embedding(Record):
         return np.hstack([coordinates[:, : self.n_leading], self.prototypes(coordinates)])
 
     def class_profiles(self) -> Array:
-        assert self.basis is not None
-        return self.centroids @ self.basis.T if self.profiles is None else self.profiles
+        if self.profiles is not None:
+            return self.profiles
+        return self.centroids if self.basis is None else self.centroids @ self.basis.T
 
     def _silent_share(self, scaled: Block) -> Array:
         if not len(self.silent):
@@ -97,22 +98,26 @@ class Embedding(Record):
     def restricted(self, present: Array, usual: Array | None = None) -> Embedding:
         """The map for samples in which only the ``present`` genes (a mask over all genes) were measured.
 
-        Under the factor model y = basis @ z + noise, the absent genes' part of y @ basis is replaced by its posterior
-        mean given the others. That is linear in them, so it is only another basis. Without a basis nothing is known
-        of how genes vary together, and the absent genes' zeros are read as their ``usual`` values, or as the centre.
+        Under the factor model y = loadings @ z + noise, the absent genes are replaced by their posterior mean given
+        the others. That is linear in them, so it is only another basis. The factors are the coordinates, or without a
+        basis the classes. Where not even the noise is known, the absent genes are read as their ``usual`` values.
         """
         seen = present[self.genes]
         if seen.all():
             return self
-        if self.basis is None:
+        if not len(self.noise):
             return replace(self, centre=self.centre - (self.centre if usual is None else usual[self.genes]) * ~seen)
-        basis, absent = self.basis[seen], self.basis[~seen].astype(np.float64)
-        if absent.any():
-            # The floor keeps a gene of next to no weight from turning the basis's rounding into evidence.
-            spreads = np.hypot(self.noise[seen, None].astype(np.float64), 1e-3 * self.noise.max() or 1.0)
-            whitened = basis / spreads
-            precision = np.eye(self.n_dimensions) + self.covariance @ (whitened.T @ whitened)
-            basis = basis + whitened @ np.linalg.solve(precision, self.covariance @ (absent.T @ absent)) / spreads
+        basis, loadings, covariance = self.basis, self.basis, self.covariance
+        if basis is None or loadings is None:
+            basis, loadings = np.eye(len(seen), dtype=np.float32), self.centroids.T
+            covariance = np.eye(len(self.centroids)) / len(self.centroids)
+        # The floor keeps a gene of next to no weight from turning the basis's rounding into evidence.
+        spreads = np.hypot(self.noise[seen, None].astype(np.float64), 1e-3 * self.noise.max() or 1.0)
+        whitened = loadings[seen] / spreads
+        precision = np.eye(len(covariance)) + covariance @ (whitened.T @ whitened)
+        lost = np.linalg.solve(precision, covariance @ (loadings[~seen].T.astype(np.float64) @ basis[~seen]))
+        basis = basis[seen]
+        basis += (whitened / spreads).astype(basis.dtype) @ lost.astype(basis.dtype)
         kept = {name: getattr(self, name)[seen] for name in ("genes", "centre", "gain", "noise")}
         return replace(self, basis=basis, profiles=self.class_profiles()[:, seen], **kept)
 
@@ -126,12 +131,13 @@ def gene_weights(scores: GeneScores, power: float) -> tuple[Array, Array]:
 def fit_embedding(
     scores: GeneScores,
     values: Array,
+    labels: Array,
     power: float,
     n_components: int,
     rng: np.random.Generator,
     directions: Array | None = None,
 ) -> Embedding:
-    """Span the leading principal directions of the weighted genes, and each class's signature or else its centroid.
+    """Span each class's signature or else its centroid, and the weighted genes' leading directions within classes.
 
     ``values`` (samples, kept genes) are scaled float32 values of some training samples; they are overwritten. The
     coordinates that the nodes read get a mean squared norm of 1. ``directions`` are those of more samples, if known.
@@ -139,14 +145,17 @@ def fit_embedding(
     centre, gain = gene_weights(scores, power)
     values -= centre
     values *= gain
-    directions = principal_directions(values, n_components, rng) if directions is None else directions
     # In the genes' own units a signature is then its shift over the squared spread, as in a discriminant.
     classes = (
         scores.centroids * gain
         if scores.signatures is None
         else scores.signatures / scores.spread**2 / np.maximum(gain, 1e-3 * gain.max())
     )
-    basis = extended(directions[:, :n_components], classes)
+    basis = extended(np.zeros((len(gain), 0), np.float32), classes)
+    if directions is None:
+        units = np.maximum(gain * scores.spread, 1e-15).astype(np.float32)
+        directions = shared_directions(tempered_residuals(values, labels, units), n_components, rng)
+    basis = extended(basis, directions[:, :n_components].T)
     if not basis.shape[1]:
         basis = np.eye(len(gain), 1, dtype=np.float32)
     n_leading = basis.shape[1]
@@ -157,7 +166,6 @@ def fit_embedding(
     norm = float(np.sqrt(np.trace(covariance[:n_leading, :n_leading]))) or 1.0
     gain = gain / norm
     centroids = (scores.centroids * gain).astype(np.float32) @ basis
-    # A cohort's basis fits its own samples exactly, so their residuals would say that new samples have no noise.
     noise = (scores.within * gain).astype(np.float32)
     return Embedding(scores.genes, centre, gain, centroids, basis, covariance / norm**2, noise, n_leading=n_leading)
 

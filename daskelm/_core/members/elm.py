@@ -61,6 +61,12 @@ class HiddenLayer(Record):
             return (nodes > 0) * outputs @ self.weights.T
         return (1 - nodes**2 if self.activation == "tanh" else nodes * (1 - nodes)) * outputs @ self.weights.T
 
+    def reading(self, inputs: slice) -> HiddenLayer:
+        """Return the layer that reads only these inputs, and is driven as hard by them as it was by all."""
+        weights = np.zeros_like(self.weights)
+        weights[inputs] = self.weights[inputs] * (len(weights) / len(weights[inputs])) ** 0.5
+        return replace(self, weights=weights)
+
     def in_frame(self, frame: Array) -> HiddenLayer:
         """The layer for inputs whose axes are the rows of ``frame`` (dimensions, inputs)."""
         weights = frame @ self.weights

@@ -12,7 +12,8 @@ from typing import Self
 import numpy as np
 
 from daskelm._core.arrays import Array
-from daskelm._core.embedding.discriminant import FEWEST_TO_SPLIT, SAMPLES_PER_PROTOTYPE, fit_prototypes
+from daskelm._core.embedding.directions import SAMPLES_PER_COMPONENT
+from daskelm._core.embedding.discriminant import SAMPLES_PER_PROTOTYPE, fit_prototypes
 from daskelm._core.embedding.projection import Embedding, common_frame, fit_embedding
 from daskelm._core.embedding.relevance import GeneChoice, GeneScores
 from daskelm._core.members.elm import HiddenLayer, gaussian_layer, uniform_layer
@@ -21,8 +22,6 @@ from daskelm._core.stats import ClassStats, Survey
 # A Gram matrix is of so many genes, and may cost so many operations for each sample, about what reading it does.
 MOST_GRAM_GENES, GRAM_OPERATIONS = 3_000, 10**6
 MOST_DIRECTIONS, SAMPLES_PER_DIRECTION = 256, 200
-# Fewer samples would show no more directions than the drawn ones do.
-FEWEST_FOR_GRAM = 15_000
 
 
 @dataclass(frozen=True)
@@ -36,12 +35,13 @@ class Shape:
 
 @dataclass(frozen=True, kw_only=True)
 class Kind:
-    """Its members read the chosen genes themselves, each divided by its spread. The sizes serve the memory plan."""
+    """Its members read the chosen genes, best first, each divided by its spread. The sizes serve the memory plan."""
 
     name: str
     genes: GeneChoice
     activation: str
     n_hidden: int
+    share: int = 1  # of the pool, beside the other kinds' shares
     n_drawn: int = 0  # samples whose values `embed` needs
     # The rest are set by `suited_to`.
     n_dimensions: int = 0  # the most that its embedding can have
@@ -61,10 +61,14 @@ class Kind:
         """Return what follows "members that read", in a paper's methods."""
         return f"the {len(embedding.genes):,} most relevant genes, standardised"
 
-    def embed(self, scores: GeneScores, drawn: Array, rng: np.random.Generator, directions: Array | None) -> Embedding:
+    def embed(
+        self, scores: GeneScores, drawn: Array, labels: Array, rng: np.random.Generator, directions: Array | None
+    ) -> Embedding:
         """``drawn`` are some training samples' float32 values on the scored genes, and may be overwritten."""
-        gain = 1 / scores.spread / np.sqrt(len(scores.genes))
-        return Embedding(scores.genes, scores.mean, gain, (scores.centroids * gain).astype(np.float32))
+        best, gain = scores.order, 1 / scores.spread / np.sqrt(len(scores.genes))
+        centre, gain, noise = (x[best].astype(np.float32) for x in (scores.mean, gain, scores.within * gain))
+        centroids = scores.centroids[:, best].astype(np.float32) * gain
+        return Embedding(scores.genes[best], centre, gain, centroids, noise=noise)
 
     def finish(self, embedding: Embedding, coordinates: Array, labels: Array, sizes: Array, seed: int) -> Embedding:
         """Add whatever needs the coordinates of many training samples. ``sizes`` are the classes'."""
@@ -80,6 +84,37 @@ class Kind:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Slices(Kind):
+    """Of n slices, the first has the genes ranked 1, 1 + n, 1 + 2n and so on. A platform's effect differs by slice."""
+
+    n_slices: int = 25
+    fewest_genes: int = 8  # in a slice
+
+    def describe(self, embedding: Embedding) -> str:
+        return f"one of {self._count} slices of {super().describe(embedding)}"
+
+    def layer(self, turn: int, rng: np.random.Generator) -> HiddenLayer:
+        return super().layer(turn, rng).reading(slice(turn % self._count, None, self._count))
+
+    @property
+    def _count(self) -> int:
+        return int(np.clip(self.n_inputs // self.fewest_genes, 1, self.n_slices))
+
+
+@dataclass(frozen=True, kw_only=True)
+class TopGenes(Kind):
+    """Its members read only the very best genes, which is right where those few decide."""
+
+    sizes: tuple[int, ...] = (16, 4, 64, 8, 32, 2)  # which the members take in turn
+
+    def describe(self, embedding: Embedding) -> str:
+        return f"the first few of {super().describe(embedding)}"
+
+    def layer(self, turn: int, rng: np.random.Generator) -> HiddenLayer:
+        return super().layer(turn, rng).reading(slice(self.sizes[turn % len(self.sizes)]))
+
+
+@dataclass(frozen=True, kw_only=True)
 class Projected(Kind):
     """Its members read the genes weighted by their relevance, along the class and principal directions."""
 
@@ -88,7 +123,9 @@ class Projected(Kind):
     most_directions: int = 0  # with a Gram matrix
 
     def suited_to(self, shape: Shape) -> Self:
-        n_dimensions = min(min(self.n_components, shape.n_samples) + shape.n_classes, shape.n_genes)
+        n_dimensions = min(
+            min(self.n_components, shape.n_samples // SAMPLES_PER_COMPONENT) + shape.n_classes, shape.n_genes
+        )
         return replace(super().suited_to(shape), n_dimensions=n_dimensions, n_inputs=2 * n_dimensions)
 
     @property
@@ -101,8 +138,10 @@ class Projected(Kind):
             f"{embedding.n_dimensions} class and principal directions"
         )
 
-    def embed(self, scores: GeneScores, drawn: Array, rng: np.random.Generator, directions: Array | None) -> Embedding:
-        return fit_embedding(scores, drawn, self.power, self.n_components, rng, directions)
+    def embed(
+        self, scores: GeneScores, drawn: Array, labels: Array, rng: np.random.Generator, directions: Array | None
+    ) -> Embedding:
+        return fit_embedding(scores, drawn, labels, self.power, self.n_components, rng, directions)
 
     def frame(self, embedding: Embedding, n_genes: int, seed: int) -> Array | None:
         return common_frame(embedding, n_genes, self.n_inputs, seed)
@@ -112,18 +151,21 @@ class Projected(Kind):
 class Discriminant(Projected):
     """Its members also read the class posteriors of a mixture discriminant, in as many directions as the data shows."""
 
+    takes_gram: bool = True  # where that would be of more samples than are drawn
+
     def suited_to(self, shape: Shape) -> Self:
         kind, n_samples = super().suited_to(shape), shape.n_samples
         # The work stops growing where the widest matrix has samples enough for the most directions.
         operations = min(n_samples * GRAM_OPERATIONS, MOST_DIRECTIONS * SAMPLES_PER_DIRECTION * MOST_GRAM_GENES**2)
         n_gram = min(n_samples, operations // min(kind.genes.most, MOST_GRAM_GENES) ** 2)
-        n_gram *= n_gram >= FEWEST_FOR_GRAM
-        most = max(min(self.n_components, n_samples), min(n_gram // SAMPLES_PER_DIRECTION, MOST_DIRECTIONS))
-        # Where classes are split into prototypes, those do the nodes' work, and more nodes would only cost time.
-        is_split = n_samples >= 2 * FEWEST_TO_SPLIT >= 4 * SAMPLES_PER_PROTOTYPE * shape.n_classes
+        n_gram *= self.takes_gram and n_gram > self.n_drawn
+        most = min(max(self.n_components, n_gram // SAMPLES_PER_DIRECTION), MOST_DIRECTIONS)
+        most = min(most, n_samples // SAMPLES_PER_COMPONENT)
+        # The classes' states do the nodes' work, so each state beyond a class's first takes a node's place.
+        n_states = n_samples // SAMPLES_PER_PROTOTYPE - shape.n_classes
         return replace(
             kind,
-            n_hidden=self.n_hidden // (1 + is_split),
+            n_hidden=self.n_hidden - int(np.clip(n_states, 0, self.n_hidden // 2)),
             n_dimensions=min(most + shape.n_classes, shape.n_genes),
             n_links=shape.n_classes,
             n_gram=n_gram,

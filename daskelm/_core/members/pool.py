@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -24,7 +25,7 @@ class PoolDesign:
     """All that a member needs to know, but for its samples."""
 
     n_members: int
-    kinds: tuple[Kind, ...]  # which the members take in turn, each with its own embedding
+    kinds: tuple[Kind, ...]  # each with its own embedding
     ridge: float | str
     most_samples: int  # that one member trains on
     sizes: Array  # (fits, classes) training samples
@@ -45,9 +46,16 @@ class PoolDesign:
     def n_hidden(self) -> int:
         return max(kind.n_hidden for kind in self.kinds)
 
+    @cached_property
+    def kind_of(self) -> Array:
+        """Each member's kind. The kinds are dealt out in proportion to their shares, so any first few are a mixture."""
+        turns = np.arange(self.n_members)[:, None] / [kind.share for kind in self.kinds]
+        return np.argsort(turns, axis=None, kind="stable")[: self.n_members] % len(self.kinds)
+
     def layer(self, number: int) -> HiddenLayer:
         """A member's random weights follow from the seed and its number."""
-        turn, kind = divmod(number, len(self.kinds))
+        kind = self.kind_of[number]
+        turn = int(np.count_nonzero(self.kind_of[:number] == kind))
         return self.kinds[kind].layer(turn, random_stream(self.seed, "member", number))
 
     def class_weights(self, fit: int, drawn: Array) -> Array:
@@ -125,7 +133,7 @@ def train_member(number: int, coordinates: Coordinates, pool: PoolDesign) -> Tra
         weights = pool.class_weights(fit, np.bincount(labels, minlength=pool.n_classes))
         training = inputs[rows].astype(np.float64) if needs_float64(pool.ridge, len(rows)) else inputs[rows]
         output = solve(reduce_samples(hidden, training, labels, weights, device=device), pool.ridge)
-        member = Member(number, number % len(pool.kinds), hidden, output.astype(training.dtype))
+        member = Member(number, int(pool.kind_of[number]), hidden, output.astype(training.dtype))
         predicted = pool.predicted(fit, coordinates.parts[selection])
         for start, stop in spans(len(predicted), 1024):
             places = predicted[start:stop]

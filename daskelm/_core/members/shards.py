@@ -27,7 +27,13 @@ def copies_by_class(sizes: Array, n_kept: int, most_samples: int) -> Array:
 
 
 def reduce_shards(
-    inputs: list[Array], labels: Array, first_row: int, kept: list[Member], team: range, sizes: Array, pool: PoolDesign
+    inputs: dict[int, Array],
+    labels: Array,
+    first_row: int,
+    kept: list[Member],
+    team: range,
+    sizes: Array,
+    pool: PoolDesign,
 ) -> Shares:
     """``inputs`` are some samples' by embedding, and ``sizes`` those of the classes in all the blocks."""
     copies = copies_by_class(sizes, len(kept), pool.most_samples)

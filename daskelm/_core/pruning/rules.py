@@ -15,12 +15,15 @@ from daskelm._core.evidence.metrics import g_mean, recalls
 from daskelm._core.members.voting import GrowingVote, score_by_size
 from daskelm._core.pruning.diversity import Dissimilarity, kappa
 from daskelm._core.splits import draw_rows
+from daskelm._errors import DataError
 
-# A smaller vote matches the pool on a few dozen selection samples by luck too often.
+# The agreement of fewer members says little.
 FEWEST_KEPT = 13
 MOST_SAMPLES_FOR_SEARCH = 5_000
 MOST_SAMPLES_FOR_SIZE = 30_000
 MARGIN = 0.075
+# A user's rule: from the members' labels (members, samples) and the true ones, an order of the members.
+OwnRule = Callable[[Array, Array], Array]
 
 
 @dataclass(frozen=True)
@@ -28,43 +31,40 @@ class Predictions:
     matrices: Dissimilarity
     labels: Array  # (members, samples) a bounded part of the prediction vectors, for the rules that search
     truth: Array
-    embeddings: Array  # (members,) the embedding that each member reads
+    kinds: Array  # (members,) a name or a number for each one's kind
     seed: int
 
     @property
     def n_classes(self) -> int:
         return self.matrices.hits.shape[1]
 
-    def in_turn(self, order: Array) -> Array:
-        """Keep the order within each embedding, but take the embeddings in turn.
+    def with_others(self, matrix: Array) -> Array:
+        """Return each member's mean entry with the others, in which every kind of member counts alike.
 
-        Members of one embedding are near copies, so a plain ranking would stake everything on one of them.
+        Members of one kind resemble each other, so a plain mean would hold it against a kind that it is numerous.
         """
-        turn = np.empty(len(order), int)
-        for embedding in np.unique(self.embeddings):
-            places = np.flatnonzero(self.embeddings[order] == embedding)
-            turn[places] = np.arange(len(places))
-        return order[np.argsort(turn, kind="stable")]
+        is_of_kind = self.kinds[:, None] == np.unique(self.kinds)
+        is_other = ~np.eye(len(matrix), dtype=bool) | (is_of_kind @ is_of_kind.sum(axis=0) == 1)
+        return ((matrix * is_other) @ is_of_kind / (is_other.astype(int) @ is_of_kind)).mean(axis=1).round(9)
 
 
 def by_double_fault(predictions: Predictions) -> Array:
     """DF-D-ELM, reconstructed: fewest errors shared with the other members first."""
-    counts = predictions.matrices.double_fault
-    return predictions.in_turn(np.argsort(counts.sum(axis=1) - np.diag(counts), kind="stable"))
+    return np.argsort(predictions.with_others(predictions.matrices.double_fault), kind="stable")
 
 
 def by_disagreement(predictions: Predictions) -> Array:
     """D-D-ELM, reconstructed: among mostly right members the outliers go last, among mostly wrong ones first."""
     matrices = predictions.matrices
     mostly_right = matrices.hits.sum(axis=1).mean() > len(matrices.truth) / 2
-    sums = matrices.disagreement.sum(axis=1)
-    return predictions.in_turn(np.argsort(sums if mostly_right else -sums, kind="stable"))
+    means = predictions.with_others(matrices.disagreement)
+    return np.argsort(means if mostly_right else -means, kind="stable")
 
 
 def by_g_mean(predictions: Predictions) -> Array:
     """VELM_AP (Shukla and Yadav 2015): falling G-mean, then falling balanced accuracy."""
     recall = recalls(predictions.matrices.hits, predictions.matrices.class_sizes)
-    return predictions.in_turn(np.lexsort((-recall.mean(axis=1).round(12), -g_mean(recall).round(12))))
+    return np.lexsort((-recall.mean(axis=1).round(12), -g_mean(recall).round(12)))
 
 
 def by_kappa(predictions: Predictions) -> Array:
@@ -141,30 +141,30 @@ class Pruning(Record):
         return np.sort(self.order[: self.n_kept])
 
 
-def prune(matrices: Dissimilarity, rule: str, n_keep: int | float | str, n_embeddings: int, seed: int) -> Pruning:
+def prune(matrices: Dissimilarity, rule: str | OwnRule, n_keep: int | float | str, kinds: Array, seed: int) -> Pruning:
     """``n_keep`` is a count, a share of the pool, or "auto"."""
     labels, truth = matrices.labels, matrices.truth
-    searched = draw_rows(truth, MOST_SAMPLES_FOR_SEARCH, random_stream(seed, "search"), power=1)
-    embeddings = np.arange(len(labels)) % n_embeddings
-    order = RULES[rule](Predictions(matrices, labels[:, searched], truth[searched], embeddings, seed))
+    if callable(rule):
+        order = np.asarray(rule(labels.astype(int), truth.astype(int)))
+        if order.dtype.kind not in "iu" or order.ndim != 1 or sorted(order) != list(range(len(labels))):
+            raise DataError(
+                f"The pruning function gave {order}. It must list each of the {len(labels)} members' numbers once, "
+                "best first."
+            )
+    else:
+        searched = draw_rows(truth, MOST_SAMPLES_FOR_SEARCH, random_stream(seed, "search"), power=1)
+        order = RULES[rule](Predictions(matrices, labels[:, searched], truth[searched], kinds, seed))
     scored = draw_rows(truth, MOST_SAMPLES_FOR_SIZE, random_stream(seed, "size"), power=0.5)
     scores = score_by_size(labels[:, scored][order], truth[scored], matrices.hits.shape[1])
-    return Pruning(order, scores, len(order) if rule == "none" else kept_size(n_keep, scores))
+    return Pruning(order, scores, n_kept(rule, n_keep, len(order)))
 
 
-def kept_size(n_keep: int | float | str, score_by_size: Array) -> int:
-    if isinstance(n_keep, int):
-        return min(n_keep, len(score_by_size))
-    if isinstance(n_keep, float):
-        return len(score_by_size) if n_keep == 1 else _odd_at_most(n_keep * len(score_by_size))
-    half = _odd_at_most(len(score_by_size) / 2)
-    good_enough = (size for size in range(FEWEST_KEPT, half, 2) if score_by_size[size - 1] >= score_by_size[-1] - 1e-9)
-    return next(good_enough, half)
-
-
-def most_kept(rule: str, n_keep: int | float | str, n_members: int) -> int:
-    """The size where no smaller vote matches the whole pool."""
-    return n_members if rule == "none" else kept_size(n_keep, np.arange(n_members))
+def n_kept(rule: str | OwnRule, n_keep: int | float | str, n_members: int) -> int:
+    if rule == "none" or (isinstance(n_keep, float) and n_keep == 1):
+        return n_members
+    if isinstance(n_keep, str):
+        return max(_odd_at_most(n_members / 2), min(FEWEST_KEPT, n_members))
+    return min(n_keep, n_members) if isinstance(n_keep, int) else _odd_at_most(n_keep * n_members)
 
 
 def _odd_at_most(size: float) -> int:

@@ -118,12 +118,11 @@ def calibrate(
     return replace(calibration, cut=sensitivity and cut_for(tally, truth, *sensitivity))
 
 
-def held_out_novelty(coordinates: list[Coordinates], n_classes: int) -> Novelty:
-    """Each selection sample is measured in the embeddings that never saw it."""
-    selection = coordinates[0].selection
-    parts, angles, silent = coordinates[0].parts[selection], np.zeros(len(selection)), np.zeros(len(selection))
+def held_out_novelty(coordinates: Coordinates, n_classes: int) -> Novelty:
+    """Each selection sample is measured in the embedding that never saw it."""
+    selection = coordinates.selection
+    parts, angles, silent = coordinates.parts[selection], np.zeros(len(selection)), np.zeros(len(selection))
     for fit in np.unique(parts):
-        rows = selection[parts == fit]
-        angles[parts == fit] = 1 - np.mean([one.placed[fit].cosines[rows, 0] for one in coordinates], axis=0)
-        silent[parts == fit] = coordinates[0].placed[fit].silent_share[rows]
-    return fit_novelty(angles, silent, coordinates[0].labels[selection], n_classes)
+        placed, rows = coordinates.placed[fit], selection[parts == fit]
+        angles[parts == fit], silent[parts == fit] = 1 - placed.cosines[rows, 0], placed.silent_share[rows]
+    return fit_novelty(angles, silent, coordinates.labels[selection], n_classes)

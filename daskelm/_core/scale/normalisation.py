@@ -23,6 +23,8 @@ from daskelm._core.arrays import (
 from daskelm._core.scale.detection import LOGS, Profile
 
 CELL_TOTAL = 1e4
+# The mean of a gene that only so many samples express would give their values away.
+MOST_IN_RARE_GENE = 2
 # Fewer reference genes than this give a noisier size factor than the plain total does.
 FEWEST_REFERENCE_GENES = 50
 
@@ -186,7 +188,22 @@ def _known(linear: Block) -> Block:
 
 def _with_fill(scale: Scale, linear: Block) -> Scale:
     seen = linear.shape[0] - column_sums(with_values(linear, np.isnan(stored(linear))))
-    return replace(scale, fill=(column_sums(scale.of_linear(_known(linear))) / np.maximum(seen, 1)).astype(np.float32))
+    return replace(scale, fill=_blurred(column_sums(scale.of_linear(_known(linear))) / np.maximum(seen, 1), linear))
+
+
+def _blurred(means: Array, values: Block) -> Array:
+    """Give all the genes that hardly any of these samples have above their lowest value one mean."""
+    lowest = lowest_values(values)
+    n_above = column_sums(
+        with_values(values, stored(values) > (lowest[values.indices] if sp.issparse(values) else lowest))
+    )
+    is_rare = (n_above > 0) & (n_above <= min(MOST_IN_RARE_GENE, values.shape[0] / 4))
+    return np.where(is_rare, means @ is_rare / max(is_rare.sum(), 1), means).astype(np.float32)
+
+
+def lowest_values(values: Block) -> Array:
+    """Return each gene's lowest value, which stands for no expression."""
+    return dense(_known(values).min(axis=0)).ravel()
 
 
 def fit_ranks(preview: Block, has: Array) -> Scale:
@@ -201,7 +218,7 @@ def _fit_counts(counts: Block, given: str, fit_counts: Callable[[Block, Array, S
     scale = Scale(given, "total", CELL_TOTAL, zeros, zeros, zeros)
     if not len(totals):
         return scale
-    return fit_counts(counts, totals, replace(scale, share=((1 / totals) @ counts / len(totals)).astype(np.float32)))
+    return fit_counts(counts, totals, replace(scale, share=_blurred((1 / totals) @ counts / len(totals), counts)))
 
 
 def per_cell(counts: Block, totals: Array, scale: Scale) -> Scale:

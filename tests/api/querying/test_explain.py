@@ -26,7 +26,7 @@ def planted(effect=2.5, n_genes=200):
 
 @pytest.fixture(scope="module")
 def model():
-    return ELMEnsembleClassifier(**SMALL).fit(*planted())
+    return ELMEnsembleClassifier(random_state=0).fit(*planted())
 
 
 def test_a_cohorts_planted_genes_lead_with_their_signs(model):
@@ -47,7 +47,7 @@ def test_genes_come_by_falling_weight_and_noise_is_less_stable(model):
 
 def test_the_markers_of_simulated_cells_are_recovered():
     population = SimulatedMatrix(1500, 1000, 6, 0.3, 0).population
-    table = ELMEnsembleClassifier(**SMALL).fit(cells(1500, 1000, 6, density=0.3), "label").explain(40)
+    table = ELMEnsembleClassifier(random_state=0).fit(cells(1500, 1000, 6, density=0.3), "label").explain(40)
     for code, markers in enumerate(population.markers):
         raised = table[(table["label"] == f"c{code}") & (table["weight"] > 0)]["gene"].str[1:].astype(int)
         assert raised[:5].isin([*markers, *population.family_genes[code // 3]]).all()
@@ -77,14 +77,21 @@ def test_a_members_weights_add_up_to_the_rise_of_its_score(activation):
 
 def test_stability_counts_the_members_that_agree(model):
     fitted, table = model._model, model.explain(15)
-    tops = []
+    tops, read = [], []
     for member in fitted.ensemble.members:
         genes, weights = fitted.ensemble.embeddings[member.embedding].genes, member_weights(fitted, member)
         tops += [
-            (c, f"G{genes[at]}", row[at] > 0) for c, row in enumerate(weights) for at in np.argsort(-abs(row))[:15]
+            (c, f"G{genes[at]}", row[at] > 0)
+            for c, row in enumerate(weights)
+            for at in np.argsort(-abs(row))[:15]
+            if row[at]
         ]
-    counts = [tops.count((row.label, row.gene, row.weight > 0)) for row in table.itertuples()]
-    np.testing.assert_allclose(table["stability"], np.array(counts) / len(model.kept_))
+        read += [(c, f"G{genes[at]}") for c, at in np.argwhere(weights)]
+    counts = [
+        tops.count((row.label, row.gene, row.weight > 0)) / read.count((row.label, row.gene))
+        for row in table.itertuples()
+    ]
+    np.testing.assert_allclose(table["stability"], counts)
 
 
 def test_a_constant_gene_is_never_listed():

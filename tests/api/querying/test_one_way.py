@@ -99,7 +99,8 @@ def test_a_panel_is_chosen_across_batches_of_cells():
     model = small(panel=60).fit([data[:400, 50:], data[400:800, :-50]], "label")
     assert len(model.panel_) == 60 and set(model.panel_) < set(data.var_names[50:-50])
     assert_array_equal(model.predict(data[800:, model.panel_]), model.predict(data[800:]))
-    assert model.score(data[800:], "label") > small(panel=60).fit(data[:800], "label").score(data[800:], "label") - 0.05
+    of_one = small(panel=60).fit(data[:800, 50:-50], "label")
+    assert model.score(data[800:], "label") > of_one.score(data[800:], "label") - 0.05
 
 
 def test_batches_that_each_lack_a_gene_take_no_more_memory():

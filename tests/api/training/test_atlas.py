@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from helpers import assert_same_model, cells, graph_of, prepared, values_of
+from helpers import assert_same_model, cells, draw_few, graph_of, prepared, values_of
 
 from daskelm import ELMEnsembleClassifier, load_model
 from daskelm._core.embedding.directions import n_spikes
@@ -95,8 +95,7 @@ def test_spikes_are_the_eigenvalues_above_the_noise():
     assert n_spikes(gram, 4000) == np.sum(np.linalg.eigvalsh(correlations) > (1 + (60 / 4000) ** 0.5) ** 2) == 7
 
 
-def test_the_links_gradient_is_their_slope(monkeypatch):
-    monkeypatch.setattr("daskelm._core.embedding.discriminant.FEWEST_TO_SPLIT", 0)
+def test_the_links_gradient_is_their_slope():
     rng, labels = np.random.default_rng(0), np.arange(900) % 3
     centroids = rng.normal(size=(3, 4))
     prototypes = fit_prototypes(centroids[labels] + rng.normal(size=(900, 4)), labels, centroids, np.full(3, 300), 0)
@@ -140,11 +139,13 @@ def test_every_sample_reaches_a_kept_member_and_a_rare_one_reaches_all(monkeypat
 
 @pytest.mark.parametrize("n_drawn", [len(DATA), len(DATA) // 6])
 def test_the_gram_matrix_is_summed_over_the_blocks(monkeypatch, n_drawn):
-    monkeypatch.setattr("daskelm._core.members.kinds.FEWEST_FOR_GRAM", 0)
+    draw_few(monkeypatch)
     monkeypatch.setattr("daskelm._core.members.kinds.GRAM_OPERATIONS", DATA.n_vars**2 * n_drawn // len(DATA))
     monkeypatch.setattr("daskelm._core.layout.MOST_BLOCK_ROWS", 20)
     graph, _, fitting = graph_of(estimator(selection="training"), DATA, "label")
-    wanted = [[ref for ref in graph.nodes if ref.name == name][-1] for name in ("merge-grams", "embedding")]
+    wanted = [
+        [ref for ref in graph.nodes if ref.name == name][at] for name, at in [("merge-grams", -1), ("embedding", 0)]
+    ]
     gram, embedding = ThreadRunner().compute(graph, wanted)
     drawn = fitting.plan.roles.gram
     assert len(drawn) == pytest.approx(n_drawn, abs=2)

@@ -24,6 +24,8 @@ def logged(*arguments, **options):
 
 def test_merged_moments_are_those_of_all_the_samples():
     X, y = logged(90)
+    # A gene that only a sample or two express is kept out of a model.
+    X = X.loc[:, (X[:30] > X.min()).sum() > 5]
     model = small(scale="none").fit(X[:30], y[:30]).update(X[30:50], y[30:50]).update(X[50:].iloc[:, ::-1], y[50:])
     moments, means = model._model.ensemble.stats, X.groupby(y).mean()
     assert_array_equal(moments.counts, [30, 30, 30])
