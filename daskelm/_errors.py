@@ -136,6 +136,9 @@ def redact(text: str) -> str:
 
 
 class _Worded(Exception):
+    def __init__(self, message: str) -> None:
+        super().__init__(redact(message))
+
     # Reworded when it is shown, since a worker does not know who called.
     def __str__(self) -> str:
         return worded(super().__str__())
@@ -145,9 +148,6 @@ class DataError(_Worded, ValueError):
     """Input that daskelm cannot use. The message says what was found, where, and the remedy."""
 
     __module__ = "daskelm"
-
-    def __init__(self, message: str) -> None:
-        super().__init__(redact(message))
 
 
 class ClusterError(_Worded, RuntimeError):
@@ -182,9 +182,8 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError:
-        raise DataError(
-            f"{purpose} needs {module.partition('.')[0]}. Install it, or daskelm's {extra!r} extra."
-        ) from None
+        package = module.partition(".")[0]
+        raise DataError(f"{purpose} needs {package}. Install it, or daskelm's {extra!r} extra.") from None
 
 
 class Unreadable(DataError):

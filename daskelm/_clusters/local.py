@@ -18,7 +18,7 @@ from distributed import Client, LocalCluster, Security
 from distributed.utils import format_dashboard_link
 
 from daskelm._clusters.openssl import isolate_tls_errors
-from daskelm._errors import ClusterError, DataError, redact
+from daskelm._errors import ClusterError, DataError
 from daskelm._host import worker_memory
 from daskelm._runtime.contact import arrives, in_background, patience
 
@@ -102,9 +102,7 @@ def dashboard_address(dashboard: str | None) -> str:
 def announce(what: str, client: Client) -> None:
     """Dask's own link names the scheduler's interface, which is not where a loopback dashboard listens."""
     server = client.cluster.scheduler.http_server
-    link = client.dashboard_link
-    if server.address == LOOPBACK:
-        link = format_dashboard_link(LOOPBACK, server.port)
+    link = format_dashboard_link(LOOPBACK, server.port) if server.address == LOOPBACK else client.dashboard_link
     logger.info("%s%s", what, f"; dashboard at {link}" if find_spec("bokeh") else "")
 
 
@@ -124,10 +122,8 @@ def remote_cluster(address: str | None, scheduler_file: str | None) -> Iterator[
         client = Client(address, scheduler_file=scheduler_file, timeout=max(deadline - time.monotonic(), 1))
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise ClusterError(
-            redact(
-                f"No scheduler answered at {address or scheduler_file} within {wait:g} s ({error}). Check the address, "
-                "that the scheduler is running and that the TLS settings match, or raise --wait."
-            )
+            f"No scheduler answered at {address or scheduler_file} within {wait:g} s ({error}). Check the address, "
+            "that the scheduler is running and that the TLS settings match, or raise --wait."
         ) from None
     try:
         yield client

@@ -11,21 +11,11 @@ import logging
 from dataclasses import fields, is_dataclass
 from typing import Any
 
+from daskelm import _files
 from daskelm._core.arrays import Record
 from daskelm._data.matrix import Matrix
 from daskelm._errors import DataError, redact
-from daskelm._files import (
-    Location,
-    beside,
-    check_output,
-    filesystem,
-    note_input,
-    open_binary,
-    replacing,
-    require_unread,
-    resolve,
-    writing,
-)
+from daskelm._files import Location, check_output, filesystem, open_binary, replacing, resolve, writing
 from daskelm._graphs.graph import Call, ClientData, Graph, Ref
 from daskelm._model.archive import DAMAGE, read_archive, write_archive
 from daskelm._plan.plan import Plan
@@ -43,22 +33,30 @@ class Checkpoint:
     def __init__(self, folder: Location, matrix: Matrix, plan: Plan) -> None:
         """Claim the folder for this run, or refuse it if it belongs to another."""
         self.folder = resolve(folder)
-        fs, path = filesystem(self.folder)
-        require_unread(f"{self.folder}/{MANIFEST}", KIND)
+        (fs, path), manifest = filesystem(self.folder), f"{self.folder}/{MANIFEST}"
+        _files.require_unread(manifest, KIND)
         with writing(self.folder):
             # An object store has no folders to make, and making its bucket is not ours to do.
             if "://" not in self.folder:
                 fs.makedirs(path, exist_ok=True)
-            check_output(beside(f"{self.folder}/{MANIFEST}", "probe"))
-            self._files = {name.rpartition("/")[2] for name in (fs.ls(path, detail=False) if fs.exists(path) else ())}
+            check_output(_files.beside(manifest, "probe"))
+            self._names = {name.rpartition("/")[2] for name in (fs.ls(path, detail=False) if fs.exists(path) else ())}
         identity = _identity(matrix, plan)
         self._digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:12]
-        if MANIFEST in self._files:
-            self._require_same(identity)
-        else:
-            with replacing(f"{self.folder}/{MANIFEST}", KIND) as file:
+        if MANIFEST not in self._names:
+            with replacing(manifest, KIND) as file:
                 file.write(json.dumps(identity, indent=2).encode())
-            note_input(f"{self.folder}/{MANIFEST}", KIND)
+        remedy = "Give another folder, or delete this one to start afresh."
+        with open_binary(manifest, kind=KIND) as file:
+            try:
+                theirs = dict(json.load(file))
+            except (ValueError, TypeError):
+                raise DataError(f"The checkpoint in {self.folder} has a damaged {MANIFEST}. {remedy}") from None
+        if differing := [name for name, value in identity.items() if theirs.get(name) != value]:
+            raise DataError(
+                f"The checkpoint in {self.folder} is from a run with other data or settings (these differ: "
+                f"{', '.join(differing)}). {remedy}"
+            )
 
     def compute(self, runner: Runner, graph: Graph, result: Ref) -> Any:
         self._restore(graph, result)
@@ -77,12 +75,13 @@ class Checkpoint:
         return results[0]
 
     def _restore(self, graph: Graph, result: Ref) -> None:
-        saved = {ref for ref in graph.milestones if self._name(ref) in self._files}
+        saved = {ref for ref in graph.milestones if self._name(ref) in self._names}
         whole: dict[Ref, Any] = {}
         while unchecked := [ref for ref in graph.needed_for([result], saved) if ref in saved and ref not in whole]:
             for ref in unchecked:
                 try:
-                    whole[ref] = self._load(ref)
+                    with open_binary(f"{self.folder}/{self._name(ref)}", kind=KIND) as file:
+                        whole[ref] = _from_document(read_archive(file))
                 except DAMAGE:
                     logger.warning("The checkpoint's %s is damaged, and will be computed again.", self._name(ref))
                     saved.remove(ref)
@@ -95,24 +94,6 @@ class Checkpoint:
 
     def _name(self, ref: Ref) -> str:
         return f"{ref.name}-{ref.number}-{self._digest}.zip"
-
-    def _load(self, ref: Ref) -> Any:
-        with open_binary(f"{self.folder}/{self._name(ref)}", kind=KIND) as file:
-            return _from_document(read_archive(file))
-
-    def _require_same(self, identity: dict[str, Any]) -> None:
-        remedy = "Give another folder, or delete this one to start afresh."
-        with open_binary(f"{self.folder}/{MANIFEST}", kind=KIND) as file:
-            try:
-                theirs = dict(json.load(file))
-            except (ValueError, TypeError):
-                raise DataError(f"The checkpoint in {self.folder} has a damaged {MANIFEST}. {remedy}") from None
-        differing = [name for name, value in identity.items() if theirs.get(name) != value]
-        if differing:
-            raise DataError(
-                f"The checkpoint in {self.folder} is from a run with other data or settings (these differ: "
-                f"{', '.join(differing)}). {remedy}"
-            )
 
 
 def _identity(matrix: Matrix, plan: Plan) -> dict[str, Any]:
@@ -136,10 +117,8 @@ def _digest_of(column: Any, plan: Plan) -> str:
 
 def _to_document(value: Any) -> Any:
     if isinstance(value, Record) and is_dataclass(value):
-        return {
-            "record": type(value).__name__,
-            "fields": {f.name: _to_document(getattr(value, f.name)) for f in fields(value)},
-        }
+        saved = {field.name: _to_document(getattr(value, field.name)) for field in fields(value)}
+        return {"record": type(value).__name__, "fields": saved}
     return list(map(_to_document, value)) if isinstance(value, list) else value
 
 

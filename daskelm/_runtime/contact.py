@@ -14,7 +14,7 @@ import psutil
 from dask.utils import parse_timedelta
 from distributed import Client
 
-from daskelm._errors import ClusterError, redact
+from daskelm._errors import ClusterError
 
 _Answer = TypeVar("_Answer")
 
@@ -50,7 +50,7 @@ def arrives(answer: Future[Any], seconds: float) -> bool:
 class Contact:
     def __init__(self, client: Client) -> None:
         self.client = client
-        self.address = redact(client.scheduler.address) if client.scheduler else "(closed)"
+        self.address = client.scheduler.address if client.scheduler else "(closed)"
         self.limit = max(patience(), LEAST_SILENCE)
         # Further seconds for which the scheduler is known to be busy.
         self.grace = 0.0
