@@ -1,7 +1,5 @@
 """Errors, and the wording that their messages share."""
 
-from __future__ import annotations
-
 import difflib
 import importlib
 import inspect

@@ -1,7 +1,5 @@
 """Locations on disk or behind fsspec, and writing to them without harming what is there."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

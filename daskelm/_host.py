@@ -1,7 +1,5 @@
 """The limits of this machine, container or batch job, and refusing what would not fit before it is allocated."""
 
-from __future__ import annotations
-
 import os
 import re
 

@@ -1,7 +1,5 @@
 """Small pieces of HTML, in which everything given stays text."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from html import escape
 

@@ -1,7 +1,5 @@
 """Reading over a network: files that fetch little more than is read, and web servers that are busy or refuse."""
 
-from __future__ import annotations
-
 import asyncio
 import gc
 import io

@@ -5,8 +5,6 @@ matplotlib Figure that pyplot does not hold. A model's scores are of its selecti
 result's are of the tested samples, and its members and genes are those of the model fitted on all the data.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

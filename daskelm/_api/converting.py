@@ -1,7 +1,5 @@
 """Write data as a store, and simulate some."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

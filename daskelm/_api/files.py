@@ -1,7 +1,5 @@
 """The files around the work: lists of genes and labels that parameters take, and outputs."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext

@@ -1,7 +1,5 @@
 """Commands that judge a model: cv, validate, explain and report."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The values of --label, --rename and --hierarchy."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """The ``daskelm`` command: its list of commands, and how it reports and ends."""
 
-from __future__ import annotations
-
 import logging
 import sys
 import warnings

@@ -1,7 +1,5 @@
 """Commands that make and use models: train, update and predict."""
 
-from __future__ import annotations
-
 from contextlib import nullcontext
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Where a command's results go."""
 
-from __future__ import annotations
-
 import io
 import os
 import select

@@ -1,7 +1,5 @@
 """How a command ends on Ctrl-C or SIGTERM, whenever it comes: after cleaning up, and with one word."""
 
-from __future__ import annotations
-
 import os
 import signal
 import sys

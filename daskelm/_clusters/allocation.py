@@ -1,7 +1,5 @@
 """A cluster inside one Slurm allocation: the scheduler in this process, and a worker in each of Slurm's tasks."""
 
-from __future__ import annotations
-
 import logging
 import os
 import re

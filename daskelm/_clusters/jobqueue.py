@@ -1,7 +1,5 @@
 """A cluster whose workers are jobs of a batch system, submitted through dask-jobqueue."""
 
-from __future__ import annotations
-
 import logging
 import math
 import os

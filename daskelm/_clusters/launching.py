@@ -1,7 +1,5 @@
 """What both ways of using a batch system share: the site's settings, the keys, and the options of Dask's processes."""
 
-from __future__ import annotations
-
 import os
 import re
 import shlex

@@ -1,7 +1,5 @@
 """Starting a local cluster, and connecting to another."""
 
-from __future__ import annotations
-
 import logging
 import multiprocessing
 import os

@@ -6,8 +6,6 @@ worker that died would take the scheduler and the client with it. The cure patch
 is only for the processes of daskelm's own commands and of the clusters that they start.
 """
 
-from __future__ import annotations
-
 import pkgutil
 import ssl
 from collections.abc import Callable

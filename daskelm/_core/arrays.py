@@ -1,7 +1,5 @@
 """Array types, and operations that treat dense and sparse blocks alike."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, TypeAlias

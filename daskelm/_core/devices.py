@@ -1,7 +1,5 @@
 """Where the dense kernels run. They are written to the array API, and follow their inputs to a device."""
 
-from __future__ import annotations
-
 import socket
 from collections.abc import Callable
 from dataclasses import dataclass

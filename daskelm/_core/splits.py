@@ -1,7 +1,5 @@
 """The roles of samples: stratified draws, and folds that keep groups whole."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What AnnData, loom and 10x data share: a column that names the genes, other types of feature, and empty droplets."""
 
-from __future__ import annotations
-
 import re
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Tables that describe samples or genes: their ids, and the types of their columns."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from typing import Any

@@ -1,7 +1,5 @@
 """Read a matrix's preview and its blocks, check their values, and name the place of a bad one."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Matrices inside HDF5 files and other tools' zarr groups, read in place."""
 
-from __future__ import annotations
-
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager

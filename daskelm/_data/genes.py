@@ -1,7 +1,5 @@
 """Match genes by name, across Ensembl versions, letter case and the columns that name them; and merge repeats."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence

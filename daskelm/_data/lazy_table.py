@@ -1,7 +1,5 @@
 """A table of more samples than are worth loading. Its ids and columns are read a stretch at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache

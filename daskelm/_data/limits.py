@@ -1,7 +1,5 @@
 """Refuse a file whose sizes, real or declared, are far above those of real data, before it fills memory or disk."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from contextlib import suppress

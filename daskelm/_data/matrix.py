@@ -1,7 +1,5 @@
 """A samples x genes matrix that is read by row range, wherever it lives."""
 
-from __future__ import annotations
-
 import copy
 import hashlib
 from abc import ABC, abstractmethod

@@ -1,7 +1,5 @@
 """Refuse an output whose name promises another format, and write tables of results a piece at a time."""
 
-from __future__ import annotations
-
 import csv
 import gzip
 import re

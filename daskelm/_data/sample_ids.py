@@ -1,7 +1,5 @@
 """Match sample ids that other tools have respelled, where that can be done one to one."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections import Counter

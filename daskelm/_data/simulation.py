@@ -1,7 +1,5 @@
 """Simulated single-cell counts, generated on demand so that any number of them fits in memory."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Temporary files that turn a matrix which arrives in the wrong order into one that can be read by row."""
 
-from __future__ import annotations
-
 import io
 import tempfile
 import threading

@@ -1,7 +1,5 @@
 """Several matrices as one: files on the genes that they share, and studies on all the genes that any of them has."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace

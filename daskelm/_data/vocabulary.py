@@ -1,7 +1,5 @@
 """What the ids and headings of expression tables tend to look like."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from os.path import commonprefix

@@ -1,7 +1,5 @@
 """Writing a matrix to a store in parallel. Each task writes whole chunks of its own."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from daskelm._core.arrays import Array, spans

@@ -1,7 +1,5 @@
 """The passes by which samples and data sets are recognised."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from daskelm._core.arrays import Array

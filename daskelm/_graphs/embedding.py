@@ -1,7 +1,5 @@
 """From blocks to their sums, and from those to each kind's embeddings."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 

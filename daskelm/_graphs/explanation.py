@@ -1,7 +1,5 @@
 """The genes behind each sample's label, a block at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 from daskelm._core.align.aligner import Alignment

@@ -4,8 +4,6 @@
 depends on a sum over all blocks. This builds the same tasks in one table, and wraps the finished table.
 """
 
-from __future__ import annotations
-
 import math
 import uuid
 from collections import Counter

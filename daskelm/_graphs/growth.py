@@ -1,7 +1,5 @@
 """What an updatable model keeps of labelled samples: those of training, or of an update."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """From the embeddings to a task for each member. Its samples are gathered for it, or else summed block by block."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any

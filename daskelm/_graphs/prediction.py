@@ -1,7 +1,5 @@
 """Labelling a matrix: batches are aligned, each block is embedded, and the kept members' votes on it go up a tree."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 

@@ -1,7 +1,5 @@
 """How a pass over a matrix gets its blocks."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache

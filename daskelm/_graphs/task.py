@@ -1,7 +1,5 @@
 """What surrounds every task, on whichever worker or thread it runs."""
 
-from __future__ import annotations
-
 import socket
 import threading
 from collections.abc import Callable, Iterator

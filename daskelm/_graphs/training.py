@@ -1,7 +1,5 @@
 """The whole training graph."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

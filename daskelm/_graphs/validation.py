@@ -1,7 +1,5 @@
 """The graph of one cross-validation fold: train without its samples, then label them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """A nested document of plain values and arrays, as a zip of JSON and .npy entries. Nothing in it is pickled."""
 
-from __future__ import annotations
-
 import io
 import json
 import math

@@ -1,7 +1,5 @@
 """Which genes drive each class's score, and each sample's."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from itertools import product
 

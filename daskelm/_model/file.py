@@ -1,7 +1,5 @@
 """The model file: a zip of one JSON document and NumPy arrays. docs/formats.md specifies it."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

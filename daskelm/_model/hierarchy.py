@@ -1,7 +1,5 @@
 """A model's hierarchy, from pairs of names to a tree over its classes."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

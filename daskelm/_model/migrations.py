@@ -1,7 +1,5 @@
 """From the document of an earlier model format to today's. No other code knows of those formats."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

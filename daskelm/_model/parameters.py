@@ -1,7 +1,5 @@
 """The estimator's parameters, once they have been checked. ``ELMEnsembleClassifier`` gives their meaning."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Where a model came from. It is shown and compared, and no label depends on it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 

@@ -3,8 +3,6 @@
 docs/formats.md specifies it. Changing a saved field takes a new version, with its migration.
 """
 
-from __future__ import annotations
-
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from types import UnionType

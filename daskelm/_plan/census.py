@@ -1,7 +1,5 @@
 """Count the classes block by block, and choose the bounded set of samples that the rest of a plan is drawn from."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

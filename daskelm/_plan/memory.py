@@ -1,7 +1,5 @@
 """What a plan needs of memory, and whether the workers have it. Sizes are in bytes, and err on the high side."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

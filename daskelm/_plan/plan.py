@@ -1,7 +1,5 @@
 """Everything about a training run that is settled before its graph is built."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any

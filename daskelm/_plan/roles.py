@@ -1,7 +1,5 @@
 """Which samples are held out, gathered for the members, and read for the principal directions."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Figures that pyplot does not know of, and users' text on them."""
 
-from __future__ import annotations
-
 import io
 import re
 import unicodedata

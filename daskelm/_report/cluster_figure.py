@@ -1,7 +1,5 @@
 """Calls against clusters."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure

@@ -1,7 +1,5 @@
 """What a report or a figure is drawn from."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

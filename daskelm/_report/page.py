@@ -1,7 +1,5 @@
 """The reports' pages."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Figures of a query's calls."""
 
-from __future__ import annotations
-
 import numpy as np
 from matplotlib.figure import Figure
 

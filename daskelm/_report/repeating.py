@@ -1,7 +1,5 @@
 """The command and the Python that repeat a run."""
 
-from __future__ import annotations
-
 import shlex
 from typing import Any
 

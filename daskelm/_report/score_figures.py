@@ -1,7 +1,5 @@
 """Figures of how well samples were labelled."""
 
-from __future__ import annotations
-
 import numpy as np
 from matplotlib.figure import Figure
 

@@ -1,7 +1,5 @@
 """Tables as HTML."""
 
-from __future__ import annotations
-
 import pandas as pd
 
 from daskelm._html import as_html

@@ -3,8 +3,6 @@
 The client writes them, so the workers need not see the folder.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import logging

@@ -1,7 +1,5 @@
 """The runner for the scheduler that is in force, with a progress bar on standard error or in a notebook."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor

@@ -1,7 +1,5 @@
 """Calls to a cluster, which last as long as they need while it answers, and end when it falls silent."""
 
-from __future__ import annotations
-
 import threading
 import time
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Running a graph on a distributed cluster whose workers may come and go."""
 
-from __future__ import annotations
-
 import logging
 import pkgutil
 import time

@@ -1,7 +1,5 @@
 """Running a graph: the interface, and the schedulers that need no cluster."""
 
-from __future__ import annotations
-
 import inspect
 import threading
 import uuid

@@ -1,7 +1,5 @@
 """Keep a sample that is there twice from being tested on itself, or from counting twice as evidence."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A Dask array as a matrix, and a matrix as a Dask array."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import cloudpickle

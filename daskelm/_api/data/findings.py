@@ -1,7 +1,5 @@
 """Word what the scale's verdict found, as a refusal or a warning."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from daskelm._core.scale.detection import CENTRED, LOGS, UNKNOWN, Preview, Profile

@@ -1,7 +1,5 @@
 """Whatever the user passes as y, groups and batches, as targets."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Bring studies' words for their classes together, and place them in a hierarchy."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from typing import Any
 

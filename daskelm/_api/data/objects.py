@@ -1,7 +1,5 @@
 """Whatever the user passes as X, as the data layer's contents."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Sequence

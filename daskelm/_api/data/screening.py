@@ -1,7 +1,5 @@
 """Look in a matrix's preview for what would spoil a result silently: genes padded with zeros, and empty classes."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from daskelm._core.arrays import Array

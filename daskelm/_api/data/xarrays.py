@@ -1,7 +1,5 @@
 """To and from xarray: a two-dimensional array, or a store as ``xarray.open_zarr`` returns it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

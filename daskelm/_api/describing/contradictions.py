@@ -1,7 +1,5 @@
 """What the user is told of labels that score far below chance."""
 
-from __future__ import annotations
-
 from daskelm._core.arrays import Array
 from daskelm._data.annotations import text_of
 

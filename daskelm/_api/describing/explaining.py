@@ -1,7 +1,5 @@
 """The tables of each class's top genes, and of each sample's."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from dataclasses import replace

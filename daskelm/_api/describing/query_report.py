@@ -1,7 +1,5 @@
 """The report of a query's calls, gathered as they stream by."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """From a model to its report, and to its view in a notebook."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

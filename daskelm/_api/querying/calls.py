@@ -1,7 +1,5 @@
 """From answers to calls: a label, or the reason for withholding it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from numbers import Real
 

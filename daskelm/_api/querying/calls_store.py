@@ -1,7 +1,5 @@
 """Write a query's lazy calls as a zarr store, from the workers."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import replace
 from typing import Any

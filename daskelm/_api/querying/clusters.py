@@ -1,7 +1,5 @@
 """Give each cluster of a query the call of its majority."""
 
-from __future__ import annotations
-
 import pickle
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence

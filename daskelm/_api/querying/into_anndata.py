@@ -1,7 +1,5 @@
 """Write a query's calls into its AnnData, where scanpy looks for them, and over nothing of the user's."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A query's calls as an xarray Dataset whose chunks are the prediction graph's results."""
 
-from __future__ import annotations
-
 from operator import getitem
 from typing import Any
 

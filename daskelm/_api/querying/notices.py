@@ -1,7 +1,5 @@
 """What the user is told of a query once it has been read, eagerly or lazily."""
 
-from __future__ import annotations
-
 from daskelm._core.align.aligner import Alignment
 from daskelm._errors import listing
 from daskelm._model.predictor import Predictor

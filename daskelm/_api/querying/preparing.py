@@ -1,7 +1,5 @@
 """Fit a model to a query's genes, scales and batches, or refuse the query."""
 
-from __future__ import annotations
-
 import logging
 import os
 from collections.abc import Callable, Mapping

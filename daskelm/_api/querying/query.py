@@ -1,7 +1,5 @@
 """A query that has been checked, and labelling it."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass

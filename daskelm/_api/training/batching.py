@@ -1,7 +1,5 @@
 """Give each training batch its own genes and scale."""
 
-from __future__ import annotations
-
 import logging
 from dataclasses import replace
 

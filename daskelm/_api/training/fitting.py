@@ -1,7 +1,5 @@
 """From the estimator's parameters and labelled data to a plan, and from that to a model."""
 
-from __future__ import annotations
-
 import logging
 import os
 from collections.abc import Callable, Mapping

@@ -1,7 +1,5 @@
 """The genes to train on: each once, and only those of the panel."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Check the estimator's parameters, by themselves and against the classes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any

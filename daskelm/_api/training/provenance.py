@@ -1,7 +1,5 @@
 """What a model records of its training data and of the day, without a folder's name or a sample's id."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import re

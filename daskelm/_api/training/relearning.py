@@ -1,7 +1,5 @@
 """An update's two stages: merge the new samples' sums, and train on them beside a simulation of the old ones."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """A model learns new samples without its old ones: their sums are merged, and it is trained again."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """From each sample's answers to scores with intervals, and to curves."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

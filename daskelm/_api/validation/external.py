@@ -1,7 +1,5 @@
 """A fitted model's scores on another data set."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import replace
 from typing import Any

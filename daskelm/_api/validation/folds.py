@@ -1,7 +1,5 @@
 """Cross-validation in which nothing that is fitted sees a test sample."""
 
-from __future__ import annotations
-
 import logging
 from collections import deque
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """Scores at each level of a hierarchy."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 

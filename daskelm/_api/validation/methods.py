@@ -1,7 +1,5 @@
 """A paragraph for a paper's methods, with the settings as they were resolved."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The result of a cross-validation, or of a validation on another data set."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import fields
 from functools import cached_property

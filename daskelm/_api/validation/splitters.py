@@ -1,7 +1,5 @@
 """Folds that the user gives, by a scikit-learn splitter, by rows or by a column."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What a recipe does about batch effects. The base class does nothing; `cohorts` and `cells` have the two that do."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import ClassVar

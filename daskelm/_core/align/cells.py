@@ -4,8 +4,6 @@ Cell types lie far apart beside a batch's offset, so the mix of types is inferre
 out a cell's noise, both for its label and for the test of whether it is like its class.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self

@@ -1,7 +1,5 @@
 """Bulk cohorts, whose classes lie close together beside a platform's effect, so that their shares must be assumed."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self

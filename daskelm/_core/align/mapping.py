@@ -3,8 +3,6 @@
 Values are dense (samples, genes) on the reference's genes, with NaN where one is missing.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.special import ndtri
 

@@ -1,7 +1,5 @@
 """How far to trust an answer: probabilities from a vote."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 
 import numpy as np

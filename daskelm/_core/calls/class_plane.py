@@ -1,7 +1,5 @@
 """The plane in which a model's classes are drawn."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from daskelm._core.arrays import Array

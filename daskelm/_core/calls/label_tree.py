@@ -1,7 +1,5 @@
 """Calls and scores on a tree of labels. Its nodes are the classes, and then the names above them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """How typical a sample is of its class, and of the reference at all, beside samples that training held out."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

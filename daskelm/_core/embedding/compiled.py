@@ -3,8 +3,6 @@
 Importing and compiling take a few seconds, so only large work comes here. The NumPy kernels are the oracle.
 """
 
-from __future__ import annotations
-
 import pickle
 import zlib
 from collections.abc import Callable, Iterator

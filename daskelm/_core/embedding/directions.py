@@ -1,7 +1,5 @@
 """Principal directions, from a few samples or from a Gram matrix that is summed over many."""
 
-from __future__ import annotations
-
 import numpy as np
 import scipy.linalg
 

@@ -3,8 +3,6 @@
 Each class is a few Gaussians of one common covariance, so its states need not all lie on one side of a plane.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Sparse counts that are normalised only as they are summed or projected, in one compiled pass."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

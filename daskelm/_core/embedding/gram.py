@@ -1,7 +1,5 @@
 """The Gram matrix of many samples' weighted genes, which gives more principal directions than a draw can."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from daskelm._core.align.batches import Corrections

@@ -1,7 +1,5 @@
 """Find classes whose labels a model contradicts far more often than chance would."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 

@@ -4,8 +4,6 @@ Every score is a function of sums over the samples, so a resample is a weighted 
 order, through each sample's placement among those of the other classes.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

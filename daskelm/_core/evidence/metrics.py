@@ -1,7 +1,5 @@
 """Scores of predicted labels. A class with no samples does not count."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from daskelm._core.arrays import Array

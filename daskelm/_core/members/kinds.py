@@ -4,8 +4,6 @@ To add one, subclass `Kind` or set a `Projected`'s fields, and list it in a reci
 embeddings and weights that the kinds made, so it opens without them.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Self
 

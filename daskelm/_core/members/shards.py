@@ -4,8 +4,6 @@ A sample of a common class goes to one member. A rare class goes to several, or 
 its tempered share of it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

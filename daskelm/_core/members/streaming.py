@@ -3,8 +3,6 @@
 Members go in teams, so that one read of a block and one wide product serve several.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """How the members' predictions differ. Definitions are in Lu et al. 2014 and Kuncheva and Whitaker 2003."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

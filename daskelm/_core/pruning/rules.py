@@ -3,8 +3,6 @@
 A rule takes ``Predictions`` and returns every member's number once. To add one, write it and list it in ``RULES``.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

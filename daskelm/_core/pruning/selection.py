@@ -1,7 +1,5 @@
 """What the members' predictions for the selection samples show: the matrices, the votes and the calibration."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 

@@ -4,8 +4,6 @@ A zero's surprise is minus the log of its probability. Some genes are truly off 
 tissue or sex, but then about as many others are all but off. Padding leaves exact zeros and no such neighbours.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The one judgement of what scale a matrix is on, for training or for a model, with whatever speaks against it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from typing import Any
 

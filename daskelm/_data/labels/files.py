@@ -1,7 +1,5 @@
 """Read a file of sample annotations (a table, a CLS file or a GEO series), and join it to a matrix's samples."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, replace
 from itertools import islice

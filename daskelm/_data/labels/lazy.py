@@ -1,7 +1,5 @@
 """Targets from a column that is too long to hold: one pass counts it, and each task reads the labels that it needs."""
 
-from __future__ import annotations
-
 import zlib
 from dataclasses import dataclass
 from typing import Any

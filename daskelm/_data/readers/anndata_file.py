@@ -1,7 +1,5 @@
 """h5ad files and AnnData's zarr groups, of every age; and one modality of a MuData."""
 
-from __future__ import annotations
-
 import warnings
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """Weka's ARFF, dense and sparse, and KEEL's dialect of it. SciPy's reader takes neither sparse rows nor strings."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 

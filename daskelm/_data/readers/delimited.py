@@ -1,7 +1,5 @@
 """Tables whose layout must be inferred: delimited text and xlsx, from featureCounts, cBioPortal, Xena or anywhere."""
 
-from __future__ import annotations
-
 import posixpath
 from dataclasses import replace
 

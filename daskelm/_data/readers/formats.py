@@ -1,7 +1,5 @@
 """Choose a reader by a file's content."""
 
-from __future__ import annotations
-
 import json
 import pkgutil
 import re

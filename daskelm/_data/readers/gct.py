@@ -1,7 +1,5 @@
 """GCT 1.2 and 1.3."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from itertools import islice
 

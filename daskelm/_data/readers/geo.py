@@ -1,7 +1,5 @@
 """GEO's series matrix and GDS SOFT files."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The HDF5 files other than AnnData's: 10x Genomics' .h5, and loom."""
 
-from __future__ import annotations
-
 import html
 from typing import Any
 

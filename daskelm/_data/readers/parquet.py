@@ -1,7 +1,5 @@
 """Parquet tables, in either orientation: one file, or a folder of parts."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Files of one sample's counts, alone or in a folder: HTSeq, STAR, and the like."""
 
-from __future__ import annotations
-
 import glob
 import posixpath
 import re

@@ -1,7 +1,5 @@
 """daskelm's own stores: their values, read by row range, and their annotations."""
 
-from __future__ import annotations
-
 import hashlib
 from contextlib import suppress
 from functools import partial

@@ -1,7 +1,5 @@
 """The store's layout, and the description that marks a store as complete. docs/formats.md specifies them."""
 
-from __future__ import annotations
-
 import itertools
 import json
 import math

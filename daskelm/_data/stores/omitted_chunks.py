@@ -1,7 +1,5 @@
 """zarr writes no chunk that is all zeros. In another tool's store, tell such a chunk from a lost one."""
 
-from __future__ import annotations
-
 import math
 from functools import cache
 from typing import Any

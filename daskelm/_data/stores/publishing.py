@@ -1,7 +1,5 @@
 """Putting a finished store in its place, without harming what is there or has appeared there meanwhile."""
 
-from __future__ import annotations
-
 import json
 import os
 import shutil

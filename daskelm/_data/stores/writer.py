@@ -1,7 +1,5 @@
 """Writing a store, in pieces that separate tasks can write at the same time."""
 
-from __future__ import annotations
-
 import re
 import uuid
 from typing import Any

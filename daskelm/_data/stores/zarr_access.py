@@ -1,7 +1,5 @@
 """Strict reading of zarr arrays: a chunk that is missing or damaged is an error that names it."""
 
-from __future__ import annotations
-
 import asyncio
 import itertools
 import math

@@ -1,7 +1,5 @@
 """Read a table whose layout is known, in bounded memory."""
 
-from __future__ import annotations
-
 import re
 from itertools import islice
 

@@ -1,7 +1,5 @@
 """Find a table's header among titles and comments, and hold its rows to the header's width."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Whether a table's genes are its rows or its columns, and which of its columns hold values, ids and annotations."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence

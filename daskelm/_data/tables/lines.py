@@ -1,7 +1,5 @@
 """From a file, packed or not and in any usual encoding, to its numbered lines."""
 
-from __future__ import annotations
-
 import bz2
 import codecs
 import gzip

@@ -1,7 +1,5 @@
 """Lists, as any program writes them: a matrix's genes or barcodes, a panel, a gene map, and pairs of labels."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Collection

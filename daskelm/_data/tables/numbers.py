@@ -1,7 +1,5 @@
 """From cells to numbers, with either decimal mark."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress

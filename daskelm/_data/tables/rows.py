@@ -1,7 +1,5 @@
 """From lines, or from a sheet of an Excel workbook, to fields."""
 
-from __future__ import annotations
-
 import csv
 import datetime
 import io
