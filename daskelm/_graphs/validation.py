@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from daskelm._core.align.aligner import Alignment
 from daskelm._core.arrays import Array, Block, Record, join_rows, random_stream
 from daskelm._core.evidence.metrics import hits_by_class
 from daskelm._core.splits import draw_rows
+from daskelm._core.transform import Samples
 from daskelm._data.blocks import BlockSpan
 from daskelm._data.matrix import Matrix
 from daskelm._graphs.graph import Graph, Ref
@@ -17,7 +17,7 @@ from daskelm._graphs.prediction import add_alignments
 from daskelm._graphs.reading import Reader
 from daskelm._graphs.training import add_training
 from daskelm._model.ensemble import Ensemble
-from daskelm._model.predictor import Answers, Predictor
+from daskelm._model.predictor import Alignments, Answers, Predictor
 from daskelm._model.rivals import Baseline, DiscriminantAlone, OtherVotes, compared_votes, fit_baseline, swept_votes
 from daskelm._plan.plan import Plan
 
@@ -37,6 +37,7 @@ class Tested(Record):
     hits: Array  # (votes, classes): the model's, the baseline's, then the other votes'
     called: Array  # (votes, classes) samples given each label
     baseline: Array  # its probabilities (samples, classes), or no columns
+    alone: Answers | None = None  # of a left-out batch: the model's without alignment
 
 
 @dataclass(frozen=True)
@@ -61,15 +62,12 @@ def add_fold(graph: Graph, matrix: Matrix, fold: Fold, *, baseline: bool, compar
     linear = _add_baseline(reader, fold.plan, model.ensemble) if baseline else None
     graph.stage = "coordinates"
     plan, truth = graph.send("plan", fold.plan), graph.send("test-labels", fold.truth)
-    predictor, alignment = (
-        graph.call("predictor", _predictor, model.ensemble, plan, fold.batch, bool(fold.precision)),
-        None,
-    )
-    if fold.batch is not None:
-        alignment = add_alignments(reader, predictor, np.where(fold.truth >= 0, 0, -1), None)[0]
+    predictor = graph.call("predictor", _predictor, model.ensemble, plan, fold.batch, bool(fold.precision))
+    batches = np.where(fold.truth >= 0, 0, -1)
+    alignments = [] if fold.batch is None else [add_alignments(reader, predictor, batches, None)[0]]
     blocks = reader.holding(np.flatnonzero(fold.truth >= 0), predictor)
     leaves = [
-        graph.call("test-block", _test, *block, truth, plan, predictor, alignment, linear, votes, fold.precision)
+        graph.call("test-block", _test, *block, truth, plan, predictor, alignments, linear, votes, fold.precision)
         for block in blocks
     ]
     return [graph.call("fold", _describe_votes, predictor, votes, baseline), *leaves]
@@ -79,7 +77,7 @@ def outcome_of(parts: Sequence[Any]) -> Outcome:
     votes, *pieces = parts
     hits, called = np.sum([[piece.hits, piece.called] for piece in pieces], axis=0)
     answers, baseline = join_rows([p.answers for p in pieces]), np.concatenate([p.baseline for p in pieces])
-    return Outcome(Tested(answers, hits, called, baseline), *votes)
+    return Outcome(Tested(answers, hits, called, baseline, join_rows([p.alone for p in pieces])), *votes)
 
 
 def _predictor(ensemble: Ensemble, plan: Plan, batch: int | None, with_probabilities: bool) -> Predictor:
@@ -132,21 +130,28 @@ def _test(
     truth: Array,
     plan: Plan,
     predictor: Predictor,
-    alignment: Alignment | None,
+    alignments: Alignments,
     linear: Baseline | None,
     others: list[OtherVotes],
     precision: type | None,
 ) -> Tested:
     rows = block.start + np.flatnonzero(truth[block.start : block.stop] >= 0)
     values, n_classes = block.read(source, rows), plan.pool.n_classes
-    embedded = predictor.embed(values, 0, [alignment])
-    answers = predictor.answer(embedded, predictor.tally(embedded.coordinates))
+    embedded = predictor.embed(values, 0, alignments)
+    answers = _answers(predictor, embedded, precision)
+    # Permutations want no probabilities, and only the aligned labels.
+    alone = _answers(predictor, predictor.embed(values), precision) if alignments and precision else None
     baseline = linear(_for_baseline(values, rows, plan)).astype(np.float32) if linear else np.empty((len(rows), 0))
     rivals = [baseline.argmax(axis=1)] if linear else []
     votes = np.vstack([answers.labels, *rivals, *(other(embedded.coordinates) for other in others)])
     hits = np.array([hits_by_class(labels, truth[rows], n_classes) for labels in votes])
     called = np.array([np.bincount(labels, minlength=n_classes) for labels in votes])
-    return Tested(replace(answers, probabilities=answers.probabilities.astype(precision)), hits, called, baseline)
+    return Tested(answers, hits, called, baseline, alone)
+
+
+def _answers(predictor: Predictor, embedded: Samples, precision: type | None) -> Answers:
+    answers = predictor.answer(embedded, predictor.tally(embedded.coordinates))
+    return replace(answers, probabilities=answers.probabilities.astype(precision))
 
 
 def _describe_votes(predictor: Predictor, others: list[OtherVotes], baseline: bool) -> tuple[Array, Array]:

@@ -19,6 +19,7 @@ class External:
     arguments: dict[str, Any]  # those given to `validate`; an ellipsis for values from memory
     rename: list[list[Any]] | None  # where it is not that of training
     of_parents: Array  # (parents, classes) the labels given to samples whose truth is only a parent
+    is_aligned: bool
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Validation:
     sweep: pd.DataFrame | None
     sweep_best: pd.DataFrame | None
     batches: pd.DataFrame | None
+    transfer: pd.DataFrame | None
     n_repeats: int
     facts: dict[str, str]  # about the folds and the calls
     design: dict[str, Any]  # the keywords of `cross_validate`

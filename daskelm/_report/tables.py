@@ -4,23 +4,14 @@ import pandas as pd
 
 from daskelm._html import as_html
 
-WHOLE = (
-    "samples",
-    "classes",
-    "members",
-    "n_hidden",
-    "n_kept",
-    "called",
-    "unlike_training",
-    "low_confidence",
-    "empty_sample",
-)
+WHOLE = ("samples", "classes", "members", "n_hidden", "n_kept")
 HEADINGS = {
     "g_mean": "G-mean",
     "macro_f1": "macro-F1",
     "recall_sd": "recall's s.d.",
     "baseline_balanced_accuracy": "baseline (balanced)",
     "auc": "AUC",
+    "brier_score": "Brier score",
     "p_value": "p",
     "p_holm": "p (Holm)",
     "n_hidden": "hidden nodes",
@@ -43,6 +34,7 @@ def with_intervals(table: pd.DataFrame, sign: str = "") -> pd.Series:
 
 
 def html_table(table: pd.DataFrame) -> str:
+    table = table.reset_index(table.index.names[1:])
     names = [table.index.name or "", *table.columns]
     head = "".join(f"<th>{as_html(_heading(name))}</th>" for name in names)
     table = table.rename(index=_heading) if table.index.name == "metric" else table
@@ -66,4 +58,4 @@ def _cell(column: str, value: str | float) -> str:
         return "<0.001"
     if column == "samples" and value % 1:
         return f"{value:,.1f}"
-    return f"{value:,.0f}" if column in WHOLE else f"{value:.3f}"
+    return f"{value:,.0f}" if column in WHOLE or isinstance(value, int) else f"{value:.3f}"

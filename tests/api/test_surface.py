@@ -60,8 +60,8 @@ def surface():
     yield from members_of(
         "result", daskelm.cross_validate(model, X, y, n_folds=2, n_repeats=1, compare=True, sweep=[5])
     )
-    by_batch = daskelm.cross_validate(model, X, y, batches=np.arange(18) // 9).batches
-    yield from (f"result.batches: column {column}" for column in by_batch)
+    by_batch = daskelm.cross_validate(model, X, y, batches=np.arange(18) // 9)
+    yield from (f"result.{name}: column {x}" for name in ("batches", "transfer") for x in getattr(by_batch, name))
     tree = daskelm.ELMEnsembleClassifier(1, n_hidden=5, hierarchy={"type0": "a"}, random_state=0)
     levels = daskelm.cross_validate(tree, X, y, n_folds=2, n_repeats=1, baseline=False).levels
     yield from (f"result.levels: column {column}" for column in levels)

@@ -69,7 +69,7 @@ def validate_model(model: Model, query: Query, arguments: dict[str, Any], rename
         n_permutations=int(n_permutations),
         positive=positive,
         has_groups=arguments["groups"] is not None,
-        external=External(source, facts, _plain(arguments), other_rename, by_node[n_classes:-1]),
+        external=External(source, facts, _plain(arguments), other_rename, by_node[n_classes:-1], query.is_aligned),
     )
     permuted = []
     for number in range(design.n_permutations):

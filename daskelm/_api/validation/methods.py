@@ -119,6 +119,8 @@ def _statistics(model: Model, design: Design) -> list[str]:
         f"{N_RESAMPLES:,} Bayesian bootstrap resamples of the {units}, with the predictions held fixed.",
         *(["The AUC is the mean over the classes, each against the rest."] * (len(model.classes) > 2)),
     ]
+    if design.batches and not design.external:
+        sentences.append("Each left-out batch was also scored without alignment, one sample at a time.")
     if design.n_permutations:
         how = " within batches" * bool(design.batches) + ", keeping groups whole" * bool(design.n_groups)
         refitted = "" if design.external else ", and the whole cross-validation repeated each time"

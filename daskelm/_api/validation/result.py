@@ -16,6 +16,7 @@ from daskelm._api.validation import tables
 from daskelm._api.validation.evidence import Evidence
 from daskelm._api.validation.levels import level_table
 from daskelm._api.validation.methods import methods_paragraph
+from daskelm._api.validation.transfer import transfer_table
 from daskelm._core.arrays import Array
 from daskelm._core.calls.calibration import calibration_error, reliability
 from daskelm._core.evidence.intervals import permutation_p_value
@@ -32,8 +33,8 @@ from daskelm._report.findings import Findings, Validation
 from daskelm._report.tables import html_table, shown, with_intervals
 
 SUMMARISED = (
-    "metrics versus_baseline p_value methods scores batches classes levels confusion calibration_error folds "
-    "comparison sweep sweep_best"
+    "metrics versus_baseline p_value methods scores batches transfer classes levels confusion calibration_error "
+    "folds comparison sweep sweep_best"
 ).split()
 
 
@@ -66,6 +67,10 @@ class Evaluation:
     batches : DataFrame or None
         By study or batch, where there are several: ``samples``, the scores over the classes that it has, the
         baseline's (``baseline_accuracy`` and so on), and the share ``unassigned`` at `annotate`'s defaults.
+    transfer : DataFrame or None
+        By study or batch that the model has not seen, and by whether it was judged ``alone`` or ``aligned``:
+        ``samples``, ``balanced_accuracy``, the shares of ``right``, ``wrong`` and ``withheld`` calls at `annotate`'s
+        defaults, the ``brier_score`` and the ``calibration_slope``. A call of the true class's parent is right.
     classes : DataFrame
         By label: ``samples``, ``recall``, ``recall_sd``, ``precision`` and ``baseline_recall``.
     levels : DataFrame or None
@@ -134,6 +139,7 @@ class Evaluation:
         self.scores = tables.score_table(counts.pooled(n_tested), self.folds, _design)
         unassigned = np.bincount(self._numbers, self._reasons > 0) / sizes.sum(axis=1)
         self.batches = tables.batch_table(self.folds, unassigned, _design) if _design.batches else None
+        self.transfer = transfer_table(_model, _trials, _targets.labels, _design)
         self.classes = tables.class_table(counts, sizes, classes, _design)
         self.confusion = pd.DataFrame(
             confusion_matrix(answers.labels, self._truth, len(classes)),
@@ -184,11 +190,10 @@ class Evaluation:
     def summary(self) -> Summary:
         """Return the design, the tables and the parameters as plain values."""
         design = {name: getattr(self._design, name) for name in ("n_folds", "n_repeats", "n_groups", "baseline")}
-        by_class = self.class_metrics.groupby("label", sort=False)
         return Summary(
             design | {name: _plain(getattr(self, name), name in ("folds", "sweep")) for name in SUMMARISED},
             positive=None if self.positive is None else text_of(self.positive),
-            class_metrics={text_of(label): _plain(rows.droplevel("label")) for label, rows in by_class},
+            class_metrics=_plain(self.class_metrics),
             parameters=shown_parameters(self._model),
         )
 
@@ -219,7 +224,7 @@ class Evaluation:
 
     def _main_tables(self) -> list[pd.DataFrame]:
         by_method = self._scores_with_spread() if self._design.compare else None
-        return [table for table in (self._overall(), by_method, self._by_batch()) if table is not None]
+        return [table for table in (self._overall(), by_method, self._by_batch(), self.transfer) if table is not None]
 
     def _overall(self) -> pd.DataFrame:
         """Sensitivity and specificity are left to `_by_class`, where it is plain whose they are."""
@@ -264,6 +269,7 @@ class Evaluation:
             self.sweep,
             self.sweep_best,
             batches=self._by_batch(),
+            transfer=self.transfer,
             n_repeats=design.n_repeats,
             facts=self._fold_facts(),
             design=keywords,
@@ -341,6 +347,8 @@ def _in_order(pieces: list[Array], order: Array) -> Array:
 def _plain(value: Any, as_list: bool = False) -> Any:
     if not isinstance(value, pd.DataFrame):
         return value
+    if value.index.nlevels > 1:
+        return {text_of(name): _plain(rows.droplevel(0)) for name, rows in value.groupby(level=0, sort=False)}
     return json.loads(value.rename(index=text_of, columns=text_of).to_json(orient="records" if as_list else "index"))
 
 
