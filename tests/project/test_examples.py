@@ -9,7 +9,7 @@ from pathlib import Path
 import anndata
 import pandas as pd
 import pytest
-from helpers import ROOT, cells, needs_dot
+from helpers import ROOT, cells, cohort, needs_dot
 
 import daskelm
 
@@ -71,6 +71,22 @@ def test_the_papers_example_compares_every_method(example):
     assert {name: rows[name][0] for name in members} == members
     assert rows["ELM"][1] + 0.1 < rows["V-ELM"][1] <= rows["default recipe"][1]
     assert "not nested" in printed
+
+
+def test_the_own_rule_example_takes_each_tables_own_folds(example, tmp_path):
+    X, y = cohort(120, 6, effect=1, n_classes=2)
+    table = X.assign(label=y, fold=[1] * 60 + [2] * 60, kind=["a", "b", "c"] * 40)
+    table.to_csv("small.csv.gz", index=False)
+    X.to_csv("no_folds.csv")
+    printed = example("own_rule.py", str(tmp_path))
+    assert printed.split()[:8] == "own rule V-ELM D-D-ELM DF-D-ELM VELM_AP random half".split()
+    assert "no_folds" not in printed and printed.count("Wilcoxon") == 5
+
+    rule = runpy.run_path(str(EXAMPLES / "own_rule.py"))["right_where_it_is_close"]
+    model = daskelm.ELMEnsembleClassifier.from_paper("velm-ap", pruning=rule, n_hidden=20, random_state=0)
+    X, halves = pd.get_dummies(X.assign(kind=table["kind"]), dtype=float), (slice(60), slice(60, None))
+    by_hand = sum(model.fit(X[train], y[train]).score(X[test], y[test]) for train, test in (halves, halves[::-1]))
+    assert float(re.search(r"(?m)^small +(\S+)", printed)[1]) == pytest.approx(50 * by_hand, abs=0.01)
 
 
 @pytest.mark.slow
