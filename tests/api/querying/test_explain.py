@@ -46,8 +46,8 @@ def test_genes_come_by_falling_weight_and_noise_is_less_stable(model):
 
 
 def test_the_markers_of_simulated_cells_are_recovered():
-    population = SimulatedMatrix(1500, 1000, 6, 0.3, 0).population
-    table = ELMEnsembleClassifier(random_state=0).fit(cells(1500, 1000, 6, density=0.3), "label").explain(40)
+    population = SimulatedMatrix(3000, 1000, 6, 0.3, 0).population
+    table = ELMEnsembleClassifier(random_state=0).fit(cells(3000, 1000, 6, density=0.3), "label").explain(40)
     for code, markers in enumerate(population.markers):
         raised = table[(table["label"] == f"c{code}") & (table["weight"] > 0)]["gene"].str[1:].astype(int)
         assert raised[:5].isin([*markers, *population.family_genes[code // 3]]).all()

@@ -40,7 +40,7 @@ def test_a_list_of_queries_is_each_of_them_in_turn(batches):
 
 
 def test_each_of_a_list_has_its_own_clusters_and_its_own_scores():
-    data = cells(700)
+    data = cells(700, density=0.5)
     model, queries = small().fit(data[:400], "label"), [data[400:][data.obs["label"][400:] == x] for x in ("c0", "c1")]
     calls = model.annotate(
         queries, clusters=[np.zeros(query.n_obs) for query in queries], min_confidence=0, novelty_quantile=0

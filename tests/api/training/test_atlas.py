@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from helpers import assert_same_model, cells, draw_few, graph_of, prepared, values_of
+from sklearn.neighbors import NearestNeighbors
 
 from daskelm import ELMEnsembleClassifier, load_model
 from daskelm._core.embedding.directions import n_spikes
@@ -126,10 +127,17 @@ def test_every_sample_reaches_a_kept_member_and_a_rare_one_reaches_all(monkeypat
     monkeypatch.setattr(shards, "reduce_samples", noting)
     monkeypatch.setattr("daskelm._core.layout.MOST_BLOCK_ROWS", 500)
     monkeypatch.setattr(shards, "quotas", lambda sizes, *_: np.minimum(sizes, 100))
-    members = estimator(selection="holdout", recipe="cells").fit(X, y)._model.ensemble.members
-    labels = np.concatenate([labels for _, _, labels, _ in seen])
+    ensemble = estimator(selection="holdout", recipe="cells").fit(X, y)._model.ensemble
+    members, labels = ensemble.members, np.concatenate([labels for _, _, labels, _ in seen])
     assert list(np.bincount(labels)) == [*np.bincount(y)[:3], 3 * 30]
-    assert len(np.unique(np.concatenate([inputs for _, inputs, _, _ in seen]), axis=0)) == 12_000
+    # Each kind has coordinates of its own, so a sample is known by the nearest of those that the model gives.
+    reached = set()
+    for member in members:
+        embedding = ensemble.embeddings[member.embedding]
+        known = NearestNeighbors(n_neighbors=1).fit(embedding.inputs(embedding(ensemble.scale(X))))
+        own = np.concatenate([inputs for key, inputs, _, _ in seen if key == member.hidden.bias.tobytes()])
+        reached.update(known.kneighbors(own)[1].ravel())
+    assert len(reached) == 12_000
     for member in members:
         _, inputs, labels, weights = zip(*(one for one in seen if one[0] == member.hidden.bias.tobytes()), strict=True)
         nodes = member.hidden(np.concatenate(inputs))
