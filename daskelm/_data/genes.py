@@ -1,4 +1,4 @@
-"""Match genes by name, across Ensembl versions, letter case and the columns that name them; and merge repeats."""
+"""Match genes across spellings, the columns that name them, kinds of id and species; and merge repeats."""
 
 import re
 from collections import Counter
@@ -18,6 +18,7 @@ from daskelm._data import vocabulary as words
 from daskelm._data.annotations import MISSING_WORDS, encode_column, has_ids
 from daskelm._data.blocks import preview_of
 from daskelm._data.contents import Contents
+from daskelm._data.gene_table.table import GeneTable, Identities, kept_table, packaged_table
 from daskelm._data.matrix import MappedGenes
 from daskelm._errors import DataError, listing, warn
 
@@ -28,13 +29,19 @@ DATE = re.compile(
     r"|\d{4}-\d\d-\d\d( 00:00:00)?|\d\d?[/.]\d\d?[/.]\d\d(\d\d)?",
     re.I,
 )
-# TP53|7157, TP53 (7157) and ENSG00000141510_TP53.
-COMPOUND = re.compile(r"([^|]+)\|([^|]+)|(\S+) \((\S+)\)|(ENS[A-Z]*[\d.]+)[-_:]+(?!PAR[-_]Y)(.+)")
+# TP53|7157, TP53 (7157), ENSG00000141510_TP53, TP53_ENSG00000141510 and TP53__chr17.
+COMPOUND = re.compile(
+    r"([^|]+)\|([^|]+)|(\S+) \((\S+)\)|(ENS[A-Z]*[\d.]+)[-_:]+(?!PAR[-_]Y)(.+)"
+    r"|(.*[^-_:. ])[-_:. ]+(ENS[A-Z]*\d{6,}(?:\.\d+)?)|(.+)(?:__|--)(chr\w+)"
+)
 # GRCh38_TP53, mm10___Actb, and Seurat's GRCh38-TP53; but not MT-ND1 or HLA-A.
 PREFIX = re.compile(r"[A-Za-z][^-_:]*(?:[_:]|(?<=\d)-)")
-PUNCTUATION = re.compile(r"[-/ _|:()]")
 MOST_GENOMES = 4
 NO_NAME = frozenset({"", "---", "?"})
+# The column in which a gene map leaves each gene's other symbols, with commas between them.
+PREVIOUS = "previous_symbols"
+# The table knows over half of a whole annotation's names. Another species' symbols, or a chip's numbers, hit far fewer.
+LEAST_KNOWN = 0.25
 
 Naming = tuple[str, list[str]]  # how messages refer to it, and a name for each gene
 
@@ -56,12 +63,6 @@ def unversioned(name: str) -> str:
         return match[1] + ("_PAR_Y" if match[2] else "")
     # pandas writes Entrez ids as 7157.0 once one is missing.
     return name[:-2] if name.endswith(".0") and name[:-2].isdecimal() else name
-
-
-def _loose(name: str) -> str:
-    """Ignore letter case, the dots and the X that R puts into names, and Seurat's dashes."""
-    name = PUNCTUATION.sub(".", name.casefold())
-    return name[1:] if name[:1] == "x" and name[1:2].isdecimal() else name
 
 
 def dates_among(names: Sequence[str]) -> list[str]:
@@ -91,7 +92,7 @@ def name_columns(genes: pd.DataFrame) -> dict[str, list[str]]:
         heading = words.heading(name)
         if kind == "integer" and "entrez" in heading:
             values = np.array(["" if np.isnan(value) else str(int(value)) for value in values], object)
-        if values.dtype != object or words.GENE_FACT_HEADING.fullmatch(heading):
+        if values.dtype != object or name == PREVIOUS or words.GENE_FACT_HEADING.fullmatch(heading):
             continue
         named = [value for value in values.tolist() if value]
         are_measures = not re.search("id|entrez", heading) and not any(map(str.isalpha, "".join(named[:99])))
@@ -116,8 +117,10 @@ def _namings(genes: pd.DataFrame) -> dict[str, list[str]]:
 
 def loose_names(genes: pd.DataFrame) -> list[set[str]]:
     """Return each gene's names in their loosest spelling. Two genes that have none in common are never matched."""
-    by_gene = zip(*_namings(genes).values(), strict=True)
-    return [{_loose(unversioned(name)) for name in names if name} for names in by_gene]
+    namings = list(_namings(genes).values())
+    if known := _known(genes, packaged_table()):
+        namings.append([f"row {row} of the table" if row >= 0 else "" for row in known.rows])
+    return [{words.loose(unversioned(name)) for name in names if name} for names in zip(*namings, strict=True)]
 
 
 def _without_genome(names: list[str]) -> list[str]:
@@ -134,7 +137,76 @@ def _without_genome(names: list[str]) -> list[str]:
     return names if sum(map(str.isdecimal, bare)) > len(bare) / 2 else bare
 
 
-def match_genes(model_genes: pd.DataFrame, query_genes: pd.DataFrame) -> Matching:
+def match_genes(model_genes: pd.DataFrame, query_genes: pd.DataFrame, kept: str | None = None) -> Matching:
+    """Match the genes by their own names, and those that are left through a table of their other names.
+
+    That is the packaged table, unless a model gives the extract that it has ``kept``.
+    """
+    matching = _by_previous(_by_names(model_genes, query_genes), model_genes, query_genes)
+    if matching.n_matched == len(model_genes) or (matching.genes >= 0).all() or kept == "":
+        return matching
+    table = packaged_table() if kept is None else kept_table(kept)
+    if (ours := _known(model_genes, table)) and (theirs := _identities(query_genes, table)):
+        return _by_identity(matching, ours, theirs, query_genes.index)
+    return matching
+
+
+def extract_for(genes: pd.DataFrame) -> str:
+    """Return these genes' rows of the packaged table, for a model to keep, so that a newer table changes no answer."""
+    known = _known(genes, packaged_table()) if has_ids(genes) else None
+    return packaged_table().extract(known.rows) if known else ""
+
+
+def _identities(genes: pd.DataFrame, table: GeneTable) -> Identities | None:
+    """Identify the genes by the naming of which the table knows the most."""
+    found = []
+    for names in _namings(genes).values():
+        # Row numbers, and a spreadsheet's numbers for dates, would pass for Entrez ids.
+        if not words.may_be_row_numbers(names):
+            dates = set(dates_among(names))
+            found.append(table.identify(["" if name in dates else unversioned(name) for name in names]))
+    return max(found, key=lambda each: len(np.unique(each.rows[each.rows >= 0])), default=None)
+
+
+def _known(genes: pd.DataFrame, table: GeneTable) -> Identities | None:
+    """Identify the genes, if they are plainly human or mouse ones."""
+    found = _identities(genes, table)
+    return found if found and np.count_nonzero(found.rows >= 0) > LEAST_KNOWN * len(genes) else None
+
+
+def _by_identity(by_name: Matching, ours: Identities, theirs: Identities, names: pd.Index) -> Matching:
+    model_keys, query_keys = ([str(row) if row >= 0 else None for row in x.rows.tolist()] for x in (ours, theirs))
+    by_row = _positions(model_keys, query_keys)
+    if ours.species == theirs.species:
+        genes = _filled(by_name.genes, by_row)
+        found, how = names[genes != by_name.genes], "their other ids and previous symbols"
+    else:
+        # Two species' genes may have one symbol and yet be no orthologues.
+        genes = _filled(by_row, by_name.genes)
+        found = names[by_row >= 0]
+        how = f"one-to-one orthologues, since the data's are {theirs.species} genes and the model's {ours.species}"
+    notes = [f"{len(found):,} genes ({listing(found, 3)}) are matched through {how}."] if len(found) else []
+    return Matching(genes, by_name.notes + notes)
+
+
+def _by_previous(matching: Matching, model_genes: pd.DataFrame, query_genes: pd.DataFrame) -> Matching:
+    """A gene map has given the data today's symbols, but the model may have the earlier ones."""
+    if PREVIOUS not in query_genes or matching.n_matched == len(model_genes):
+        return matching
+    lists = pd.Series(encode_column(query_genes[PREVIOUS])[1], dtype=str).str.split(", ", expand=True).fillna("")
+    genes = matching.genes
+    for model_keys, at in product(map(gene_keys, _namings(model_genes).values()), lists):
+        genes = _filled(genes, _positions(model_keys, lists[at].tolist()))
+    n_found = np.count_nonzero(genes != matching.genes)
+    return Matching(genes, matching.notes + [f"{n_found:,} genes are matched by a previous symbol."] * bool(n_found))
+
+
+def _filled(surer: Array, further: Array) -> Array:
+    """Add the ``further`` matches of which both genes are still free."""
+    return np.where((surer >= 0) | np.isin(further, surer), surer, further)
+
+
+def _by_names(model_genes: pd.DataFrame, query_genes: pd.DataFrame) -> Matching:
     """Match by the pair of namings, one of each side, that finds the most of the model's genes."""
     is_same = model_genes.index.equals(query_genes.index) and model_genes.index.is_unique
     if is_same and not (words.as_numbers(list(model_genes.index)) and name_columns(query_genes)):
@@ -185,14 +257,15 @@ def _match_names(model_names: list[str], query_names: list[str]) -> Matching:
     if n_versioned := sum(at >= 0 and name != model_names[at] for name, at in zip(query_names, genes, strict=True)):
         notes.append(f"{n_versioned:,} genes are matched apart from their Ensembl versions or stray spaces.")
     if (genes < 0).any():
-        wanted = [None if key is None or at >= 0 else _loose(key) for key, at in zip(query_keys, genes, strict=True)]
-        loosely = _positions([key and _loose(key) for key in model_keys], wanted)
-        loosely[np.isin(loosely, genes)] = -1
-        if found := [name for name, at in zip(query_names, loosely, strict=True) if at >= 0]:
+        wanted = [
+            None if key is None or at >= 0 else words.loose(key) for key, at in zip(query_keys, genes, strict=True)
+        ]
+        loosely = _positions([key and words.loose(key) for key in model_keys], wanted)
+        exact, genes = genes, _filled(genes, loosely)
+        if found := [name for name, is_new in zip(query_names, genes != exact, strict=True) if is_new]:
             notes.append(
                 f"{len(found):,} genes are matched apart from letter case or punctuation: {listing(found, 3)}."
             )
-        genes = np.maximum(genes, loosely)
     return Matching(genes, notes)
 
 
@@ -205,11 +278,13 @@ def _positions(model_keys: list[str | None], query_keys: list[str | None]) -> Ar
 
 def share_among(known: frozenset[str]) -> Callable[[Sequence[str]], float]:
     """Return a function that gives the share of some names that are among the known genes."""
-    keys = {_loose(unversioned(name)) for name in known}
+    keys = {words.loose(unversioned(name)) for name in known}
 
     def share(names: Sequence[str]) -> float:
         namings = (names, _without_genome(list(names)))
-        return max(sum(_loose(unversioned(name)) in keys for name in some) for some in namings) / max(len(names), 1)
+        return max(sum(words.loose(unversioned(name)) in keys for name in some) for some in namings) / max(
+            len(names), 1
+        )
 
     return share
 

@@ -77,12 +77,19 @@ COUNTER = re.compile(
 WHOLE_NUMBER = re.compile(r"[VX]?(0|[1-9]\d{0,17})(\.0)?")
 # No annotation has this many genes, and any few hundred Entrez ids include a larger one.
 MOST_ROWS = 100_000
+PUNCTUATION = re.compile(r"[-/ _|:()]")
 # Entrez's human ids begin 1, 2, 3, 9, 10, as densely as the numbers of a filtered table would.
 NOT_ENTREZ = frozenset(range(4, 9))
 
 
 def heading(name: str) -> str:
     return re.sub(r"[\W_]+", "", name).lower()
+
+
+def loose(name: str) -> str:
+    """Spell a gene's name without letter case, the dots and the X that R puts into names, and Seurat's dashes."""
+    name = PUNCTUATION.sub(".", name.casefold())
+    return name[1:] if name[:1] == "x" and name[1:2].isdecimal() else name
 
 
 def is_id_heading(name: str) -> bool:

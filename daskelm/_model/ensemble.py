@@ -87,6 +87,7 @@ class Model:
     n_genes: int
     gene_ids: list[str] | None
     gene_columns: dict[str, list[str]]  # other names of the genes, such as symbols
+    gene_table: str  # their rows of the packaged table as it was in training, or nothing
     profile: Profile  # of the training values
     recipe: str
     hierarchy: list[list[str]]  # pairs of child and parent

@@ -56,6 +56,8 @@ def _to_version_3(document: Document) -> Document:
     return document | {
         "provenance": {"batches": []} | dict.fromkeys(("group", "batch", "date", "warnings")) | provenance,
         "settings": parameters,
+        # Today's table would change the answers of a model that has so far matched genes by their own names.
+        "gene_table": "",
         "sample_columns": [name for name in columns if isinstance(name, str)],
         "least_coverage": provenance.get("least_coverage", 1.0),
     }

@@ -223,7 +223,7 @@ def open_dataset(
     genes
         ``"rows"`` or ``"columns"``.
     gene_map
-        A table that gives the genes other names, such as symbols for probes.
+        A table that gives the genes other names, such as symbols for probes, or current symbols for previous ones.
     layer
         ``"X"``, ``"raw"`` or a layer of an AnnData; a layer of a loom file; a genome of an old 10x file.
     feature_type

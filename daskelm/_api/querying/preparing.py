@@ -214,7 +214,7 @@ def _contents(model: Model, X: Any, columns: tuple[str, ...], layer: str | None)
 
 def _matching(model: Model, contents: Contents) -> Matching:
     if model.gene_ids is not None and has_ids(contents.genes):
-        return match_genes(table_of(model.gene_ids, model.gene_columns), contents.genes)
+        return match_genes(table_of(model.gene_ids, model.gene_columns), contents.genes, model.gene_table)
     if model.parameters.panel_size and model.gene_ids is None and len(contents.genes) == len(model.panel):
         return Matching(model.panel, [])
     if len(contents.genes) != model.n_genes:

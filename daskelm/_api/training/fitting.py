@@ -28,7 +28,7 @@ from daskelm._core.scale.verdict import judge_training
 from daskelm._data.annotations import has_ids
 from daskelm._data.blocks import naming_bad_values, preview_of
 from daskelm._data.contents import Contents
-from daskelm._data.genes import name_columns
+from daskelm._data.genes import extract_for, name_columns
 from daskelm._data.labels.targets import Targets
 from daskelm._errors import DataError, recording_warnings, redact, warn
 from daskelm._files import Location
@@ -103,6 +103,7 @@ class Fitting:
             n_genes=len(genes),
             gene_ids=list(genes.index) if has_ids(genes) else None,
             gene_columns=name_columns(genes),
+            gene_table=extract_for(genes),
             profile=plan.profile,
             recipe=plan.recipe.name,
             hierarchy=self.targets.hierarchy,

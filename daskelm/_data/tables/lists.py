@@ -1,7 +1,7 @@
 """Lists, as any program writes them: a matrix's genes or barcodes, a panel, a gene map, and pairs of labels."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 from itertools import islice
@@ -11,7 +11,7 @@ import pandas as pd
 from daskelm._data import vocabulary as words
 from daskelm._data.annotations import MISSING_WORDS, cleaned, has_ids
 from daskelm._data.contents import Contents, ReadOptions
-from daskelm._data.genes import NO_NAME, unversioned
+from daskelm._data.genes import NO_NAME, PREVIOUS, unversioned
 from daskelm._data.tables.lines import open_lines
 from daskelm._data.tables.rows import open_rows, split
 from daskelm._errors import DataError, listing, reading_side_file, side_name
@@ -19,6 +19,11 @@ from daskelm._errors import DataError, listing, reading_side_file, side_name
 QUOTED = re.compile(r"""b?'(.*)'|"(.*)\"""")
 HEADING = re.compile(r"(?i)0|V1|#.*|value|\D*(gene|feature|symbol|cell|barcode|name|\bid|_id)\D*")
 PAIR_HEADINGS = (("old", "new"), ("from", "to"), ("child", "parent"), ("label", "parent"))
+# As HGNC, MGI and NCBI head their lists of a gene's other symbols; the surer kind first.
+EARLIER_HEADINGS = [
+    re.compile(f"(gene|marker)?({kind})(gene)?(symbols?|pipeseparated)?")
+    for kind in ("prev|previous", "alias|aliases|synonyms?")
+]
 # Titles and notes may stand above a header.
 LOWEST_HEADER = 10
 
@@ -103,7 +108,10 @@ def _is_heading(name: str) -> bool:
 
 
 def rename_genes(contents: Contents, location: str) -> Contents:
-    """The column that has most of the data's ids gives the old names; the symbols, or the next column, the new."""
+    """The column that has most of the data's ids gives the old names; the symbols, or the next column, the new.
+
+    Previous symbols become the current ones, and stay in a column for a model that has the previous ones.
+    """
     rows = [row for row in _read_cells(location, "gene map") if len(row) > 1]
     if not rows:
         raise DataError(f"The gene map {location} must have two columns of gene names: the data's, and the new ones.")
@@ -114,27 +122,59 @@ def rename_genes(contents: Contents, location: str) -> Contents:
     columns = pd.DataFrame(rows).fillna("")
     ids = [unversioned(name) for name in contents.genes.index]
     n_known = columns.apply(lambda column: len(set(ids).intersection(map(unversioned, column))))
-    if not n_known.any():
+    headings = columns.iloc[0].map(words.heading)
+    earlier = [at for pattern in EARLIER_HEADINGS for at in columns if pattern.fullmatch(headings[at])]
+    symbols = [at for name in ("symbol", "genename") for at in columns if name in headings[at] and at not in earlier]
+    successors = _successors(columns, symbols[0], earlier) if symbols and earlier else {}
+    if not n_known.any() and successors.keys().isdisjoint(ids):
         raise DataError(
             f"The gene map {location} ({listing(columns[0], 3)}) has no gene of {contents.source} ({listing(ids, 3)}). "
             "One of its columns must hold the data's ids."
         )
     old = n_known.idxmax()
-    others = [at for at in columns if at != old]
-    others.sort(key=lambda at: words.is_numbering(columns[at][0], columns[at][1:].tolist()))
-    symbols = [at for name in ("symbol", "genename") for at in others if name in words.heading(columns[at][0])]
-    new = (symbols or others)[0]
-    targets: dict[str, set[str]] = defaultdict(set)
-    for name, target in zip(columns[old], columns[new], strict=True):
-        if target not in NO_NAME | MISSING_WORDS:
-            targets[unversioned(name)].update(part.strip() for part in target.replace("///", ",").split(","))
-    mapping = {name: min(names) for name, names in targets.items() if len(names) == 1}
+    if symbols and earlier and (old in (symbols[0], *earlier) or not n_known.any()):
+        # Data that has both an old symbol and its successor means two things by them.
+        present = set(ids)
+        mapping = {name: symbol for name, symbol in successors.items() if symbol not in present}
+        how = "from a previous symbol to the current one"
+    else:
+        others = [at for at in columns if at != old]
+        others.sort(key=lambda at: words.is_numbering(columns[at][0], columns[at][1:].tolist()))
+        new = next((at for at in symbols if at != old), others[0])
+        mapping, how = _new_names(columns[old], columns[new]), f"from column {old + 1} to column {new + 1}"
     renamed = [mapping.get(key, name) for key, name in zip(ids, contents.genes.index, strict=True)]
     genes = contents.genes.assign(original_id=list(contents.genes.index)).set_axis(pd.Index(renamed, dtype=object))
+    if successors:
+        lists = defaultdict(list)
+        for name, symbol in successors.items():
+            lists[symbol].append(name)
+        genes[PREVIOUS] = [", ".join(lists[symbol]) for symbol in renamed]
     return replace(contents, genes=genes, gene_map=side_name("gene map", location)).noting(
-        f"{sum(key in mapping for key in ids):,} of {len(ids):,} genes are renamed from column {old + 1} to column "
-        f"{new + 1} of the gene map. The others have no new name, or several, and keep their own."
+        f"{sum(key in mapping for key in ids):,} of {len(ids):,} genes are renamed {how} of the gene map. The others "
+        "have no new name, or several, and keep their own."
     )
+
+
+def _new_names(old: pd.Series, new: pd.Series) -> dict[str, str]:
+    targets: dict[str, set[str]] = defaultdict(set)
+    for name, target in zip(old, new, strict=True):
+        if target not in NO_NAME | MISSING_WORDS:
+            targets[unversioned(name)].update(part.strip() for part in target.replace("///", ",").split(","))
+    return {name: min(names) for name, names in targets.items() if len(names) == 1}
+
+
+def _successors(columns: pd.DataFrame, current: int, earlier: list[int]) -> dict[str, str]:
+    """Map to today's symbol each earlier one that only one gene has had, and that none has now."""
+    is_withdrawn = columns.isin(["Symbol Withdrawn", "Entry Withdrawn"]).any(axis=1)
+    rows = columns[~is_withdrawn & ~columns[current].isin(NO_NAME | MISSING_WORDS)].iloc[1:]
+    taken, successors = {*rows[current], *NO_NAME, *MISSING_WORDS, "-"}, dict[str, str]()
+    for at in earlier:
+        lists = zip(rows[at], rows[current], strict=True)
+        pairs = dict.fromkeys((name.strip(), symbol) for cell, symbol in lists for name in re.split("[,;|]|///", cell))
+        counts = Counter(name for name, _ in pairs)
+        successors |= {name: symbol for name, symbol in pairs if counts[name] == 1 and name not in taken}
+        taken.update(counts)
+    return successors
 
 
 def read_pairs(location: str, role: str) -> list[tuple[str, str]]:
