@@ -91,7 +91,9 @@ def update(model_path: str, data: tuple[str, ...], output: str, new_study: bool,
 @click.option("--member-labels", is_flag=True, help="Add a column for each kept member.")
 @click.option("--clusters", metavar="COLUMN", help="Add the call of each cluster's majority.")
 @overwrite_option
-@click.option("--report", metavar="FILE.html", help="Also write a report with a map of the samples.")
+@click.option(
+    "--report", metavar="FILE.html", help="Also write a report with a map, and a page for each of a few samples."
+)
 @shared.device_option
 @cluster_options
 def predict(model_path: str, data: tuple[str, ...], output: str, **options: Any) -> None:

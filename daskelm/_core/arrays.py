@@ -108,7 +108,7 @@ def join_rows(pieces: Sequence[Any]) -> Any:
     return None if first is None else stack(pieces)
 
 
-def take_rows(whole: Any, rows: Array) -> Any:
+def take_rows(whole: Any, rows: Array | int) -> Any:
     """Index whatever `join_rows` can join."""
     if isinstance(whole, Record):
         return type(whole)(*(take_rows(field, rows) for field in vars(whole).values()))

@@ -5,10 +5,10 @@ from itertools import product
 
 import numpy as np
 
-from daskelm._core.arrays import SLAB_VALUES, Array, Block, spans
+from daskelm._core.arrays import SLAB_VALUES, Array, Block, dense, join_rows, spans
 from daskelm._core.embedding.projection import Embedding
 from daskelm._core.members.elm import Member
-from daskelm._core.transform import Project, Transform
+from daskelm._core.transform import MatchGenes, Project, Transform
 from daskelm._model.ensemble import Model
 from daskelm._model.predictor import Predictor
 
@@ -52,9 +52,13 @@ def _slopes(embedding: Embedding, member: Member, points: Array, labels: Array) 
 
 
 def genes_behind(predictor: Predictor, transform: Transform, block: Block, top: int) -> list[Array]:
-    """Each sample's label; and the genes (samples, top) that add most to its score, with what they add."""
+    """Each sample's label; and the genes (samples, top) that add most to its score, with what they add.
+
+    Last come those genes' values on the model's scale, with NaN for one that was not measured.
+    """
     embedded, pieces = (transform := transform.ready())(block), []
     labels = predictor.ensemble.calibration.labels(predictor.tally(embedded.coordinates))
+    is_absent = transform.step(MatchGenes).repeats == 0
     for start, stop in spans(len(labels), max(4 * SLAB_VALUES // len(predictor.ensemble.scale.fill), 8)):
         added = (
             contributions(predictor.ensemble.members, transform, block[start:stop], labels[start:stop])
@@ -62,9 +66,10 @@ def genes_behind(predictor: Predictor, transform: Transform, block: Block, top: 
         )
         genes = np.argpartition(-added, min(top, added.shape[1]) - 1, axis=1)[:, :top]
         genes = np.take_along_axis(genes, np.argsort(-np.take_along_axis(added, genes, 1), 1, kind="stable"), 1)
-        pieces.append((genes, np.take_along_axis(added, genes, 1)))
-    genes, added = map(np.concatenate, zip(*pieces, strict=True))
-    return [labels, genes, added]
+        seen = transform.before(Project, block[start:stop])
+        values = np.where(np.isnan(dense(seen.given)) | is_absent, np.nan, dense(seen.values))
+        pieces.append([genes, *(np.take_along_axis(x, genes, 1) for x in (added, values))])
+    return [labels, *join_rows(pieces)]
 
 
 def contributions(members: list[Member], transform: Transform, block: Block, labels: Array) -> Array:

@@ -1,5 +1,6 @@
 """What a report or a figure is drawn from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import pandas as pd
 from daskelm._core.arrays import Array
 from daskelm._errors import import_extra
 from daskelm._model.ensemble import Model
+from daskelm._model.predictor import Answers
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,20 @@ class Findings:
 
 
 @dataclass(frozen=True)
+class SamplePage:
+    sample: Any  # its id
+    call: str
+    reason: str
+    answer: Answers  # its own row
+    order: Array  # of the classes: its label, then the others by falling probability
+    called: Array  # the classes that its call covers, which are several for a parent
+    is_aligned: bool
+    held_out: Array | None  # (samples, mean confidence, accuracy) of the held-out samples nearest in confidence
+    genes: pd.DataFrame  # by gene: the first classes' means under their numbers, and the value of the "sample"
+    places: dict[int, tuple[float, float | None]]  # by each of those but the label, what `place_between` gives
+
+
+@dataclass(frozen=True)
 class QueryMap:
     """A draw of a query's samples, in the plane that shows most of the model's class centroids."""
 
@@ -83,6 +99,7 @@ class QueryMap:
     stages: dict[str, Array]  # by what has been done to the samples, their places (drawn, 2); NaN where there is none
     calls: Array  # (drawn,) class numbers, and -1 for no call
     n_class_axes: int  # the other axes are the query's own
+    pages: Sequence[SamplePage] = ()  # where the samples are few
 
 
 @dataclass(frozen=True)

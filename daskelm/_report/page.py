@@ -1,6 +1,6 @@
 """The reports' pages."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 
 import jinja2
@@ -14,7 +14,7 @@ from daskelm._model.ensemble import Ensemble
 from daskelm._model.schema import to_document
 from daskelm._report import model_figures, query_figures, repeating, score_figures
 from daskelm._report.canvas import COLOURS, as_svg
-from daskelm._report.findings import Findings, QueryFindings
+from daskelm._report.findings import Findings, QueryFindings, SamplePage
 from daskelm._report.tables import html_table
 
 MOST_MISTAKES = 10
@@ -59,6 +59,8 @@ def render_query(findings: QueryFindings) -> str:
     return _template("query.html").render(
         findings=findings,
         most_colours=len(COLOURS),
+        tones=_tones,
+        ruler=_ruler,
         svg=lambda name: as_svg(partial(figures[name], findings), name),
     )
 
@@ -66,8 +68,29 @@ def render_query(findings: QueryFindings) -> str:
 def _template(name: str) -> jinja2.Template:
     loader = jinja2.PackageLoader(__package__, "")
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters.update(table=html_table, facts=facts_table, printable=printable)
+    environment.filters.update(table=html_table, facts=facts_table, printable=printable, chance=_chance, level=_level)
     return environment.get_template(name)
+
+
+def _chance(probability: float) -> str:
+    """Rounding must not make a certainty of it."""
+    return "over 99%" if probability > 0.99 else "under 1%" if probability < 0.01 else f"{probability:.0%}"
+
+
+def _level(value: float) -> str:
+    return f"{value:z,.{2 if abs(value) < 1000 else 0}f}"
+
+
+def _ruler(values: Collection[float], is_turned: bool = False) -> Callable[[float], str]:
+    """Return a function from a value to its place along a drawing that holds them all."""
+    low, span = min(values), max(values) - min(values) or 1.0
+    return lambda value: f"{0.04 + 0.92 * abs(is_turned - (value - low) / span):.1%}"
+
+
+def _tones(page: SamplePage) -> dict[int, str]:
+    """Return the colours of the classes that a page compares. They are the map's, where it has enough."""
+    classes = page.order[: len(page.places) + 1]
+    return {label: COLOURS[label if len(page.order) <= len(COLOURS) else at] for at, label in enumerate(classes)}
 
 
 def _kinds(ensemble: Ensemble) -> pd.DataFrame:

@@ -1,5 +1,7 @@
 """Figures of a query's calls."""
 
+from itertools import cycle
+
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -27,7 +29,9 @@ def calls(findings: QueryFindings) -> Figure:
     figure = new_figure(inches(names) + 6, 1.3 + 0.26 * len(table))
     axes = open_frame(figure.subplots())
     colours = {"called": BLUE, "low_confidence": PALE, "unlike_training": ORANGE, "empty_sample": "black"}
-    for column, colour in colours.items():
+    others = (colour for colour in cycle(COLOURS) if colour not in (BLUE, ORANGE))
+    for column in table.columns.drop("samples"):
+        colour = colours.get(column) or next(others)
         if table[column].any():
             axes.barh(range(len(table)), table[column], left=left, color=colour, label=column.replace("_", " "))
             left += table[column].to_numpy()
@@ -52,6 +56,8 @@ def query_map(findings: QueryFindings) -> Figure:
     for axes, (title, places) in zip(panels, drawn.stages.items(), strict=True):
         # A picture, since thousands of points as shapes would make the page large and slow.
         points = {"s": size, "rasterized": len(places) > 500}
+        # A few samples would be hidden behind the centroids.
+        points["zorder"] = 2 if drawn.pages else 1
         axes.scatter(*places[~is_called].T, c="#999999", marker="x", linewidths=0.8, **points)
         axes.scatter(*places[is_called].T, c=colours[drawn.calls[is_called]], alpha=0.65, linewidths=0, **points)
         sizes = np.where(colours == GREY, 15, 70)

@@ -44,7 +44,7 @@ def sample_explanations(model: Model, query: Query, top: int, *, verbose: bool) 
             f"that is in doubt: {', '.join(f'{reason} ({count:,})' for reason, count in counts.items())}."
         )
     with runner_showing("Explaining", verbose=verbose) as runner, naming_bad_values(query.contents):
-        for block, (labels, genes, added) in zip(query.layout.blocks, query.in_waves(runner, add), strict=True):
+        for block, (labels, genes, added, _) in zip(query.layout.blocks, query.in_waves(runner, add), strict=True):
             rows, columns = np.nonzero(added > 0)
             about = {"sample": ids_of(query.contents.table, *block)[rows], "label": model.classes[labels[rows]]}
             yield _table(model, about, genes[rows, columns], {"contribution": added[rows, columns]})
@@ -59,9 +59,13 @@ def _checked(top: int) -> int:
 def _table(model: Model, before: dict[str, Any], genes: Array, after: dict[str, Array]) -> pd.DataFrame:
     ids = np.array(model.gene_ids or range(model.n_genes), object)
     table = pd.DataFrame(before | {"gene": ids[genes]} | after)
-    if symbols := _symbols(model):
-        return table.assign(gene=[symbols[gene] or ids[gene] for gene in genes], gene_id=ids[genes])
-    return table
+    return table.assign(gene=gene_names(model)[genes], gene_id=ids[genes]) if _symbols(model) else table
+
+
+def gene_names(model: Model) -> Array:
+    """Return each gene's symbol, or else its id, or else its number."""
+    ids = np.array(model.gene_ids or range(model.n_genes), object)
+    return np.where(symbols := np.array(_symbols(model) or "", object), symbols, ids)
 
 
 def _symbols(model: Model) -> list[str] | None:

@@ -3,12 +3,14 @@
 import os
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from daskelm._api.describing.reporting import write_page
+from daskelm._api.describing.sample_pages import MOST_PAGES, TOP_GENES, sample_pages
 from daskelm._api.describing.summary import describe_contents
 from daskelm._api.querying.calls import REASONS, Thresholds
 from daskelm._api.querying.query import Query
@@ -18,24 +20,31 @@ from daskelm._data.annotations import text_of
 from daskelm._data.blocks import naming_bad_values
 from daskelm._errors import listing, redact
 from daskelm._files import Location
+from daskelm._graphs.explanation import add_explanation
 from daskelm._graphs.prediction import add_traces
 from daskelm._model.ensemble import Model
 from daskelm._model.predictor import Trace
 from daskelm._report.findings import QueryFindings, QueryMap
 from daskelm._runtime.choosing import runner_showing
 
-# The map shows at most so many samples, of so many coordinates in all, from so many blocks.
+# The map shows at most so many samples, of so many coordinates in all, from so many blocks. Samples that get
+# pages are fewer than each, and so are all drawn.
 MOST_SAMPLES, MOST_VALUES, MOST_BLOCKS = 2_000, 2**21, 32
 
 
-def with_map(query: Query, thresholds: Thresholds) -> tuple[Query, QueryMap]:
+def with_map(model: Model, query: Query, thresholds: Thresholds) -> tuple[Query, QueryMap]:
     """The query comes back with its alignments, so that they are found only once."""
+    is_few = query.layout.shape[0] <= MOST_PAGES
+    predictor = replace(query.predictor, with_probabilities=True) if is_few else query.predictor
     with runner_showing("Drawing the map", verbose=False) as runner, naming_bad_values(query.contents):
         alignments, rows, reader = query.alignments(runner), _drawn_rows(query), query.reader()
+        query = replace(query, aligned=alignments)
         sent = {batch: reader.graph.send("alignment", alignment) for batch, alignment in alignments.items()}
         batches = query.batching.codes[rows] if query.batching else np.zeros(len(rows), int)
-        traces = runner.compute(reader.graph, add_traces(reader, rows, query.predictor, batches, sent))
-    return replace(query, aligned=alignments), _map(query, traces, thresholds, is_aligned=any(alignments.values()))
+        traces = runner.compute(reader.graph, add_traces(reader, rows, predictor, batches, sent))
+        explained = list(query.in_waves(runner, partial(add_explanation, top=TOP_GENES))) if is_few else []
+    pages = list(sample_pages(model, query, thresholds, join_rows(traces), join_rows(explained))) if is_few else []
+    return query, replace(_map(query, traces, thresholds, is_aligned=any(alignments.values())), pages=pages)
 
 
 def write_query_report(
@@ -64,8 +73,10 @@ def write_query_report(
         if query.batching and query.is_aligned
         else "none: each sample is judged alone",
         "model": f"trained on {model.provenance.source}: {model.class_sizes.sum():,} samples, recipe {model.recipe}",
-        "thresholds": f"confidence {thresholds.min_confidence:g}, novelty quantile {thresholds.novelty_quantile:g}",
+        "thresholds": f"confidence {thresholds.min_confidence}, novelty quantile {thresholds.novelty_quantile}",
     }
+    if not drawn.pages:
+        facts["pages"] = f"none: only a query of up to {MOST_PAGES} samples gets one for each"
     # A report travels, so it names no folder.
     notices = [notice.replace(source, name) for notice in dict.fromkeys(notices)]
     write_page(path, render_query(QueryFindings(model, name, facts, notices, table, drawn)))

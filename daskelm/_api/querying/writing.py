@@ -45,7 +45,7 @@ def annotate_to(
     probabilities, member_labels
         Add to a table a column for each class, or for each kept member.
     report
-        Also write an HTML file with a map of the samples. It needs the ``report`` extra.
+        Also write an HTML file with a map, and a page for each of up to 24 samples. It needs the ``report`` extra.
     overwrite
         Replace a store that is there. A file is always replaced, and only by a whole one.
     formula_guard
@@ -69,7 +69,7 @@ def annotate_to(
             raise DataError(f"The calls and the report would both be {target}. Give each its own file.")
         with nullcontext() if is_store else table_output(target, formula_guard) as write, cluster or nullcontext():
             if report is not None:
-                query, drawn = with_map(query, thresholds)
+                query, drawn = with_map(self._model, query, thresholds)
             if write is None:
                 from daskelm._api.querying.calls_store import write_store
 

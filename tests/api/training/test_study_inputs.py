@@ -138,7 +138,7 @@ def test_the_report_repeats_a_run_on_studies(data, tmp_path, monkeypatch):
 def test_the_map_is_a_bounded_draw_with_the_calls_that_were_given(model, small_blocks, monkeypatch):
     monkeypatch.setattr(query_report, "MOST_SAMPLES", 60)
     table, how = study(7, "AB" * 60, "linear"), {"batches": True, "prevalence": {"A": 0.5, "B": 0.5}}
-    query, drawn = query_report.with_map(model._query(table, **how), Thresholds())
+    query, drawn = query_report.with_map(model._model, model._query(table, **how), Thresholds())
     calls = model.annotate(table, **how)
     pd.testing.assert_frame_equal(pd.concat(query.tables(Thresholds(), verbose=False)), calls, check_names=False)
     assert list(np.array(["A", "B", "unassigned"])[drawn.calls]) == list(
