@@ -40,6 +40,11 @@ def nbytes(value: object) -> int:
     return 8
 
 
+def roughly(value: float | np.floating) -> float:
+    """Round to three digits. A quantile is often one sample's own value, by which a model's file would show it."""
+    return float(f"{value:.3g}")
+
+
 def spans(length: int, step: int) -> list[tuple[int, int]]:
     """Consecutive (start, stop) ranges that cover ``length``."""
     return [(start, min(start + step, length)) for start in range(0, length, step)]

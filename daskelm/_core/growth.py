@@ -60,11 +60,11 @@ def variation_of(stats: ClassStats, genes: Array, drawn: list[Array], strata: Ar
     residuals *= weights
     n_free = len(residuals) - len(np.unique(strata))
     # A class's odd samples often lie towards another class, so the states are sought along those directions too.
-    most = min(MOST_FACTORS, len(genes) // 2)
-    axes = extended(shared_directions(residuals, most, rng), (stats.means - stats.mean)[:, genes] * weights)
-    states = _take_states(residuals, residuals @ axes, strata % len(sizes), sizes, rng)
+    most, labels = min(MOST_FACTORS, len(genes) // 2), strata % len(sizes)
+    axes = extended(shared_directions(residuals, labels, most, rng), (stats.means - stats.mean)[:, genes] * weights)
+    states = _take_states(residuals, residuals @ axes, labels, sizes, rng)
     n_free -= len(states.classes)
-    directions = shared_directions(residuals, most, rng)
+    directions = shared_directions(residuals, labels, most, rng)
     variances = (residuals @ directions).var(axis=0)
     # Noise alone gives a direction about the mean of the remaining variances.
     noise = (residuals.var(axis=0).sum() - variances.sum()) / max(min(n_free, len(genes)) - len(variances), 1)

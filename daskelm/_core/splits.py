@@ -7,6 +7,9 @@ import numpy as np
 
 from daskelm._core.arrays import Array, Record
 
+# Of a class, where its members are not to be fitted again.
+FEWEST_HELD_OUT = 3
+
 
 @dataclass(frozen=True)
 class Roles(Record):
@@ -100,7 +103,7 @@ def hold_out(labels: Array, groups: Array | None, size: int, rng: np.random.Gene
     by_class = rows_by_class(labels)
     sizes = np.array([len(rows) for rows in by_class])
     # A rare class gives a few more than its share, or its recall would be a coin toss.
-    wanted = np.maximum(quotas(sizes, size, 1), np.minimum(sizes // 7, 20))
+    wanted = np.maximum(quotas(sizes, size, 1), np.clip(sizes // 7, FEWEST_HELD_OUT * (sizes >= 10), 20))
     for rows, count in zip(by_class, np.minimum(wanted, sizes // 2), strict=True):
         held[rng.choice(rows, count, replace=False)] = True
     return held

@@ -34,6 +34,7 @@ MOST_SCORE_VALUES = 2**17
 MOST_VALUES_FOR_ONE_TASK = 2**22
 TEAM_VALUES = 2**23
 GENES_PER_HOUSEKEEPER = 5
+FEWEST_UNSEEN = 24
 # Cross-validation's baseline is fitted in one task, which must hold this many values a few times over.
 MOST_BASELINE_VALUES = 2**25
 
@@ -130,9 +131,10 @@ def plan_training(
     (n_rows, n_genes), class_sizes = layout.shape, counts.sum(axis=0, dtype=int)
     n_samples = int(class_sizes.sum())
     recipe = recipe_for(parameters.recipe, preview.profile, n_genes)
-    scale = batches.common if batches else fit_scale(preview.values, preview.profile, given, recipe.fit_counts)
+    seen = _discreet(preview, n_samples)
+    scale = batches.common if batches else fit_scale(seen.values, preview.profile, given, recipe.fit_counts)
     if parameters.panel_size:
-        recipe, scale, batches = _for_panel(parameters.panel_size, recipe, scale, preview, batches)
+        recipe, scale, batches = _for_panel(parameters.panel_size, recipe, scale, seen, batches)
     layer = {"activation": parameters.activation, "n_hidden": parameters.n_hidden}
     recipe = recipe.suited_to(Shape(n_samples, n_genes, n_classes), parameters.n_members, **layer)
     kinds, is_bounded = recipe.kinds, not recipe.is_published
@@ -191,6 +193,13 @@ def plan_training(
     blocks = list(compress(layout.blocks, counts.sum(axis=1)))
     floor = lowest_values(batches.scaled(preview.values, preview.rows) if batches else scale(preview.values))
     return Plan(parameters, recipe, preview.profile, scale, layout, roles, pool, batches, class_sizes, blocks, floor)
+
+
+def _discreet(preview: Preview, n_samples: int) -> Preview:
+    """A model keeps these samples' means beside those of all, and the difference must not be of only a few."""
+    size = len(preview.rows)
+    kept = slice(size if size == n_samples else max(n_samples - FEWEST_UNSEEN, (size + 1) // 2))
+    return preview if kept.stop >= size else Preview(preview.values[kept], preview.rows[kept])
 
 
 def _for_panel(

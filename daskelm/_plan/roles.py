@@ -8,7 +8,7 @@ import numpy as np
 from daskelm._core.arrays import Array, random_stream
 from daskelm._core.layout import Layout
 from daskelm._core.members.kinds import Kind
-from daskelm._core.splits import assign_folds, draw_rows, hold_out
+from daskelm._core.splits import FEWEST_HELD_OUT, assign_folds, draw_rows, hold_out
 from daskelm._model.parameters import Parameters
 
 # As many of the inner folds are held out in turn as give so many selection samples.
@@ -61,6 +61,8 @@ def sizes_by_fit(
     held = [np.bincount(labels[(parts == k) & (labels >= 0)], minlength=len(sizes)) for k in range(n_held_parts)]
     # Members are kept as trained only where what was held out is a small loss, for every class.
     is_refitted = method != "holdout" or bool(held[0].sum() > 0.12 * sizes.sum() or np.any(held[0] > 0.3 * sizes))
+    # A class's centroid without a sample or two, beside its mean with them, would give them away.
+    is_refitted = is_refitted or bool(np.any((held[0] > 0) & (held[0] < FEWEST_HELD_OUT)))
     return np.array([sizes - of_part for of_part in held] + [sizes] * (is_refitted or always_refit))
 
 

@@ -127,4 +127,5 @@ def test_the_profile_describes_the_values_that_are_not_missing(storage):
         "high": np.percentile(sizes, 99),
         "largest": sizes.max(),
     }
+    expected |= {name: float(f"{expected[name]:.3g}") for name in ("median", "high", "largest")}
     assert asdict(Profile.of(storage(values))) == pytest.approx(expected)

@@ -45,7 +45,7 @@ def test_one_dominant_gene_does_not_move_a_deep_librarys_other_genes(storage):
 def test_without_reference_genes_libraries_are_brought_to_the_median_depth(storage):
     values = counts() * (np.arange(200) % 20 != np.arange(20)[:, None])
     totals = values.sum(axis=1, keepdims=True)
-    expected = np.log1p(values * np.median(totals) / totals)
+    expected = np.log1p(values * float(f"{np.median(totals):.3g}") / totals)
     assert_allclose(dense(fitted(storage(values))(storage(values))), expected, rtol=1e-5)
 
 

@@ -137,6 +137,11 @@ def _without_empty(targets: Targets, known: Array, is_empty: Array) -> Array:
         )
     if n_empty := int(targets.sizes.sum() - sizes.sum()):
         warn(f"{n_empty:,} of the new samples have only zeros or missing values, and are left out.")
+    if sizes.sum() < 3:
+        warn(
+            "So few new samples can be worked out from the updated model's file, which holds means from before and "
+            "after. Add more before you share it."
+        )
     return labels
 
 

@@ -29,15 +29,19 @@ def tempered_residuals(values: Array, strata: Array, units: Array | float = 1.0)
     return residuals
 
 
-def shared_directions(values: Array, most: int, rng: np.random.Generator) -> Array:
-    """Return principal directions that a model may keep: they are few, and no one sample makes up half of any."""
+def shared_directions(values: Array, labels: Array, most: int, rng: np.random.Generator) -> Array:
+    """Return principal directions of residuals that a model may keep: they are few, and no sample makes up half of any.
+
+    A model has the class means too. So the half is of what its mean leaves of a sample, which in a pair is little.
+    """
+    left = 1 - 1 / np.bincount(labels)[labels]
     while count := min(most, len(values) // SAMPLES_PER_COMPONENT):
         directions = principal_directions(values, count, rng)
         scores = values @ directions
-        leverages = np.square(scores / np.linalg.norm(scores, axis=0)).sum(axis=1)
-        if leverages.max() <= 0.5:
+        is_shown = np.square(scores / np.linalg.norm(scores, axis=0)).sum(axis=1) > left / 2 + NEGLIGIBLE
+        if not is_shown.any():
             return directions
-        values = values[leverages <= 0.5]
+        values, left = values[~is_shown], left[~is_shown]
     return np.zeros((values.shape[1], 0), np.float32)
 
 

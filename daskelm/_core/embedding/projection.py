@@ -154,7 +154,7 @@ def fit_embedding(
     basis = extended(np.zeros((len(gain), 0), np.float32), classes)
     if directions is None:
         units = np.maximum(gain * scores.spread, 1e-15).astype(np.float32)
-        directions = shared_directions(tempered_residuals(values, labels, units), n_components, rng)
+        directions = shared_directions(tempered_residuals(values, labels, units), labels, n_components, rng)
     basis = extended(basis, directions[:, :n_components].T)
     if not basis.shape[1]:
         basis = np.eye(len(gain), 1, dtype=np.float32)

@@ -14,6 +14,8 @@ from daskelm._core.devices import CPU, Device, like, namespace_of, overwriting
 ACTIVATIONS = ("sigmoid", "rbf", "tanh", "relu")
 # ridge="auto" is this multiple of trace(H'WH) / samples.
 AUTO_RIDGE = 0.1
+# Rounding moves a score by about this over the root of the samples. At a third of it some inputs can be recovered.
+SCORE_ROUNDING = 0.3
 
 
 @dataclass(frozen=True)
@@ -185,6 +187,18 @@ def solve(problem: LeastSquares, ridge: float | str) -> Array:
     rank = np.count_nonzero(singular > singular[0] * max(problem.n_samples, problem.n_nodes) * np.finfo(float).eps)
     shrunk = singular[:rank] / (singular[:rank] ** 2 + _penalty(ridge, np.sum(singular**2), problem.n_samples))
     return vt[:rank].T @ (shrunk[:, None] * (u[:, :rank].T @ right))
+
+
+def rounded(output: Array, problem: LeastSquares) -> Array:
+    """Round output weights to the precision that their samples justify.
+
+    Exact ones are so many equations in a few samples' inputs that those can be solved for. The step is a power of two,
+    so that it does not follow the sums' last digits.
+    """
+    left = problem.system[:, : problem.n_nodes]
+    trace = np.square(left).sum() if problem.is_factor else np.trace(left)
+    step = 2 ** np.round(np.log2(SCORE_ROUNDING * np.sqrt(12 / (trace or 1.0))))
+    return np.round(output / step) * step
 
 
 def reduce_samples(

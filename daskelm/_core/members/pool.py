@@ -15,8 +15,8 @@ import numpy as np
 from daskelm._core.arrays import Array, Record, random_stream, spans
 from daskelm._core.devices import open_device
 from daskelm._core.embedding.projection import Embedding, Placed
-from daskelm._core.members.elm import HiddenLayer, Member, class_weights, needs_float64, reduce_samples, solve
-from daskelm._core.members.kinds import Kind
+from daskelm._core.members.elm import HiddenLayer, Member, class_weights, needs_float64, reduce_samples, rounded, solve
+from daskelm._core.members.kinds import Kind, Published
 from daskelm._core.splits import Roles, draw_rows
 
 
@@ -125,6 +125,7 @@ def train_member(number: int, coordinates: Coordinates, pool: PoolDesign) -> Tra
     """Fit one member to each fit's training samples, and predict the selection samples that the fit left out."""
     layer, selection, device = pool.layer(number), coordinates.selection, open_device(pool.device)
     result = TrainedMember.blank(len(selection), len(coordinates.with_scores), pool.n_classes)
+    kind = int(pool.kind_of[number])
     for fit, (placed, frame) in enumerate(zip(coordinates.placed, coordinates.frames, strict=True)):
         inputs, hidden = placed.coordinates, layer if frame is None else layer.in_frame(frame)
         available = np.where(coordinates.parts != fit, coordinates.labels, -1)
@@ -132,8 +133,9 @@ def train_member(number: int, coordinates: Coordinates, pool: PoolDesign) -> Tra
         labels = coordinates.labels[rows]
         weights = pool.class_weights(fit, np.bincount(labels, minlength=pool.n_classes))
         training = inputs[rows].astype(np.float64) if needs_float64(pool.ridge, len(rows)) else inputs[rows]
-        output = solve(reduce_samples(hidden, training, labels, weights, device=device), pool.ridge)
-        member = Member(number, int(pool.kind_of[number]), hidden, output.astype(training.dtype))
+        output = solve(problem := reduce_samples(hidden, training, labels, weights, device=device), pool.ridge)
+        output = output if isinstance(pool.kinds[kind], Published) else rounded(output, problem)
+        member = Member(number, kind, hidden, output.astype(training.dtype))
         predicted = pool.predicted(fit, coordinates.parts[selection])
         for start, stop in spans(len(predicted), 1024):
             places = predicted[start:stop]

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from daskelm._core.arrays import Array, Block, dense, row_sums, stored, with_values
+from daskelm._core.arrays import Array, Block, dense, roughly, row_sums, stored, with_values
 
 # Each logged scale with the natural logarithm of its base.
 LOGS = {"log1p": 1.0, "log2p1": float(np.log(2)), "log10p1": float(np.log(10))}
@@ -53,9 +53,9 @@ class Profile:
             negative=nonzero * float(np.mean(values < 0)),
             small=1 - nonzero * float(np.mean(sizes > 5)),
             whole=bool(np.all(values == np.rint(values))),
-            median=float(median),
-            high=float(high),
-            largest=largest,
+            median=roughly(median),
+            high=roughly(high),
+            largest=roughly(largest),
         )
 
     @property

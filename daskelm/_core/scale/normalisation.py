@@ -16,6 +16,7 @@ from daskelm._core.arrays import (
     Record,
     column_sums,
     dense,
+    roughly,
     row_sums,
     stored,
     with_values,
@@ -225,12 +226,13 @@ def per_cell(counts: Block, totals: Array, scale: Scale) -> Scale:
     """Bring each total to 10,000. On a small panel that would leave little but zero and not zero, so it is less."""
     unit = min(CELL_TOTAL, float(counts.shape[1]))
     normalised = stored(sp.csr_array(sp.diags_array(unit / totals) @ counts))
-    return replace(scale, unit=unit, levels=np.quantile(normalised[normalised > 0], np.linspace(0, 1, 201)))
+    levels = np.quantile(normalised[normalised > 0], np.linspace(0, 1, 201))
+    return replace(scale, unit=unit, levels=np.array([roughly(level) for level in levels]))
 
 
 def by_library(counts: Block, totals: Array, scale: Scale) -> Scale:
     """Deep libraries keep their own depth: per 10,000 would leave them barely logged. Proportions have none."""
-    depth = float(np.median(totals))
+    depth = roughly(np.median(totals))
     scale, reference = replace(scale, unit=depth if depth > 100 else CELL_TOTAL), scale.reference.copy()
     everywhere = np.flatnonzero(column_sums(with_values(counts, stored(counts) > 0)) == len(totals))
     if len(everywhere) < FEWEST_REFERENCE_GENES:
