@@ -23,6 +23,7 @@ from daskelm._api.querying.calls import Thresholds
 from daskelm._api.querying.into_anndata import annotate_in_place, check_key
 from daskelm._api.querying.preparing import prepare_query
 from daskelm._api.querying.query import Query
+from daskelm._api.training.adapting import adapted
 from daskelm._api.training.fitting import prepare_fit
 from daskelm._api.training.parameters import checked_parameters, trainable
 from daskelm._api.training.updating import updated
@@ -102,9 +103,9 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         with a parent are left out of training.
     description : str or None
         Kept in the model's file, for ``daskelm inspect``. It can be changed after fitting.
-    min_coverage : float
-        A query is refused if its genes hold less than this share of the model's importance. It can be changed after
-        fitting.
+    min_coverage : float or "auto"
+        A query is refused if its genes tell none of the classes apart; or, given a number, if they hold less than this
+        share of the model's importance. It can be changed after fitting.
     device : "cpu" or "cuda"
         Where the dense products run. "cuda" needs the ``gpu`` extra. It can be changed after fitting, and is not saved.
     random_state : int, RandomState or None
@@ -156,7 +157,7 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         rename: Mapping[Any, Any] | None = None,
         hierarchy: Mapping[Any, Any] | str | None = None,
         description: str | None = None,
-        min_coverage: float = 0.1,
+        min_coverage: float | str = "auto",
         device: str = "cpu",
         random_state: Any = None,
         verbose: bool = False,
@@ -285,18 +286,46 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         reading = {"scale": scale, "layer": layer, "batches": new_study or None if batches is None else batches}
         return self._adopt(updated(model_of(self), X, y, self.get_params(), **reading))
 
+    def adapt(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        prevalence: Shares | None = None,
+        sensitivity: Mapping[Any, float] | None = None,
+        scale: str = "auto",
+        layer: Any = None,
+    ) -> Self:
+        """Measure a laboratory once, and return a new model that labels its later samples one at a time.
+
+        Parameters
+        ----------
+        X, scale, layer
+            The laboratory's samples, as for `annotate`.
+        y
+            Their labels, of which about three for each class are enough. Without any, ``X`` is a whole cohort.
+        prevalence
+            Without labels, each class's share of the cohort. It is otherwise assumed to be that of training.
+        sensitivity
+            One of two classes and the share of it to find, as in ``{"healthy": 0.9}``. The cut is set on the samples
+            of that class, and no others are needed.
+        """
+        reading = {"scale": scale, "layer": layer, "prevalence": prevalence}
+        return clone(self)._adopt(adapted(model_of(self), X, y, sensitivity, self.get_params(), **reading))
+
     def predict(
         self, X: Any, *, scale: str = "auto", layer: Any = None, batches: Any = None, prevalence: Shares | None = None
     ) -> Array:
         """Return the winner of the vote for each sample. The arguments are those of `annotate`."""
-        query = self._query(X, scale, layer=layer, batches=batches, prevalence=prevalence)
+        query = self._query(X, scale, layer=layer, batches=batches, prevalence=prevalence, with_match=False)
         return self.classes_[query.labels(verbose=self.verbose)]
 
     def predict_proba(
         self, X: Any, *, scale: str = "auto", layer: Any = None, batches: Any = None, prevalence: Shares | None = None
     ) -> Array:
         """Calibrated probabilities (samples, classes). The largest is `predict`'s label, but for ``sensitivity``."""
-        query = self._query(X, scale, layer=layer, batches=batches, prevalence=prevalence, with_probabilities=True)
+        options = {"layer": layer, "batches": batches, "prevalence": prevalence, "with_match": False}
+        query = self._query(X, scale, with_probabilities=True, **options)
         return np.concatenate([answers.probabilities for answers in query.answers(verbose=self.verbose)])
 
     def predict_members(
@@ -380,8 +409,8 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         layer: Any = None,
         batches: Any = None,
         prevalence: Shares | None = None,
-        min_confidence: float = Thresholds.min_confidence,
-        novelty_quantile: float = Thresholds.novelty_quantile,
+        min_confidence: float | str = Thresholds.min_confidence,
+        novelty_quantile: float | str = Thresholds.novelty_quantile,
         unassigned: str = Thresholds.unassigned,
         clusters: Any = None,
         key_added: str | None = None,
@@ -406,10 +435,11 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
             informs only the alignment. The mix of cells is inferred.
         min_confidence
             A sample whose label is less probable than this is left unassigned, or given the deepest parent in the
-            hierarchy whose classes together are that probable.
+            hierarchy whose classes together are that probable. "auto" is two thirds: twice as probable as the rest.
         novelty_quantile
-            So is one that resembles its class less than all but this share of held-out training samples did. About
-            this share of ordinary samples is lost with the novel ones; 0 turns the test off.
+            With "auto", a sample whose ``match`` is low is unlike training, and so is an odd bulk sample of the
+            training platform. A number replaces that: a sample must then resemble its class more than this share of
+            held-out training samples did, and 0 turns the test off.
         unassigned
             The word for no call.
         clusters
@@ -424,8 +454,10 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         -------
         DataFrame
             ``label``, the vote's winner; ``call``, that label as text or ``unassigned``; ``confidence``, the label's
-            probability; ``agreement``, the share of the kept members that gave it; and ``reason``: "empty sample",
-            "unlike training", "low confidence", or empty.
+            probability; ``agreement``, the share of the kept members that gave it; ``reason``: "empty sample",
+            "unlike training", "low confidence", "assumed mix", "other platform", or empty; and ``match``: for a cell,
+            how far its label's markers are raised, from 0 as in other classes to 1 as in its own; for a bulk sample,
+            its correlation with the training tissue.
         """
         thresholds = self._checked(Thresholds(min_confidence, novelty_quantile, unassigned))
         options = {"layer": layer, "batches": batches, "prevalence": prevalence, "clusters": clusters}
@@ -444,8 +476,8 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         layer: Any = None,
         batches: Any = None,
         prevalence: Shares | None = None,
-        min_confidence: float = Thresholds.min_confidence,
-        novelty_quantile: float = Thresholds.novelty_quantile,
+        min_confidence: float | str = Thresholds.min_confidence,
+        novelty_quantile: float | str = Thresholds.novelty_quantile,
         unassigned: str = Thresholds.unassigned,
         clusters: Any = None,
         embedding: bool = False,

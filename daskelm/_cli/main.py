@@ -10,14 +10,14 @@ from daskelm import __version__
 from daskelm._cli.data import convert, inspect, simulate
 from daskelm._cli.demo import demo
 from daskelm._cli.evaluation import cv, explain, report, validate
-from daskelm._cli.models import predict, train, update
+from daskelm._cli.models import adapt, predict, train, update
 from daskelm._cli.output import make_writes_whole
 from daskelm._cli.stopping import stoppable
 from daskelm._errors import ClusterError, DataError, redact, speak_of_flags, worded
 
 
 @click.group(
-    commands=[demo, inspect, convert, simulate, train, update, predict, cv, validate, explain, report],
+    commands=[demo, inspect, convert, simulate, train, update, adapt, predict, cv, validate, explain, report],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, prog_name="daskelm")

@@ -1,4 +1,4 @@
-"""Commands that make and use models: train, update and predict."""
+"""Commands that make and use models: train, update, adapt and predict."""
 
 from contextlib import nullcontext
 from typing import Any
@@ -74,17 +74,40 @@ def update(model_path: str, data: tuple[str, ...], output: str, new_study: bool,
 
 @click.command(cls=Command)
 @click.argument("model_path", metavar="MODEL")
+@click.argument("data")
+@click.option("-o", "--output", required=True, metavar="MODEL", help="The model file to write.")
+@click.option("--label", metavar="COLUMN", help="The samples' classes. Without them, DATA is a whole cohort.")
+@shared.rename_option
+@shared.prevalence_option
+@shared.sensitivity_option
+@reading_options
+@query_options
+@cluster_options
+def adapt(model_path: str, data: str, output: str, **options: Any) -> None:
+    """Measure DATA's laboratory once, and write a model that labels its later samples one at a time."""
+    check_outputs(model=output)
+    model = open_model(model_path, options)
+    model.set_params(**added_label_parameters(model, options))
+    dataset = open_studies((data,), options, model)
+    with cluster(options):
+        site = model.adapt(dataset, options["label"], **given(options, ["scale", "prevalence", "sensitivity"]))
+    site.save(output)
+    click.echo(daskelm.Summary(site.summary(history=False), model=redact(output)))
+
+
+@click.command(cls=Command)
+@click.argument("model_path", metavar="MODEL")
 @click.argument("data", nargs=-1, required=True)
 @output_option
 @reading_options
 @query_options
 @shared.alignment_options
-@click.option("--min-confidence", type=SHARE, metavar="P", help="Leave less probable labels unassigned (0.5).")
+@click.option("--min-confidence", type=SHARE, metavar="P", help="Leave less probable labels unassigned (2/3).")
 @click.option(
     "--novelty-quantile",
     type=SHARE,
     metavar="Q",
-    help="Leave unassigned what resembles its class less than all but this share of training samples (0.05; 0 is off).",
+    help="Leave unassigned what resembles its class less than this share of training samples, and ignore its match.",
 )
 @click.option("--unassigned", metavar="WORD", help="The word for no call (unassigned).")
 @click.option("--probabilities", is_flag=True, help="Add a column for each class.")

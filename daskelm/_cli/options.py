@@ -78,6 +78,14 @@ label_option = click.option(
     metavar="COLUMN",
     help="The sample column that holds the classes: once, or once for each DATA.",
 )
+sensitivity_option = click.option(
+    "--sensitivity",
+    multiple=True,
+    callback=_shares,
+    metavar="CLASS=SHARE",
+    help="Find this share of one of two classes.",
+)
+
 training_options = together(
     label_option,
     rename_option,
@@ -87,13 +95,7 @@ training_options = together(
     click.option("--batch", metavar="COLUMN", help="The sample column that names each sample's study or batch."),
     click.option("--genes", metavar="FILE", help="Train only on the genes that this file lists, one a line."),
     click.option("--panel", type=click.IntRange(min=2), metavar="N", help="Choose so many genes, inside each fit."),
-    click.option(
-        "--sensitivity",
-        multiple=True,
-        callback=_shares,
-        metavar="CLASS=SHARE",
-        help="Find this share of one of two classes.",
-    ),
+    sensitivity_option,
     click.option("--updatable", is_flag=True, help="Keep the sums that daskelm update needs."),
     click.option("--seed", "random_state", type=click.IntRange(min=0), default=0, metavar="N", help="(0)"),
     click.option("--paper", metavar="NAME", help="A published recipe: elm, v-elm, d-d-elm, df-d-elm or velm-ap."),
@@ -125,16 +127,10 @@ batch_option = click.option(
     metavar="[COLUMN]",
     help="Align DATA to the model: each as one batch, or by this column.",
 )
-alignment_options = together(
-    batch_option,
-    click.option(
-        "--prevalence",
-        multiple=True,
-        callback=_shares,
-        metavar="CLASS=SHARE",
-        help="A class's share of an aligned cohort. Repeatable.",
-    ),
+prevalence_option = click.option(
+    "--prevalence", multiple=True, callback=_shares, metavar="CLASS=SHARE", help="Each class's share of the cohort."
 )
+alignment_options = together(batch_option, prevalence_option)
 
 
 def query_arguments(options: Options) -> Options:

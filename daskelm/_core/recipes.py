@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from daskelm._core.align.aligner import Aligner
 from daskelm._core.align.cells import CellAligner
 from daskelm._core.align.cohorts import CohortAligner
 from daskelm._core.arrays import Array, Block
+from daskelm._core.calls.limits import Limits
 from daskelm._core.calls.novelty import NoveltyTest
 from daskelm._core.embedding.relevance import GeneChoice
 from daskelm._core.members.kinds import Discriminant, Kind, Projected, Published, Shape, Slices, TopGenes
@@ -27,6 +28,7 @@ class Recipe:
     fit_counts: Callable[[Block, Array, Scale], Scale]
     aligner: Aligner
     novelty: NoveltyTest | None
+    limits: Limits = field(default_factory=Limits)
 
     @property
     def is_published(self) -> bool:
@@ -113,6 +115,7 @@ RECIPES = {
             fit_counts=per_cell,
             aligner=ALIGNERS["cells"],
             novelty=NoveltyTest(has_silent_genes=True),
+            limits=Limits(typicality=0.0, match=0.3),
         ),
         Recipe(
             name="paper",

@@ -18,6 +18,8 @@ from daskelm._core.embedding.projection import Embedding, Placed
 from daskelm._core.scale.detection import FEW_GENES
 from daskelm._core.scale.normalisation import Scale, undo_log
 
+ANY_LABEL, NO_LABEL = -1, -2
+
 
 @dataclass(frozen=True)
 class Samples(Record):
@@ -31,13 +33,31 @@ class Samples(Record):
     is_mapped: Array  # whether it was mapped on to the reference alone
     trust: Array  # a factor on its logits
     stretch: Array  # a factor on its cosines
-    remoteness: Array  # what an alignment measured in place of the angle to its class, or NaN
+    tolerance: Array  # a factor on its class's typical angle
+    match: Array  # (samples, classes) as `annotate` reports it, or NaN; one column where it is the same for all
+    least_match: Array  # below which it is unlike training, where a step has set that; or NaN
+    own_label: Array  # where the mix of classes was assumed, its label without that, or NO_LABEL; else ANY_LABEL
+    batch: Array
     placed: list[Placed] = field(default_factory=list)  # by embedding
 
     @classmethod
     def of(cls, block: Block) -> Samples:
-        ones = np.ones(block.shape[0])
-        return cls(block, block, ones < 0, np.zeros(len(ones), np.int32), ones, ones < 0, ones, ones, np.nan * ones)
+        ones, zeros = np.ones(block.shape[0]), np.zeros(block.shape[0], np.int32)
+        return cls(
+            given=block,
+            values=block,
+            is_empty=zeros > 0,
+            n_missing=zeros,
+            coverage=ones,
+            is_mapped=zeros > 0,
+            trust=ones,
+            stretch=ones,
+            tolerance=ones,
+            match=np.nan * ones[:, None],
+            least_match=np.nan * ones,
+            own_label=zeros + ANY_LABEL,
+            batch=zeros,
+        )
 
     @property
     def coordinates(self) -> list[Array]:
@@ -82,7 +102,8 @@ class MatchGenes(Step):
         return np.bincount(self.matches[self.matches >= 0], minlength=len(self.scale.fill))
 
     def __call__(self, samples: Samples) -> Samples:
-        given, linear = self._on_genes(samples.given), undo_log(samples.given, self.given)
+        given = self._on_genes(samples.given)
+        linear = undo_log(samples.given, self.given)
         n_missing = _count(given, np.isnan(stored(given)))
         # Among a few features, zero throughout is a value like any other.
         can_be_zeros = given.shape[1] < FEW_GENES and not self.scale.of_counts
@@ -141,6 +162,7 @@ class Transform(Record):
     compiled: bool = False  # whether the matrix is large enough to repay that pass
     # The genes that were measured. The steps are restricted to them only as they run, since batches may be many.
     present: Array | None = None
+    confusion: Array | None = None  # (classes, classes) for lack of the others
 
     def __call__(self, block: Block) -> Samples:
         """Return the samples without their values, which may be large."""
@@ -182,6 +204,9 @@ class Transform(Record):
             return self
         steps = [step if type(own) is type(step) else own for own in self.steps]
         return replace(self, steps=steps if self.step(type(step)) else [*steps, step])
+
+    def without(self, kind: type[Step]) -> Transform:
+        return replace(self, steps=[step for step in self.steps if not isinstance(step, kind)])
 
     def ready(self) -> Transform:
         """Return it with its steps restricted, which serves many blocks."""

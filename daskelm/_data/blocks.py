@@ -143,7 +143,7 @@ def require_usable(block: Block, samples: Array, *, nonnegative: bool) -> None:
         problem = "is infinite, or too large. Replace it with a number or NA; a log of zero is the usual cause"
     elif nonnegative and low < 0:
         bad = values < 0
-        problem = "is negative, though the values were taken for counts. Correct it, or set the scale (--scale)"
+        problem = "is negative, which no whole count can be. Correct it, or make it missing (NA)"
     else:
         return
     rows, genes = with_values(block, bad).nonzero()

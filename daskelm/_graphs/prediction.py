@@ -19,9 +19,19 @@ from daskelm._model.predictor import Alignments, Answers, Predictor, Trace
 MOST_DRAWN, MOST_DRAWN_VALUES = 5_000, 2**23
 
 
+def most_drawn(reader: Reader) -> int:
+    return int(np.clip(MOST_DRAWN_VALUES // reader.layout.row_values, 50, MOST_DRAWN))
+
+
+def add_draw(reader: Reader, rows: Array) -> list[Ref]:
+    """Return pieces of the values of some sorted rows."""
+    blocks = reader.holding(rows)
+    return [reader.graph.call("draw-samples", BlockSpan.read, x, source, x.among(rows)) for source, x in blocks]
+
+
 def add_alignments(reader: Reader, model: Ref, batches: Array, prevalence: Array | None) -> dict[int, Ref]:
     """By batch, in one pass. ``batches`` gives each sample's, or -1."""
-    graph, most = reader.graph, int(np.clip(MOST_DRAWN_VALUES // reader.layout.row_values, 50, MOST_DRAWN))
+    graph, most = reader.graph, most_drawn(reader)
     draws = [
         rows if len(rows) <= most else random_stream(0, "draw").choice(rows, most, False)
         for rows in rows_by_class(batches)

@@ -5,11 +5,12 @@ from typing import Any
 
 from daskelm._core.align.batches import Pooled
 from daskelm._core.arrays import Record
+from daskelm._core.calls.tissue import Tissue
 from daskelm._core.embedding.projection import Embedding
 from daskelm._core.pruning import selection
 from daskelm._core.pruning.diversity import merge_dissimilarities
 from daskelm._core.pruning.rules import prune
-from daskelm._core.stats import ClassStats
+from daskelm._core.stats import ClassStats, Survey
 from daskelm._data.matrix import Matrix
 from daskelm._graphs.embedding import add_embeddings, add_ranges
 from daskelm._graphs.graph import Graph, Ref, few_at_a_time
@@ -76,8 +77,9 @@ def add_training(graph: Graph, matrix: Matrix, plan: Plan) -> Training:
     if plan.is_sharded:
         kept = add_shards(reader, plan, embeddings.corrections, final, kept)
     n_missing, value_sum = (graph.call("totals", getattr, embeddings.survey, x) for x in ("n_missing", "value_sum"))
+    tissue = graph.call("tissue", _tissue, embeddings.survey, sent) if plan.batches else None
     ensemble = graph.call(
-        "ensemble", _ensemble, sent, final, kept, scored, calibration, n_missing, stats, novelty, variation
+        "ensemble", _ensemble, sent, final, kept, scored, calibration, n_missing, stats, novelty, variation, tissue
     )
     batches = graph.send("batches", plan.batches.codes) if plan.batches else None
     contradicted = graph.call("contradictions", selection.contradictions, votes, roles, batches)
@@ -89,19 +91,13 @@ def _reference(pooled: Pooled, embeddings: list[Embedding], plan: Plan) -> Class
     return pooled.stats.compact(embeddings[0].genes if plan.parameters.panel_size else None)
 
 
+def _tissue(survey: Survey, plan: Plan) -> Tissue | None:
+    return plan.recipe.aligner.tissue(survey, plan.batches) if plan.batches else None
+
+
 def _ensemble(plan: Plan, embeddings: list[Embedding], *parts: Any) -> Ensemble:
     members, scored, calibration, n_missing, *optional = parts
     kinds = {kind.name: kind.describe(embedding) for kind, embedding in zip(plan.pool.kinds, embeddings, strict=True)}
     pool = [plan.pool.kinds[kind].name for kind in plan.pool.kind_of]
-    return Ensemble(
-        plan.scale,
-        embeddings,
-        members,
-        scored,
-        calibration,
-        n_missing,
-        kinds,
-        pool,
-        plan.recipe.aligner.name,
-        *optional,
-    )
+    recipe = plan.recipe.aligner.name, plan.recipe.limits
+    return Ensemble(plan.scale, embeddings, members, scored, calibration, n_missing, kinds, pool, *recipe, *optional)

@@ -6,10 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from daskelm._core.align.aligner import Aligner
+from daskelm._core.align.aligner import Aligner, Site
 from daskelm._core.arrays import Array, Array1D, Record
 from daskelm._core.calls.calibration import Calibration
+from daskelm._core.calls.limits import Limits
+from daskelm._core.calls.markers import confusion_without
 from daskelm._core.calls.novelty import Novelty
+from daskelm._core.calls.tissue import Tissue
 from daskelm._core.embedding.projection import Embedding
 from daskelm._core.growth import Variation
 from daskelm._core.members.elm import Member
@@ -34,9 +37,12 @@ class Ensemble(Record):
     kinds: dict[str, str]  # by embedding, the name of its kind of member and what they read
     pool: list[str]  # the name of each member's kind, kept or not
     aligner_name: str
+    limits: Limits
     stats: ClassStats | None  # of the training samples; without them no query is mapped or aligned
     novelty: Novelty | None
     variation: Variation | None = None  # of an updatable model
+    tissue: Tissue | None = None  # of a model of several cohorts
+    site: Site | None = None  # to which it was adapted
 
     @property
     def aligner(self) -> Aligner:
@@ -46,13 +52,24 @@ class Ensemble(Record):
         self, given: str | None = None, matches: Array | None = None, *, is_stated: bool = False, compiled: bool = False
     ) -> Transform:
         """``given`` is a query's scale. ``matches`` gives for each of its genes the model's gene that it is, or -1."""
-        scale, given = self.scale, given or self.scale.given
-        match = MatchGenes(np.arange(len(scale.fill)) if matches is None else matches, given, scale)
-        steps = self.aligner.steps(scale, self.stats, given, is_stated=is_stated)
-        transform = Transform(
-            [match, *steps, Project(self.embeddings, None if self.stats else scale.fill)], compiled=compiled
+        scale, given, site = (
+            self.scale,
+            given or self.scale.given,
+            self.site if self.site and len(self.site.gain) else None,
         )
-        return transform if match.repeats.all() else replace(transform, present=match.repeats > 0)
+        matches = np.arange(len(scale.fill)) if matches is None else matches
+        project, aligner = Project(self.embeddings, None if self.stats else scale.fill), self.aligner
+        if site and self.stats:
+            # Nothing is known of the laboratory's effect on a gene that it did not measure.
+            matches = np.where((site.gain > 0)[matches] | (self.stats.spread == 0)[matches], matches, -1)
+            project = project if aligner.is_dense else project.after([(site.gain, site.shift)] * len(self.embeddings))
+        match = MatchGenes(matches, given, scale)
+        steps = (aligner if self.stats else Aligner()).steps(self, given, is_stated=is_stated)
+        transform, present = Transform([match, *steps, project], compiled=compiled), match.repeats > 0
+        if present.all():
+            return transform
+        confusion = confusion_without(self.stats, present) if self.stats and self.limits.judges_panels else None
+        return replace(transform, present=present, confusion=confusion)
 
     def without_unread(self) -> Ensemble:
         """Drop the embeddings that no kept member reads, but for the first, in which samples are judged and drawn."""

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from daskelm._core.arrays import Array
+from daskelm._core.calls.limits import Limits
 from daskelm._core.stats import ClassStats
 from daskelm._model.schema import to_document
 
@@ -54,7 +55,9 @@ def _to_version_3(document: Document) -> Document:
     }
     _ensemble_to_version_3(document["ensemble"], document["class_sizes"])
     return document | {
-        "provenance": {"batches": []} | dict.fromkeys(("group", "batch", "date", "warnings")) | provenance,
+        "provenance": {"batches": []}
+        | dict.fromkeys(("group", "batch", "date", "warnings", "adapted_to"))
+        | provenance,
         "settings": parameters,
         # Today's table would change the answers of a model that has so far matched genes by their own names.
         "gene_table": "",
@@ -94,4 +97,7 @@ def _ensemble_to_version_3(ensemble: Document, sizes: Array) -> None:
         "stats": to_document(stats),
         "novelty": novelty,
         "variation": ensemble["moments"],
+        "limits": to_document(Limits(confidence=0.5, judges_panels=False)),
+        "tissue": None,
+        "site": None,
     }

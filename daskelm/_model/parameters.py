@@ -31,7 +31,7 @@ class Parameters:
     rename: list[list[Any]] | None
     hierarchy: list[list[Any]] | str | None
     description: str | None
-    min_coverage: float
+    min_coverage: float | str
     random_state: int  # the seed that was drawn, if none was given
     own_rule: OwnRule | None = field(default=None, metadata=UNSAVED)  # where ``pruning`` is OWN_RULE
     device: str = field(default="cpu", metadata=UNSAVED)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from daskelm._core.align.aligner import Alignment
+from daskelm._core.align.aligner import Alignment, Draw
 from daskelm._core.arrays import (
     SLAB_VALUES,
     Array,
@@ -27,7 +27,7 @@ from daskelm._core.calls.novelty import cosines
 from daskelm._core.devices import open_device
 from daskelm._core.members.elm import scores_side_by_side
 from daskelm._core.members.voting import Tally, cast_vote, empty_tally
-from daskelm._core.transform import Project, Samples, Transform
+from daskelm._core.transform import ANY_LABEL, NO_LABEL, MatchGenes, Project, Samples, Transform
 from daskelm._model.ensemble import Ensemble
 
 Alignments = Sequence[Alignment | None]
@@ -39,9 +39,14 @@ class Answers(Record):
 
     labels: Array  # class numbers
     confidence: Array  # the label's probability
+    least_confidence: Array  # that the model asks of a call
     is_cut: Array  # whether the operating point gave it the less probable label
     agreement: Array  # the share of the kept members that gave the label
     typicality: Array  # the share of held-out training samples that were less like their class
+    match: Array
+    is_unlike: Array  # by the model's own limits
+    is_assumed: Array  # whether its label rests on the assumed mix of classes alone
+    is_beyond_cut: Array  # whether it is from a platform on which the operating point does not hold
     is_mapped: Array
     is_empty: Array
     n_missing: Array
@@ -67,11 +72,17 @@ class Predictor(Record):
     with_coordinates: bool = False
     device: str = "cpu"
     with_members: bool = False
+    centred: tuple[int, ...] = ()  # the batches whose genes were centred within themselves, at an unknown mix
 
     @classmethod
     def of(cls, ensemble: Ensemble) -> Predictor:
         """Return the one for a query of one batch, with the training data's genes and scale."""
         return cls(ensemble, [ensemble.transform()])
+
+    def for_ensemble(self, ensemble: Ensemble) -> Predictor:
+        """Return that of another ensemble, of the same genes, for the same query."""
+        matches = [transform.step(MatchGenes) for transform in self.transforms]
+        return replace(self, ensemble=ensemble, transforms=[ensemble.transform(x.given, x.matches) for x in matches])
 
     def by_batch(
         self,
@@ -97,7 +108,18 @@ class Predictor(Record):
         )
 
     def embed(self, block: Block, codes: Array | int = 0, alignments: Alignments = ()) -> Samples:
-        return self.by_batch(Transform.__call__, block, codes, alignments)
+        samples, codes = self.by_batch(self._embed, block, codes, alignments), np.broadcast_to(codes, block.shape[0])
+        return replace(
+            samples, batch=codes, own_label=np.where(np.isin(codes, self.centred), NO_LABEL, samples.own_label)
+        )
+
+    def _embed(self, transform: Transform, block: Block) -> Samples:
+        samples, alignment = transform(block), transform.step(Alignment)
+        if alignment is None or not alignment.assumes_mix:
+            return samples
+        alone = transform.including(alignment.unaligned())(block)
+        own = self.ensemble.calibration.labels(self.tally(alone.coordinates))
+        return replace(samples, own_label=np.where(samples.own_label == ANY_LABEL, own, NO_LABEL))
 
     def scaled(self, block: Block, codes: Array) -> Block:
         """Return the values on the model's genes and scale, as it sees samples that are judged alone."""
@@ -125,14 +147,32 @@ class Predictor(Record):
         return tally
 
     def answer(self, samples: Samples, tally: Tally) -> Answers:
-        labels, rows = self.ensemble.calibration.labels(tally), np.arange(len(tally.votes))
-        probabilities = self.ensemble.calibration.probabilities(tally, samples.trust[:, None])
+        calibration, limits, site = self.ensemble.calibration, self.ensemble.limits, self.ensemble.site
+        labels, rows = calibration.labels(tally), np.arange(len(tally.votes))
+        probabilities, typicality = np.empty(tally.scores.shape), self._typicality(samples, labels)
+        for batch, at in by_batch(samples.batch):
+            confusion = self.transforms[batch].confusion
+            probabilities[at] = calibration.probabilities(take_rows(tally, at), samples.trust[at, None], confusion)
+        match, is_own = np.broadcast_to(samples.match, probabilities.shape)[rows, labels], np.isnan(samples.least_match)
+        # Off the training platform every sample is less like its class than held-out ones, so only its match counts.
+        is_unlike = np.where(
+            is_own, (typicality < limits.typicality) | (match < limits.match), match < samples.least_match
+        )
+        if novelty := self.ensemble.novelty:
+            is_unlike |= novelty.foreignness(samples.placed[0].silent_share) > 0.95
+        has_cut = calibration.cut is not None
         return Answers(
             labels=labels,
             confidence=probabilities[rows, labels],
+            # An operating point is met only if its labels are given.
+            least_confidence=np.full(len(rows), 0.0 if has_cut else limits.confidence),
             is_cut=labels != probabilities.argmax(axis=1),
             agreement=tally.votes[rows, labels] / len(self.ensemble.members),
-            typicality=self._typicality(samples, labels),
+            typicality=np.where(is_unlike & samples.is_mapped, 0, typicality),
+            match=match,
+            is_unlike=is_unlike,
+            is_assumed=(samples.own_label != ANY_LABEL) & (samples.own_label != labels),
+            is_beyond_cut=samples.is_mapped & has_cut & (not (site and site.has_cut)),
             is_mapped=samples.is_mapped,
             is_empty=samples.is_empty,
             n_missing=samples.n_missing,
@@ -143,14 +183,17 @@ class Predictor(Record):
             members=self._member_labels(samples) if self.with_members else np.empty((len(labels), 0), int),
         )
 
-    def align(self, pieces: list[Block], batch: int, prevalence: Array | None) -> Alignment | None:
+    def align(
+        self, pieces: list[Block], batch: int, prevalence: Array | None, labels: Array | None = None
+    ) -> Alignment | None:
         """Measure a batch's effect from a draw of its samples, unless too few of them have values."""
-        ensemble, transform, draw = self.ensemble, self.transforms[batch], stack(pieces)
-        alone = transform(draw)
-        if len(rows := np.flatnonzero(~alone.is_empty)) < ensemble.aligner.fewest_samples:
+        ensemble, transform, values = self.ensemble, self.transforms[batch], stack(pieces)
+        alone = transform(values)
+        if len(rows := np.flatnonzero(~alone.is_empty)) < (ensemble.aligner.fewest_samples if labels is None else 1):
             return None
+        draw = Draw(values[rows], take_rows(alone, rows), prevalence, take_rows(labels, rows))
         typical = ensemble.novelty.typical if ensemble.novelty else np.ones(len(ensemble.embeddings[0].centroids))
-        return ensemble.aligner.fit(draw[rows], take_rows(alone, rows), transform, self._classify, prevalence, typical)
+        return ensemble.aligner.fit(draw, transform, self._classify, typical, ensemble.limits)
 
     def trace(self, block: Block, codes: Array, alignments: Alignments) -> Trace:
         alone = self.embed(block, codes)
@@ -173,12 +216,11 @@ class Predictor(Record):
             likeness = [placed.cosines[np.arange(len(labels)), labels] for placed in samples.placed]
         else:
             likeness = [cosines(x, e.centroids[labels]) for x, e in zip(samples.coordinates, embeddings, strict=True)]
-        ratios = (1 - np.mean(likeness[: novelty.n_embeddings], axis=0)) / novelty.typical[labels]
-        ratios = np.where(np.isnan(samples.remoteness), ratios, samples.remoteness)
+        ratios = (1 - np.mean(likeness[: novelty.n_embeddings], axis=0)) / (novelty.typical[labels] * samples.tolerance)
         return novelty.typicality(ratios, samples.placed[0].silent_share)
 
 
 def _unmapped(transform: Transform, block: Block) -> Samples:
     """The coordinates are not finite where the model's own scale cannot take a sample."""
     with np.errstate(all="ignore"):
-        return replace(transform, steps=[step for step in transform.steps if not isinstance(step, Alignment)])(block)
+        return transform.without(Alignment)(block)

@@ -37,6 +37,7 @@ class Provenance:
     date: str | None
     warnings: list[str] | None
     updates: list[Update] = field(default_factory=list)
+    adapted_to: str | None = None  # the samples of a laboratory, in words
 
     @property
     def label(self) -> str | None:

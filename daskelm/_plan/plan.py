@@ -139,9 +139,7 @@ def plan_training(
     recipe = recipe.suited_to(Shape(n_samples, n_genes, n_classes), parameters.n_members, **layer)
     kinds, is_bounded = recipe.kinds, not recipe.is_published
     is_streamed = not is_bounded and n_samples * max(n_genes, kinds[0].n_hidden) > MOST_VALUES_FOR_ONE_TASK
-    layout = _suited(
-        layout, recipe, scale, batches, exact=not is_streamed or needs_float64(parameters.ridge, n_samples)
-    )
+    layout = _suited(layout, recipe, batches, exact=not is_streamed or needs_float64(parameters.ridge, n_samples))
     counts = counts if layout.block_rows == counted else census(labels, layout.blocks, n_classes)
 
     # Beyond this point only the candidates' labels are at hand, and places among them stand for rows.
@@ -221,8 +219,7 @@ def _for_panel(
     return recipe, scale, batches.like(scale) if batches and scale.of_counts else batches
 
 
-def _suited(layout: Layout, recipe: Recipe, scale: Scale, batches: BatchScales | None, *, exact: bool) -> Layout:
-    nonnegative = all(own.of_counts for own in (batches.scales if batches else [scale]))
+def _suited(layout: Layout, recipe: Recipe, batches: BatchScales | None, *, exact: bool) -> Layout:
     if recipe.is_published or (batches and recipe.aligner.is_dense):
         layout = replace(layout, is_sparse=False, row_values=layout.shape[1])
-    return replace(layout, nonnegative=nonnegative, dtype=np.float64 if recipe.is_published and exact else np.float32)
+    return replace(layout, dtype=np.float64 if recipe.is_published and exact else np.float32)

@@ -4,7 +4,7 @@ from typing import Any
 
 from daskelm._core.scale.detection import CENTRED, LOGS, UNKNOWN, Preview, Profile
 from daskelm._core.scale.verdict import Verdict
-from daskelm._data.blocks import name_of, naming_bad_values, require_usable
+from daskelm._data.blocks import name_of
 from daskelm._data.contents import Contents
 from daskelm._errors import DataError, warn
 from daskelm._model.ensemble import Model
@@ -16,10 +16,6 @@ COUNTS_ARE_KEPT = "an AnnData often keeps them in raw or a layer (--layer)"
 def heed(verdict: Verdict, contents: Contents, preview: Preview, model: Model | None = None) -> None:
     """Raise at the first finding that rules the data out, and warn of those before it."""
     for name, facts in verdict.findings.items():
-        if name == "nonnegative":
-            with naming_bad_values(contents):
-                require_usable(preview.values, preview.rows, nonnegative=True)
-            continue
         message = _of_any_data(name, facts, contents) or _of_a_query(name, facts, contents.source, model)
         if name in REFUSALS:
             raise DataError(message)
@@ -60,10 +56,10 @@ def _of_a_query(name: str, facts: Any, source: str, model: Model | None) -> str:
             f"of up to {facts[3]:,.0f}. Look for a stray value, or a column that is no sample; or name the scale with "
             "--scale."
         )
-    if name == "zeros":
+    if name == "centred on itself":
         return (
-            f"{facts.zero:.0%} of the values are zero in {source}, and {model.profile.zero:.0%} in the training data. "
-            "If zeros stand for genes that were not measured, remove those genes."
+            f"The genes of {source} were centred within it, which assumes that it has the training mix of classes, so "
+            "it gets labels but no calls. Give uncentred values; or, if you know its mix, --batch and --prevalence."
         )
     if name == "drift":
         return (

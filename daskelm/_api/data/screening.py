@@ -24,8 +24,11 @@ def warn_of_padded_training(contents: Contents, preview: Preview, labels: Array,
         )
 
 
-def warn_of_padded_query(model: Model, contents: Contents, preview: Preview, given: str, matches: Array) -> bool:
+def warn_of_padded_query(model: Model, contents: Contents, preview: Preview, given: str, matches: Array) -> None:
     """Each gene is held to the class that has least of it, since a query may be of that class alone."""
+    if model.profile.is_centred or preview.profile.is_centred:
+        # Scaling leaves a gene that a cell type lacks at zero, which is its mean.
+        return
     scale, alike = model.ensemble.scale, np.zeros(len(preview.rows), int)
     means = scale.fill.astype(np.float64)
     stats = model.ensemble.stats
@@ -44,7 +47,6 @@ def warn_of_padded_query(model: Model, contents: Contents, preview: Preview, giv
             "for genes that were not measured, as after an outer join or with a probe panel, the calls cannot be "
             "trusted. Remove those genes, from each source's samples apart, and they are estimated from the others."
         )
-    return padding is not None
 
 
 def _describe(contents: Contents, padding: Padding, rows: Array) -> str:

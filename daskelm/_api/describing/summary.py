@@ -102,6 +102,7 @@ def summarise_model(model: Model) -> dict[str, Any]:
     selection = model.ensemble.selection
     return {
         "trained_on": model.provenance.source,
+        **({"adapted_to": model.provenance.adapted_to} if model.provenance.adapted_to else {}),
         **({"batches": model.provenance.batches} if model.provenance.batches else {}),
         "samples": int(model.class_sizes.sum()),
         "genes": model.n_genes,

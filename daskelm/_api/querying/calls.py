@@ -11,15 +11,15 @@ from daskelm._data.annotations import text_of
 from daskelm._errors import DataError, wrong_argument
 from daskelm._model.predictor import Answers
 
-REASONS = np.array(["", "empty sample", "unlike training", "low confidence"], object)
+REASONS = np.array(["", "empty sample", "unlike training", "low confidence", "assumed mix", "other platform"], object)
 
 
 @dataclass(frozen=True)
 class Thresholds:
     """See ``ELMEnsembleClassifier.annotate``."""
 
-    min_confidence: float = 0.5
-    novelty_quantile: float = 0.05
+    min_confidence: float | str = "auto"
+    novelty_quantile: float | str = "auto"
     unassigned: str = "unassigned"
 
     def check(self, classes: Array) -> None:
@@ -35,21 +35,28 @@ class Thresholds:
 
     def nodes(self, answers: Answers, tree: LabelTree | None) -> Array:
         """The label where it is probable enough, else the deepest parent that is, else -1."""
-        # The default must not withhold the very labels that an operating point is there to give.
-        is_sure = np.where(answers.is_cut, 0.5, answers.confidence) >= self.min_confidence
+        least = (
+            answers.least_confidence if self.min_confidence == "auto" else self.min_confidence + 0 * answers.confidence
+        )
+        # A limit of a half must not withhold the very labels that an operating point is there to give.
+        is_sure = np.where(answers.is_cut, 0.5, answers.confidence) >= least
         if tree is None or not answers.probabilities.size:
             return np.where(is_sure, answers.labels, -1)
-        return np.where(is_sure, answers.labels, tree.parent_calls(answers.probabilities, self.min_confidence))
+        return np.where(is_sure, answers.labels, tree.parent_calls(answers.probabilities, least))
+
+    def are_unlike(self, answers: Answers) -> Array:
+        return answers.is_unlike if self.novelty_quantile == "auto" else answers.typicality < self.novelty_quantile
 
     def reasons(self, answers: Answers, tree: LabelTree | None = None) -> Array:
         """Each sample's place in REASONS."""
-        is_novel = answers.typicality < self.novelty_quantile
-        return np.select([answers.is_empty, is_novel, self.nodes(answers, tree) < 0], [1, 2, 3], 0)
+        is_unsure = self.nodes(answers, tree) < 0
+        causes = [answers.is_empty, self.are_unlike(answers), is_unsure, answers.is_assumed, answers.is_beyond_cut]
+        return np.select(causes, range(1, len(REASONS)), 0)
 
 
 def require_share(name: str, value: object) -> None:
-    if not isinstance(value, Real) or not 0 <= float(value) <= 1:
-        raise wrong_argument(name, value, "a number from 0 to 1")
+    if not (isinstance(value, str) and value == "auto") and not (isinstance(value, Real) and 0 <= float(value) <= 1):
+        raise wrong_argument(name, value, "'auto' or a number from 0 to 1")
 
 
 def call_columns(answers: Answers, classes: Array, thresholds: Thresholds, tree: LabelTree) -> dict[str, Array]:
@@ -62,4 +69,5 @@ def call_columns(answers: Answers, classes: Array, thresholds: Thresholds, tree:
         "confidence": answers.confidence,
         "agreement": answers.agreement,
         "reason": REASONS[reasons],
+        "match": answers.match.astype(np.float64),
     }

@@ -61,5 +61,5 @@ def with_cluster_calls(
         calls = cluster_calls(counts, tree, unassigned)
         for own in codes:
             table = pickle.load(waiting)
-            table.insert(table.columns.get_loc("reason") + 1, "cluster_call", calls[own])
+            table.insert(table.columns.get_loc("match") + 1, "cluster_call", calls[own])
             yield table

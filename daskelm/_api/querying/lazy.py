@@ -8,7 +8,7 @@ import xarray as xr
 
 from daskelm._api.querying.calls import Thresholds, call_columns
 from daskelm._api.querying.clusters import Clusters, cluster_calls, counts_in
-from daskelm._api.querying.notices import FILLED, doubted_mix, is_doubted, mapped, too_small
+from daskelm._api.querying.notices import FILLED, mapped, too_small
 from daskelm._api.querying.query import Query
 from daskelm._core.align.aligner import Alignment
 from daskelm._core.arrays import Array
@@ -35,9 +35,8 @@ def lazy_calls(query: Query, thresholds: Thresholds, extras: tuple[str, ...] = (
     aligned = {batch: graph.send("alignment", alignment) for batch, alignment in (query.aligned or {}).items()}
     if not aligned and query.batching and query.is_aligned:
         for batch, alignment in query.add_alignments(reader).items():
-            names = [query.batching.names[batch]]
-            messages = (too_small(names, query.predictor), worded(doubted_mix(names)))
-            aligned[batch] = graph.call("check-alignment", _doubting, alignment, *messages)
+            message = too_small([query.batching.names[batch]], query.predictor)
+            aligned[batch] = graph.call("check-alignment", _checking, alignment, message)
     answers = add_prediction(reader, blocks, query.predictor, query.codes, aligned)
     if not extras:
         messages = (worded(FILLED.format("Some")), worded(mapped("Some", query.predictor)))
@@ -45,6 +44,7 @@ def lazy_calls(query: Query, thresholds: Thresholds, extras: tuple[str, ...] = (
     sent, tree = graph.send("classes", classes), graph.send("tree", query.tree)
     calls = [graph.call("calls", _columns, of_block, sent, thresholds, tree, extras) for of_block in answers]
     types = {"label": classes.dtype, "call": TEXT, "confidence": np.float64, "agreement": np.float64, "reason": TEXT}
+    types |= {"match": np.float64}
     like = {name: np.empty(0, kind) for name, kind in types.items()} | {"probability": np.empty((0, len(classes)))}
     like |= {name: np.empty(0, np.int64) for name in extras}
     if query.predictor.with_coordinates:
@@ -75,9 +75,9 @@ def _variable(dimensions: tuple[str, ...], array: Any) -> xr.Variable:
     return xr.Variable(dimensions, array, encoding={"dtype": SAVED_TEXT} if array.dtype == TEXT else None)
 
 
-def _doubting(alignment: Alignment | None, small: str, doubted: str) -> Alignment | None:
-    if alignment is None or is_doubted(alignment):
-        warn_client(doubted if alignment else small)
+def _checking(alignment: Alignment | None, too_few: str) -> Alignment | None:
+    if alignment is None:
+        warn_client(too_few)
     return alignment
 
 

@@ -1,13 +1,17 @@
 """What the user is told of a query once it has been read, eagerly or lazily."""
 
-from daskelm._core.align.aligner import Alignment
 from daskelm._errors import listing
 from daskelm._model.predictor import Predictor
 
 FILLED = "{} missing values were filled with their gene's training mean."
-MOSTLY_UNLIKE = (
-    "Most samples are unlike training. If they are of the same kinds, but from another study, align them (--batch)."
-)
+# By reason, what is said where it withholds the calls of so many samples.
+WITHHELD = {
+    "assumed mix": "{} samples have no call, since their label rests only on the assumption that their cohort has the "
+    "training mix of classes. If you know its mix, give that with --batch and --prevalence.",
+    "other platform": "{} samples have no call, since the cut that was set for --sensitivity does not hold on their "
+    "platform. Align their cohort (--batch), or set a cut from a few of the laboratory's samples with adapt.",
+}
+MOSTLY_UNLIKE = "Most samples are unlike training. Check that they are of the model's tissue and species."
 
 
 def mapped(how_many: str, predictor: Predictor) -> str:
@@ -21,17 +25,6 @@ def mapped(how_many: str, predictor: Predictor) -> str:
     return (
         f"{how_many} samples lie far from the training data, as on another scale or platform, so each was mapped on to "
         f"its distribution of values. Expect lower accuracy for them{advice}."
-    )
-
-
-def is_doubted(alignment: Alignment | None) -> bool:
-    return alignment is not None and alignment.is_doubted
-
-
-def doubted_mix(batches: list[str]) -> str:
-    return (
-        f"The samples of {listing(batches)} speak against the assumed mix of classes, and a wrong mix gives wrong "
-        "labels. Give the true one (--prevalence), or label each sample alone, without --batch."
     )
 
 

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache, partial
 from numbers import Real
@@ -17,13 +17,16 @@ from daskelm._api.data.objects import contents_of
 from daskelm._api.data.screening import warn_of_padded_query
 from daskelm._api.querying.calls import require_share
 from daskelm._api.querying.clusters import clusters_of
-from daskelm._api.querying.query import Coverage, Query
-from daskelm._core.arrays import Array, column_sums, stored, with_values
+from daskelm._api.querying.coverage import Coverage, require_enough
+from daskelm._api.querying.query import Query
+from daskelm._core.arrays import Array, column_sums, dense_columns, stored, with_values
+from daskelm._core.calls.markers import Markers, best_correlation
 from daskelm._core.devices import DEVICES
 from daskelm._core.layout import Layout
 from daskelm._core.scale.detection import CENTRED, SCALES, UNKNOWN, Preview
 from daskelm._core.scale.verdict import Trained, Verdict, judge_query
 from daskelm._core.splits import rows_by_class
+from daskelm._core.transform import Transform
 from daskelm._data.annotations import has_ids, table_of
 from daskelm._data.blocks import preview_of
 from daskelm._data.contents import Contents, Hints
@@ -38,16 +41,13 @@ from daskelm._model.predictor import Predictor
 
 logger = logging.getLogger(__name__)
 
-# Below this share of the importance, absent genes are worth a warning rather than a notice.
-WELL_COVERED = 0.9
-
 
 def prepare_query(
     model: Model,
     X: Any,
     scale: str,
     *,
-    min_coverage: float,
+    min_coverage: float | str,
     device: str = "cpu",
     with_probabilities: bool = False,
     columns: Mapping[str, Any] | None = None,
@@ -57,14 +57,13 @@ def prepare_query(
     clusters: Any = None,
     with_embedding: bool = False,
     with_members: bool = False,
+    with_match: bool = True,
 ) -> Query:
     """``columns`` are further arguments, each a column's name or a value for each sample, for the query's ``values``.
 
     The embedding comes with the probabilities.
     """
     require_share("min_coverage", min_coverage)
-    # No training sample need have had all the genes of several studies, so the narrowest study is the measure.
-    min_coverage *= model.least_coverage
     require_choice("device", device, DEVICES)
     is_aligned = batches is not None and batches is not False
     named = {**(columns or {}), "clusters": clusters, "batches": None if isinstance(batches, bool) else batches}
@@ -72,36 +71,35 @@ def prepare_query(
     tree, importance = tree_of(model), cache(partial(gene_importance, model))
     clustered = None if clusters is None else clusters_of(values["clusters"], batching.parts if batching else (), tree)
     batching, matching = _batching(model, contents, batching) if is_aligned else batching, _matching(model, contents)
-    mix, coverage = _mix(model, prevalence, is_aligned), _coverage(model, matching.genes, importance)
-    _require_coverage(coverage, min_coverage, model, contents)
-    _require_housekeepers(model, matching.genes, contents)
+    mix, coverage = _mix(model, prevalence, is_aligned), Coverage.of(model, matching.genes, importance)
     stated, notes, overall = None if scale == "auto" else scale, matching.notes, preview_of(contents)
     require_choice("scale", stated or "auto", ("auto", *SCALES))
-    layout, verdicts, transforms, made = Layout.of(contents.matrix.shape, overall.values), [], [], {}
+    layout, verdicts, transforms = Layout.of(contents.matrix.shape, overall.values), [], []
+
+    @cache
+    def transform_of(given: str, matches: bytes, is_stated: bool) -> Transform:
+        genes = np.frombuffer(matches, int)
+        return model.ensemble.transform(given, genes, is_stated=is_stated, compiled=layout.is_compiled)
+
     with one_blas_thread():
         for batch, rows in enumerate(rows_by_class(batching.codes) if batching else [None]):
-            preview, own, has = (
-                overall if rows is None else preview_of(contents, rows),
-                contents,
-                np.arange(layout.shape[1]),
-            )
+            preview, own = overall if rows is None else preview_of(contents, rows), contents
+            has, matches = np.arange(layout.shape[1]), np.full(layout.shape[1], -1)
             if batching and batching.has is not None:
                 has = np.flatnonzero(batching.has[batch])
                 own = replace(contents, genes=contents.genes.iloc[has], source=batching.names[batch])
                 preview = Preview(preview.values[:, has], preview.rows)
-                _require_coverage(_coverage(model, matching.genes[has], importance), min_coverage, model, own)
-                _require_housekeepers(model, matching.genes[has], own)
-            matches = np.full(layout.shape[1], -1)
-            matches[has] = _measured(
-                model, own, preview, matching.genes[has], min_coverage, importance, of_batch=is_aligned
-            )
-            verdicts.append(_judged(model, own, preview, matches[has], stated))
-            if (key := (verdicts[-1].scale, matches.tobytes())) not in made:
-                made[key] = model.ensemble.transform(
-                    key[0], matches, is_stated=bool(stated), compiled=layout.is_compiled
-                )
-            transforms.append(made[key])
-        if len(made) == 1:
+            # A gene that no sample has a value for is as good as absent. Only a batch may treat it so, for a sample
+            # alone must not depend on the others.
+            is_blank = column_sums(with_values(preview.values, np.isnan(stored(preview.values)))) == len(preview.rows)
+            measured = np.where(is_blank & ~is_blank.all(), -1, matching.genes[has])
+            require_enough(model, own, measured, min_coverage, importance)
+            matches[has] = measured if is_aligned else matching.genes[has]
+            verdicts.append(verdict := _judged(model, own, preview, matches[has], stated, has_mix=mix is not None))
+            transforms.append(transform_of(verdict.scale, matches.tobytes(), verdict.is_obeyed))
+        if not with_match and not is_aligned:
+            transforms = [transform.without(Markers) for transform in transforms]
+        if transform_of.cache_info().currsize == 1:
             transforms = [transforms[0].ready()] * len(transforms)
     for given in dict.fromkeys(verdict.scale for verdict in verdicts):
         if given not in (model.ensemble.scale.given, CENTRED, UNKNOWN):
@@ -113,11 +111,12 @@ def prepare_query(
         # A block's coordinates travel from task to task, and under the papers' recipes they are all its genes.
         row_values=max(layout.row_values, sum(e.n_dimensions for e in model.ensemble.embeddings)),
         dtype=model.ensemble.aligner.dtype,
-        nonnegative=model.ensemble.scale.of_counts and not any(verdict.is_signed for verdict in verdicts),
+        nonnegative=all(verdict.are_whole_counts for verdict in verdicts),
         usual=verdicts[0].usual if len(verdicts) == 1 else None,
     )
     has_probabilities = with_probabilities or with_embedding or bool(model.hierarchy)
-    predictor = Predictor(model.ensemble, transforms, has_probabilities, with_embedding, device, with_members)
+    centred = tuple(batch for batch, verdict in enumerate(verdicts) if "centred on itself" in verdict.findings)
+    predictor = Predictor(model.ensemble, transforms, has_probabilities, with_embedding, device, with_members, centred)
     return Query(
         contents,
         values,
@@ -132,45 +131,28 @@ def prepare_query(
         tree,
         clustered,
         with_probabilities,
+        [verdict.is_matched for verdict in verdicts],
     )
 
 
-def _measured(
-    model: Model,
-    contents: Contents,
-    preview: Preview,
-    matches: Array,
-    least: float,
-    importance: Callable[[], Array],
-    *,
-    of_batch: bool,
-) -> Array:
-    """A gene that no sample has a value for is as good as absent. Only a batch may treat it so, for a sample alone must
-    not depend on the others."""
-    is_blank = column_sums(with_values(preview.values, np.isnan(stored(preview.values)))) == len(preview.rows)
-    if is_blank.all() or not is_blank.any():
-        return matches
-    if (measured := _coverage(model, matches[~is_blank], importance)).importance < least:
-        _require_coverage(measured, least, model, contents)
-    return np.where(is_blank, -1, matches) if of_batch else matches
-
-
-def _judged(model: Model, contents: Contents, preview: Preview, matches: Array, stated: str | None) -> Verdict:
+def _judged(
+    model: Model, contents: Contents, preview: Preview, matches: Array, stated: str | None, *, has_mix: bool
+) -> Verdict:
     ensemble, matched = model.ensemble, np.flatnonzero(matches >= 0)
-    maps = ensemble.can_map(np.unique(matches[matched]))
-    trained = Trained(ensemble.scale, model.profile, model.parameters.scale != "auto", ensemble.aligner, maps)
+
+    def likeness(given: str) -> float:
+        assert ensemble.stats is not None
+        scaled, genes = ensemble.transform(given, matches).before(Markers, preview.values).values, matches[matched]
+        return best_correlation(dense_columns(scaled, np.unique(genes)), ensemble.stats.on(np.unique(genes)).means)
+
+    maps, was_stated = ensemble.can_map(np.unique(matches[matched])), model.parameters.scale != "auto"
+    trained = Trained(ensemble.scale, model.profile, was_stated, ensemble.aligner, maps, likeness)
     verdict = judge_query(preview, stated, matched, trained)
-    heed(
-        replace(verdict, findings={k: x for k, x in verdict.findings.items() if k != "zeros"}), contents, preview, model
-    )
-    if verdict.is_matched and not warn_of_padded_query(model, contents, preview, verdict.scale, matches):
-        # Padding is the likelier cause of many zeros, where it is found.
-        heed(
-            replace(verdict, findings={k: x for k, x in verdict.findings.items() if k == "zeros"}),
-            contents,
-            preview,
-            model,
-        )
+    if has_mix:
+        verdict.findings.pop("centred on itself", None)
+    heed(verdict, contents, preview, model)
+    if verdict.is_matched:
+        warn_of_padded_query(model, contents, preview, verdict.scale, matches)
     return verdict
 
 
@@ -180,6 +162,8 @@ def _batching(model: Model, contents: Contents, batching: Batching | None) -> Ba
             "This model keeps too little of its training data to align a batch to it: it is of a paper's recipe, "
             "or from an earlier daskelm. Train it again with the defaults, or leave out --batch."
         )
+    if model.ensemble.site:
+        raise DataError("This model is adapted to a laboratory already. Leave out --batch, or use the original model.")
     return batching or Batching([os.path.basename(redact(contents.source))], np.zeros(len(contents.table), np.int8))
 
 
@@ -223,31 +207,3 @@ def _matching(model: Model, contents: Contents) -> Matching:
             "input. Genes can be matched only where both the training data and the query name them."
         )
     return Matching(np.arange(model.n_genes), [])
-
-
-def _coverage(model: Model, matches: Array, importance: Callable[[], Array]) -> Coverage:
-    present = np.unique(matches[matches >= 0])
-    return Coverage(
-        len(present), model.n_genes, 1.0 if len(present) == model.n_genes else float(importance()[present].sum())
-    )
-
-
-def _require_coverage(coverage: Coverage, least: float, model: Model, contents: Contents) -> None:
-    has = f"{redact(contents.source)} has {coverage}"
-    if not coverage.n_present or coverage.importance < least:
-        override = ", or accept less with --min-coverage" if coverage.n_present else ""
-        raise DataError(
-            f"{has}, and at least {100 * least:.3g}% by importance is needed. Its genes begin "
-            f"{contents.first_genes()}, and the model's {listing(model.gene_ids or (), 3)}. Name them alike"
-            f"{contents.of_a_file(' (--gene-map)')}, or train on the genes that the query has (--genes){override}."
-        )
-    if coverage.importance < WELL_COVERED:
-        warn(f"{has}. The others are estimated from these, so expect lower accuracy.")
-    elif coverage.n_present < coverage.n_genes and coverage.importance < 1 - 1e-9:
-        logger.info("%s. The others are estimated from these.", has)
-
-
-def _require_housekeepers(model: Model, matches: Array, contents: Contents) -> None:
-    if len(lacking := np.setdiff1d(model.ensemble.scale.housekeepers, matches)):
-        names = listing(np.array(model.gene_ids)[lacking])
-        raise DataError(f"{redact(contents.source)} lacks {names}, by which the panel's counts are scaled. Add them.")

@@ -1,6 +1,7 @@
 """A query that has been checked, and labelling it."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,8 @@ import pandas as pd
 from daskelm._api.data.labelling import Batching, by_study
 from daskelm._api.querying.calls import Thresholds, call_columns
 from daskelm._api.querying.clusters import Clusters, with_cluster_calls
-from daskelm._api.querying.notices import FILLED, MOSTLY_UNLIKE, doubted_mix, is_doubted, mapped, too_small
+from daskelm._api.querying.coverage import Coverage
+from daskelm._api.querying.notices import FILLED, MOSTLY_UNLIKE, WITHHELD, mapped, too_small
 from daskelm._core.align.aligner import Alignment
 from daskelm._core.arrays import Array
 from daskelm._core.calls.label_tree import LabelTree
@@ -36,21 +38,6 @@ WAVE = 32
 
 
 @dataclass(frozen=True)
-class Coverage:
-    """How much of a model's genes a query has."""
-
-    n_present: int
-    n_genes: int
-    importance: float
-
-    def __str__(self) -> str:
-        return (
-            f"{self.n_present:,} of the model's {self.n_genes:,} genes ({self.n_present / self.n_genes:.1%} by count, "
-            f"{self.importance:.1%} by importance)"
-        )
-
-
-@dataclass(frozen=True)
 class Query:
     contents: Contents
     values: dict[str, Any]  # by argument, a value for each sample
@@ -65,6 +52,7 @@ class Query:
     tree: LabelTree
     clusters: Clusters | None
     lists_probabilities: bool  # in its tables; a hierarchy needs them from the predictor in any case
+    is_matched: list[bool]  # by batch, whether its values are on a scale that the model's own can take
     aligned: dict[int, Alignment | None] | None = None  # by batch, if they are known already
 
     def parts(self, targets: Targets) -> list[tuple[Contents, Targets]]:
@@ -101,8 +89,6 @@ class Query:
         alignments = dict(zip(refs, runner.compute(reader.graph, list(refs.values())), strict=True))
         if small := [names[at] for at, alignment in alignments.items() if alignment is None]:
             logger.warning("%s", too_small(small, self.predictor))
-        if doubted := [names[at] for at, alignment in alignments.items() if is_doubted(alignment)]:
-            warn(doubted_mix(doubted))
         return alignments
 
     def in_waves(self, runner: Runner, add: Callable[..., list[Ref]]) -> Iterator[Any]:
@@ -144,14 +130,15 @@ class Query:
 
     def _tables(self, blocks: Iterable[Answers], thresholds: Thresholds) -> Iterator[pd.DataFrame]:
         names = [f"p({text_of(label)})" for label in self.classes]
-        n_unlike, n_samples = 0, self.layout.shape[0]
+        reasons, n_samples = Counter[str](), self.layout.shape[0]
         for answers, (start, stop) in zip(blocks, self.layout.blocks, strict=True):
             columns = call_columns(answers, self.classes, thresholds, self.tree)
             columns |= dict(zip(names, answers.probabilities.T, strict=True)) if self.lists_probabilities else {}
             by_member = zip(self.predictor.ensemble.members, answers.members.T, strict=False)
             columns |= {f"member {member.number}": self.classes[labels] for member, labels in by_member}
             yield pd.DataFrame(columns, ids_of(self.contents.table, start, stop).rename("sample"))
-            n_unlike += int(np.sum(answers.typicality < thresholds.novelty_quantile))
-        can_align = self.predictor.ensemble.stats and n_samples >= self.predictor.ensemble.aligner.fewest_samples
-        if can_align and not self.is_aligned and n_unlike > max(0.5, 2 * thresholds.novelty_quantile) * n_samples:
-            logger.warning("%s", worded(MOSTLY_UNLIKE))
+            reasons.update(columns["reason"].tolist())
+        for reason in (reason for reason in WITHHELD if reasons[reason]):
+            warn(WITHHELD[reason].format(f"{reasons[reason]:,} of {n_samples:,}"))
+        if thresholds.novelty_quantile == "auto" and reasons["unlike training"] > max(n_samples / 2, 1):
+            logger.warning("%s", MOSTLY_UNLIKE)

@@ -155,7 +155,10 @@ def _planned(
     batching: Batching | None,
     is_tested: bool,
 ) -> tuple[Contents, Targets, Plan]:
-    sensitivity, multipliers = operating_point(parameters, targets), class_multipliers(parameters, targets.classes)
+    sensitivity, multipliers = (
+        operating_point(parameters.sensitivity, targets),
+        class_multipliers(parameters, targets.classes),
+    )
     whole, stated = preview, parameters.stated_scale
     if (chosen := on_training_genes(contents, stated or whole.scale, parameters.panel_genes)) is not contents:
         if batching and batching.has is not None:
@@ -169,7 +172,7 @@ def _planned(
         fitted, parameters = prepare_batches(contents, batching, parameters)
     else:
         heed(verdict := judge_training(preview, stated, whole), contents, preview)
-        layout = replace(layout, usual=verdict.usual)
+        layout = replace(layout, usual=verdict.usual, nonnegative=verdict.are_whole_counts)
     facts = (targets.labels, targets.groups, len(targets.classes), multipliers)
     plan = plan_training(parameters, layout, preview, fitted.common.given if fitted else verdict.scale, *facts, fitted)
     if not batching:

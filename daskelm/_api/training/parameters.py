@@ -56,9 +56,9 @@ def checked_parameters(given: Mapping[str, Any], seed: int | None = None) -> Par
         "n_keep": number("n_keep", *kept_range, kept),
         "n_hidden": number("n_hidden", int, 1, np.inf, "'auto' or a whole number of at least 1"),
         "ridge": number("ridge", float, 0, 1e300, "'auto' or a number of at least 0"),
-        "min_coverage": number("min_coverage", float, 0, 1, "a number from 0 to 1"),
+        "min_coverage": number("min_coverage", float, 0, 1, "'auto' or a number from 0 to 1"),
         "class_weight": _class_weight(given["class_weight"]),
-        "sensitivity": _sensitivity(given["sensitivity"]),
+        "sensitivity": checked_sensitivity(given["sensitivity"]),
         "rename": None if given["rename"] is None else pairs_of("rename", given["rename"]),
         "random_state": _seed(given["random_state"], seed),
     } | {name: bool(given[name]) for name in ("drop_rare", "updatable", "verbose")}
@@ -108,22 +108,22 @@ def _class_weight(weights: Any) -> Any:
     return [[x.item() if isinstance(x, np.generic) else x for x in pair] for pair in weights.items()]
 
 
-def _sensitivity(wanted: Any) -> dict[str, float] | None:
+def checked_sensitivity(wanted: Any) -> dict[str, float] | None:
     pairs = list(wanted.items()) if isinstance(wanted, Mapping | pd.Series) else []
     if wanted is not None and (len(pairs) != 1 or not isinstance(pairs[0][1], Real) or not 0 < float(pairs[0][1]) < 1):
         raise wrong_argument("sensitivity", wanted, "one class and the share of it to find, above 0 and below 1")
     return {text_of(label): float(share) for label, share in pairs} or None
 
 
-def operating_point(parameters: Parameters, targets: Targets) -> tuple[int, float] | None:
+def operating_point(sensitivity: dict[str, float] | None, targets: Targets) -> tuple[int, float] | None:
     """Return the number of the class that ``sensitivity`` names, and the share of it to find."""
-    for name, share in (parameters.sensitivity or {}).items():
+    for name, share in (sensitivity or {}).items():
         classes = targets.classes
         if len(classes) != 2 or not 0 <= (label := int(class_numbers(np.array([name], object), classes)[0])) < 2:
             raise DataError(
                 f"--sensitivity takes one of two classes. It names {name!r}, and they are {listing(classes)}."
             )
-        if (targets.sizes[label] + 1) * (1 - share) < 0.999:
+        if 1 - share < (targets.sizes[label] + 1) * (1 - share) < 0.999:
             warn(
                 f"The {targets.sizes[label]} samples of {name!r} are too few to set a sensitivity of {share}. The cut "
                 f"is at the least typical of them, which finds about {1 - 1 / (targets.sizes[label] + 1):.2f}."

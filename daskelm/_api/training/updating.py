@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from daskelm._api.data.labelling import required_labels
+from daskelm._api.data.labelling import Batching, required_labels
 from daskelm._api.data.naming import on_leaves, parents_among, renamed
 from daskelm._api.describing.contradictions import contradicted
-from daskelm._api.querying.calls import Thresholds
 from daskelm._api.querying.preparing import prepare_query
 from daskelm._api.querying.query import Query
 from daskelm._api.training.parameters import checked_parameters, trainable
 from daskelm._api.training.provenance import study_of, today, trained_on, value_sum_of
 from daskelm._api.training.relearning import grown, relearn
+from daskelm._core.align.cohorts import ToReference
 from daskelm._core.arrays import Array, by_batch, join_rows
 from daskelm._core.evidence.contradictions import better_names
 from daskelm._core.evidence.metrics import balanced_accuracy, confusion_matrix
@@ -40,6 +40,8 @@ def updated(model: Model, X: Any, y: Any, given: Mapping[str, Any], **reading: A
     ensemble, parameters = model.ensemble, _for_update(model, given)
     if ensemble.stats is None or ensemble.variation is None:
         raise DataError("This model keeps no sums to add to. Train it again with --updatable.")
+    if ensemble.site:
+        raise DataError("This model is adapted to a laboratory. Update the original one, and adapt that again.")
     # New samples need not have training's column of parents.
     tree = given["hierarchy"]
     columns = {
@@ -55,6 +57,7 @@ def updated(model: Model, X: Any, y: Any, given: Mapping[str, Any], **reading: A
     classes, places, labels = with_new_classes(named, model.classes, n_coarse)
     targets = Targets(classes, labels, None, hierarchy=hierarchy)
     labels = _without_empty(targets, places, answers.is_empty)
+    query = _on_its_platforms(query, answers, labels, places)
     _warn_of_discord(answers, labels, places, classes, new_study=query.batching is not None)
     if seen := trained_on(model, query.parts(targets)):
         warn(f"The new samples seem to be those of {seen}, which the model has learned already. They now count twice.")
@@ -101,6 +104,26 @@ def _for_update(model: Model, given: Mapping[str, Any]) -> Parameters:
     return trainable(now) if model.ensemble.variation else now
 
 
+def _on_its_platforms(query: Query, answers: Answers, labels: Array, known: Array) -> Query:
+    """Return the query as it is learned. Only samples of known classes can show that a batch is of another platform.
+
+    Such a batch is read by its ranks and loses its offset. Any other is read as it is, however new its classes look.
+    """
+    transforms, batching = list(query.predictor.transforms), query.batching
+    codes, is_known = batching.codes if batching else np.zeros(len(labels), np.int8), np.isin(labels, known)
+    for batch, rows in by_batch(codes):
+        if (step := transforms[batch].step(ToReference)) is None:
+            continue
+        is_mapped = answers.is_mapped[rows[is_known[rows]]]
+        if not query.is_matched[batch] or (len(is_mapped) and is_mapped.mean() > 0.5):
+            as_they_are = np.ones(len(step.genes)), np.zeros(len(step.genes))
+            transforms[batch] = transforms[batch].including(replace(step, correction=as_they_are, maps_all=True))
+            batching = batching or Batching([os.path.basename(redact(query.contents.source))], codes)
+        else:
+            transforms[batch] = transforms[batch].without(ToReference)
+    return replace(query, predictor=replace(query.predictor, transforms=transforms), batching=batching)
+
+
 def _check_classes(
     model: Model, query: Query, labels: Array, known: Array, added: list[str], hierarchy: list[list[str]]
 ) -> None:
@@ -108,8 +131,8 @@ def _check_classes(
         if (labels[rows] >= 0).any() and not np.isin(labels[rows], known).any():
             raise DataError(
                 f"The samples of {query.batching and query.batching.names[batch]!r} share no class with the model, so "
-                "their offset cannot be told from their biology. Add samples of a known class, or give them alone, "
-                "without --new-study or --batch."
+                "their platform cannot be told from their biology. Add samples of a known class; or, if they were "
+                "measured as training was, give them alone and on its scale, without --new-study or --batch."
             )
     if added:
         warn(
@@ -152,7 +175,7 @@ def _warn_of_discord(answers: Answers, labels: Array, known: Array, classes: Arr
     confusion = confusion_matrix(known[answers.labels[rows]], labels[rows], len(classes))
     if pairs := better_names(confusion, known):
         warn(contradicted("the new samples", "the model as it was", pairs, classes))
-    elif not new_study and np.mean(answers.typicality[rows] < Thresholds.novelty_quantile) > 0.5:
+    elif not new_study and np.mean(answers.is_unlike[rows]) > 0.5:
         warn(
             "Most of the new samples of known classes are unlike training, and the difference is learned as part of "
             "their classes. If they are from another study, give --new-study; if of another tissue, leave them out."

@@ -60,7 +60,7 @@ def _training(model: Model) -> list[str]:
         f"Each had a ridge penalty of {penalty}, with {weighting}.",
         f"The pool of {len(selection.hits)} was {pruning}, and its probabilities calibrated, on "
         f"{SELECTIONS[selection.method]}.",
-        *([NoveltyTest(bool(len(ensemble.embeddings[0].silent))).describe()] if ensemble.novelty else []),
+        *([NoveltyTest(ensemble.limits.match > 0).describe()] if ensemble.novelty else []),
     ]
 
 
@@ -75,6 +75,8 @@ def _choices(model: Model) -> Iterator[str]:
         yield f"A panel of {len(model.ensemble.panel)} genes was chosen inside each fit."
     for label, share in (parameters.sensitivity or {}).items():
         yield f"The cut was set for a sensitivity of {share:g} for {label}, on held-out training samples."
+    if site := model.provenance.adapted_to:
+        yield f"The model was adapted to the laboratory from {site}."
     if updates := model.provenance.updates:
         yield (
             f"Updates added {sum(update.study.samples for update in updates):,} of those samples, and the members were "

@@ -1,13 +1,15 @@
 """What a recipe does about batch effects. The base class does nothing; `cohorts` and `cells` have the two that do."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import ClassVar, Protocol
 
 import numpy as np
 
 from daskelm._core.align.batches import BatchScales, Pooled, pool, shared_totals
-from daskelm._core.arrays import Array, Block
+from daskelm._core.arrays import Array, Array1D, Block, Record
+from daskelm._core.calls.limits import Limits
+from daskelm._core.calls.tissue import Tissue
 from daskelm._core.scale.detection import Preview
 from daskelm._core.scale.normalisation import Scale
 from daskelm._core.stats import ClassStats, Survey
@@ -17,10 +19,52 @@ from daskelm._core.transform import Normalise, Samples, Step, Transform
 Classifier = Callable[[list[Array]], tuple[Array, Array]]
 
 
+@dataclass(frozen=True)
+class Site(Record):
+    """A laboratory's effect, which x * gain + shift takes off. Without them, only a cut was set there."""
+
+    gain: Array1D  # (genes,) 0 for one that it does not measure
+    shift: Array1D
+    is_ranked: bool = False  # whether they apply to the reference's quantiles, or else to the model's own scale
+    assumes_mix: bool = False
+    has_cut: bool = False
+
+
+@dataclass(frozen=True)
+class Draw:
+    """Some samples of one batch, and what is known of their classes."""
+
+    values: Block
+    alone: Samples
+    prevalence: Array | None = None
+    labels: Array | None = None
+
+
+class Reference(Protocol):
+    """What an aligner needs of a model."""
+
+    @property
+    def scale(self) -> Scale: ...
+    @property
+    def stats(self) -> ClassStats | None: ...
+    @property
+    def tissue(self) -> Tissue | None: ...
+    @property
+    def site(self) -> Site | None: ...
+
+
 class Alignment(Step):
     """The step that takes off one batch's effect."""
 
-    is_doubted = False  # whether the samples speak against what it had to assume
+    assumes_mix = False  # whether the classes' shares in the batch were neither known nor inferred
+
+    def unaligned(self) -> Step:
+        """Return the step for the same samples, were each alone. Only one that ``assumes_mix`` is asked."""
+        raise NotImplementedError
+
+    def as_site(self) -> Site:
+        """Return what a model keeps of it, for later samples of the same laboratory."""
+        raise NotImplementedError
 
 
 class Aligner:
@@ -43,25 +87,16 @@ class Aligner:
         """Take the batches' effects off every part of the training samples but one, with the help of their labels."""
         return pool(survey.by_batch(without), has, n_classes)
 
-    def steps(self, scale: Scale, stats: ClassStats | None, given: str, *, is_stated: bool) -> list[Step]:
-        """Return the steps that take a query's samples, each alone, from their unlogged values to the model's scale."""
-        return [Normalise(replace(scale, given="counts"), scale.unit)]
-
-    def unmatched_scale(self, trained: Scale, *, is_signed: bool) -> str | None:
-        """Return the scale on which `steps` can read values of a kind that training did not have, if there is one."""
+    def tissue(self, survey: Survey, batches: BatchScales) -> Tissue | None:
+        """Return what the training batches show of the tissue that they share."""
         return None
 
-    def fit(
-        self,
-        draw: Block,
-        alone: Samples,
-        transform: Transform,
-        classify: Classifier,
-        prevalence: Array | None,
-        typical: Array,
-    ) -> Alignment | None:
-        """Measure a batch's effect, without labels, from a ``draw`` of its samples and what they are ``alone``.
+    def steps(self, reference: Reference, given: str, *, is_stated: bool) -> list[Step]:
+        """Return the steps that take a query's samples, each alone, from their unlogged values to the model's scale."""
+        return [Normalise(replace(reference.scale, given="counts"), reference.scale.unit)]
 
-        ``typical`` are the classes' usual angles.
-        """
+    def fit(
+        self, draw: Draw, transform: Transform, classify: Classifier, typical: Array, limits: Limits
+    ) -> Alignment | None:
+        """Measure a batch's effect. ``typical`` are the classes' usual angles."""
         return None

@@ -1,32 +1,29 @@
 """Align a batch of cells to a reference, from a draw of them, and then apply that to each cell on its own.
 
 Cell types lie far apart beside a batch's offset, so the mix of types is inferred. Neighbours within the batch average
-out a cell's noise, both for its label and for the test of whether it is like its class.
+out a cell's noise, both for its label and for its match.
 """
 
-from collections.abc import Callable
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
 
-from daskelm._core.align.aligner import Aligner, Alignment, Classifier
-from daskelm._core.arrays import Array, Block, dense_columns, random_stream, spans
-from daskelm._core.calls.novelty import cosines
+from daskelm._core.align.aligner import Aligner, Alignment, Classifier, Draw, Reference, Site
+from daskelm._core.arrays import Array, column_sums, dense_columns, random_stream, spans
+from daskelm._core.calls.limits import Limits
+from daskelm._core.calls.markers import Markers
 from daskelm._core.embedding.directions import principal_directions
 from daskelm._core.embedding.projection import Embedding
 from daskelm._core.scale.detection import CENTRED, UNKNOWN
-from daskelm._core.scale.normalisation import Scale, rank_shares
-from daskelm._core.stats import ClassStats
+from daskelm._core.scale.normalisation import rank_shares
 from daskelm._core.transform import Project, Samples, Step, Transform
 
 NEIGHBOURS = 15
 DIRECTIONS = 30
-# A class of this many cells has half a say in what the batch's offset is.
-HALF_TRUSTED = 20
-# A class is judged by the genes, so many, that a cell has most in excess of it.
-MARKERS = 10
 
 
 @dataclass(frozen=True)
@@ -65,113 +62,97 @@ class Uncentre(Step):
 
 @dataclass(frozen=True)
 class CellAlignment(Alignment):
-    offset: Array  # (dimensions,)
     own_space: Embedding  # the draw's principal directions, in which neighbours are found
     n_neighbours: int
     places: Array  # (drawn, DIRECTIONS) of unit length
     reach: Array  # (drawn,) the cosine to a cell's farthest neighbour
-    coordinates: Array  # (drawn, dimensions)
-    remoteness: Array  # (drawn,) what takes the place of the angle over the class's typical one
+    coordinates: Array  # (drawn, dimensions) of all the embeddings side by side
+    match: Array  # (drawn, classes)
+    least_match: float
+    tolerance: float  # how much wider than held-out cells' the batch's angles to their classes are
+    offset: Array  # (dimensions,)
+    shift: Array  # (genes,) the same offset, to be added
 
     def __call__(self, samples: Samples) -> Samples:
         near, closeness = _nearest(_unit(samples.place(self.own_space).coordinates), self.places, self.n_neighbours)
         pooled = _pooled(np.hstack(samples.coordinates), self.coordinates, near, closeness >= self.reach[near])
         parts = _by_embedding(pooled - self.offset, samples)
-        placed = [replace(own, coordinates=part) for own, part in zip(samples.placed, parts, strict=True)]
-        return replace(samples, placed=placed, remoteness=self.remoteness[near].mean(axis=1))
+        return replace(
+            samples,
+            placed=[replace(own, coordinates=part) for own, part in zip(samples.placed, parts, strict=True)],
+            match=np.vstack([np.median(self.match[near[slice(*rows)]], axis=1) for rows in spans(len(near), 1024)]),
+            least_match=np.full(len(near), self.least_match),
+            tolerance=self.tolerance * samples.tolerance,
+        )
+
+    def as_site(self) -> Site:
+        """The neighbours are samples, so a model cannot keep them."""
+        return Site(np.ones_like(self.shift), self.shift)
 
 
 class CellAligner(Aligner):
     name, fewest_samples, dtype = "cells", 20, np.float32
 
-    def steps(self, scale: Scale, stats: ClassStats | None, given: str, *, is_stated: bool) -> list[Step]:
-        if given == CENTRED and stats:
-            return [Uncentre(stats.mean, stats.spread)]
-        return [
-            *[OnLevels(scale.levels)] * (given == UNKNOWN),
-            *super().steps(scale, stats, given, is_stated=is_stated),
-        ]
-
-    def unmatched_scale(self, trained: Scale, *, is_signed: bool) -> str | None:
-        return CENTRED if is_signed else UNKNOWN if len(trained.levels) else None
+    def steps(self, reference: Reference, given: str, *, is_stated: bool) -> list[Step]:
+        stats = reference.stats
+        assert stats is not None
+        if given == CENTRED:
+            return [Uncentre(stats.mean, stats.spread), Markers(stats)]
+        on_levels = [OnLevels(reference.scale.levels)] * (given == UNKNOWN)
+        return [*on_levels, *super().steps(reference, given, is_stated=is_stated), Markers(stats)]
 
     def fit(
-        self,
-        draw: Block,
-        alone: Samples,
-        transform: Transform,
-        classify: Classifier,
-        prevalence: Array | None,
-        typical: Array,
+        self, draw: Draw, transform: Transform, classify: Classifier, typical: Array, limits: Limits
     ) -> Alignment | None:
         def probabilities(coordinates: Array) -> Array:
-            return classify(_by_embedding(coordinates.astype(np.float32), alone))[1]
+            return classify(_by_embedding(coordinates.astype(np.float32), draw.alone))[1]
 
-        scaled, embeddings = transform.before(Project, draw).values, transform.ready().step(Project).embeddings
-        coordinates = np.hstack(alone.coordinates, dtype=np.float32)
-        return _align(scaled, coordinates, embeddings, typical, probabilities, random_stream(0, "neighbours"))
+        scaled, embeddings = transform.before(Markers, draw.values).values, transform.ready().step(Project).embeddings
+        own_space, places = _own_space(embeddings[0], scaled)
+        # An average class must fill several neighbourhoods.
+        n_neighbours = int(np.clip(len(places) // (4 * len(typical)), 1, NEIGHBOURS))
+        near, closeness = _nearest(places, places, n_neighbours)
+        coordinates, reach = np.hstack(draw.alone.coordinates, dtype=np.float32), closeness.min(axis=1) - 1e-5
+        centroids, rows = np.hstack([embedding.centroids for embedding in embeddings]), np.arange(len(places))
+        pooled = _pooled(coordinates, coordinates, near, closeness >= reach[near])
+        before, offset, is_kept = probabilities(pooled).argmax(axis=1), 0 * coordinates[0], True
+        if draw.labels is None:
+            for _ in range(3):
+                mix = probabilities(coordinates - offset).mean(axis=0)
+                offset = coordinates.mean(axis=0) - mix @ centroids
+            # The offset is a guess, and it is kept only if cells then have more of their labels' markers.
+            after, match = probabilities(pooled - offset).argmax(axis=1), np.nan_to_num(draw.alone.match).clip(0, 1)
+            is_kept = match[rows, after].sum() >= match[rows, before].sum()
+        else:
+            mix = np.bincount(draw.labels, minlength=len(typical)) / len(rows)
+            offset = coordinates.mean(axis=0) - mix @ centroids
+        shift, read = np.zeros(scaled.shape[1], np.float32), np.unique(np.concatenate([x.genes for x in embeddings]))
+        shift[read] = (mix @ transform.step(Markers).stats.means - column_sums(scaled) / len(rows))[read]
+        tolerance = float(np.median((1 - draw.alone.placed[0].cosines[rows, before]) / typical[before]))
+        neighbourhood = (own_space, n_neighbours, places, reach, coordinates, draw.alone.match)
+        return CellAlignment(*neighbourhood, limits.match_in_batch, tolerance, offset * is_kept, shift * is_kept)
+
+
+def _own_space(embedding: Embedding, scaled: Array) -> tuple[Embedding, Array]:
+    """Return the cells' own principal directions over the embedding's genes, and their places there."""
+    weighted = embedding.weighted(scaled.astype(np.float32))
+    weighted -= (mean := weighted.mean(axis=0))
+    axes = principal_directions(weighted, DIRECTIONS, random_stream(0, "neighbours"))
+    centre = embedding.centre + mean / np.where(embedding.gain > 0, embedding.gain, np.inf)
+    nothing = np.zeros((0, axes.shape[1]), np.float32)
+    return Embedding(embedding.genes, centre, embedding.gain, nothing, axes), _unit(weighted @ axes)
 
 
 def _by_embedding(coordinates: Array, like: Samples) -> list[Array]:
     return np.hsplit(coordinates, np.cumsum([own.shape[1] for own in like.coordinates[:-1]], dtype=int))
 
 
-def _align(
-    scaled: Block,
-    coordinates: Array,
-    embeddings: list[Embedding],
-    typical: Array,
-    probabilities: Callable[[Array], Array],
-    rng: np.random.Generator,
-) -> CellAlignment:
-    embedding, centroids = embeddings[0], np.hstack([embedding.centroids for embedding in embeddings])
-    weighted, profiles = embedding.weighted(scaled.astype(np.float32)), embedding.class_profiles().astype(np.float32)
-    mean, offset = weighted.mean(axis=0), np.zeros(coordinates.shape[1], np.float32)
-    for _ in range(3):
-        offset = coordinates.mean(axis=0) - probabilities(coordinates - offset).mean(axis=0) @ centroids
-
-    axes = principal_directions(weighted - mean, DIRECTIONS, rng)
-    gain = np.where(embedding.gain > 0, embedding.gain, np.inf)
-    centre, nothing = embedding.centre + mean / gain, np.zeros((0, axes.shape[1]), np.float32)
-    own_space = Embedding(embedding.genes, centre, embedding.gain, nothing, axes)
-    places = _unit((weighted - mean) @ axes)
-    # An average class must fill several neighbourhoods.
-    n_neighbours = int(np.clip(len(places) // (4 * len(profiles)), 1, NEIGHBOURS))
-    near, closeness = _nearest(places, places, n_neighbours)
-    reach = closeness.min(axis=1) - 1e-5
-    labels = probabilities(_pooled(coordinates, coordinates, near, closeness >= reach[near]) - offset).argmax(axis=1)
-
-    pooled = _sums(weighted, near, np.full(near.shape, 1 / n_neighbours))
-    pooled -= _offsets_of_others(weighted, labels, profiles)[labels]
-    ratios = (1 - cosines(pooled, profiles[labels])) / typical[labels]
-    # A logged count's variance rises about as its mean does.
-    spreads = (gain * np.sqrt(np.maximum(profiles / gain + embedding.centre, 0) + 0.5)).astype(np.float32)
-    pooled -= profiles[labels]
-    pooled /= spreads[labels]
-    n_markers = min(MARKERS, pooled.shape[1])
-    excess = np.partition(pooled, -n_markers, axis=1)[:, -n_markers:].mean(axis=1).clip(1e-12)
-    remoteness = ratios * (excess / np.median(excess)) ** 1.5
-    return CellAlignment(offset, own_space, n_neighbours, places, reach, coordinates, remoteness)
-
-
-def _offsets_of_others(weighted: Array, labels: Array, profiles: Array) -> Array:
-    """(classes, genes): the batch's offset as the other classes show it, so that no class can excuse itself."""
-    belongs = np.eye(len(profiles), dtype=weighted.dtype)[labels]
-    sizes = belongs.sum(axis=0)[:, None]
-    says, shifts = sizes / (sizes + HALF_TRUSTED), (belongs.T @ weighted - sizes * profiles) / (sizes + HALF_TRUSTED)
-    # The half is the say of "no offset".
-    return (shifts.sum(axis=0) - shifts) / (says.sum() - says + 0.5)
-
-
 def _pooled(own: Array, drawn: Array, near: Array, is_mutual: Array) -> Array:
     """At most halfway to the neighbours. Only mutual ones count, so a rare cell is not drawn into a common type."""
     weight = near.shape[1]
-    return (weight * own + _sums(drawn, near, is_mutual)) / (weight + is_mutual.sum(axis=1, keepdims=True))
-
-
-def _sums(values: Array, near: Array, weights: Array) -> Array:
-    entries = (weights.ravel().astype(values.dtype), near.ravel(), np.arange(0, near.size + 1, near.shape[1]))
-    return sp.csr_array(entries, (len(near), len(values))) @ values
+    entries = (is_mutual.ravel().astype(drawn.dtype), near.ravel(), np.arange(0, near.size + 1, weight))
+    sums = sp.csr_array(entries, (len(near), len(drawn))) @ drawn
+    return (weight * own + sums) / (weight + is_mutual.sum(axis=1, keepdims=True))
 
 
 def _nearest(places: Array, drawn: Array, count: int) -> tuple[Array, Array]:

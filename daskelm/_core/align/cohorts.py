@@ -2,26 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import chdtrc, softmax
 
-from daskelm._core.align.aligner import Aligner, Alignment, Classifier
+from daskelm._core.align.aligner import Aligner, Alignment, Classifier, Draw, Reference, Site
 from daskelm._core.align.batches import BatchScales, Pooled, pool, say_in_level
-from daskelm._core.align.mapping import FLOOR, PLATFORM, is_foreign, is_outside, map_alone, on_quantiles
-from daskelm._core.arrays import Array, Block, dense, dense_columns
-from daskelm._core.scale.detection import FEW_GENES, Preview
+from daskelm._core.align.mapping import FLOOR, PLATFORM, is_foreign, map_alone, on_quantiles
+from daskelm._core.arrays import Array, dense, dense_columns
+from daskelm._core.calls.limits import Limits
+from daskelm._core.calls.tissue import LEAST_CORRELATION, Tissue, correlations, has_levels, tissue_of
+from daskelm._core.scale.detection import CENTRED_SHARE, FEW_GENES, Preview
 from daskelm._core.scale.normalisation import Scale, fit_ranks
 from daskelm._core.stats import ClassStats, Survey, floored
-from daskelm._core.transform import Samples, Step, Transform
+from daskelm._core.transform import NO_LABEL, Samples, Step, Transform
 
 # Added to a gene's spread on both sides of a batch's gain, in median spreads.
 GAIN_FLOOR = 1.0
 # A model of one study is calibrated for no other platform, so a mapped sample's logits shrink by this factor.
 MAPPED_TRUST = 0.7
-# Counts with more than this share of zeros are never mapped.
-SHALLOW = 0.8
 
 
 @dataclass(frozen=True)
@@ -34,11 +34,12 @@ class ToReference(Alignment):
     genes: Array
     scale: Scale  # the model's
     fill: Array  # for the other genes
-    given: str
     is_stated: bool
     correction: tuple[Array, Array] | None = None  # the cohort's gain and shift
     maps_all: bool = False  # whether those apply to the reference's quantiles, or else to the model's own scale
-    is_doubted: bool = False
+    assumes_mix: bool = False
+    shows_classes: bool = True
+    tissue: Tissue | None = None  # on the genes
 
     @property
     def maps_alone(self) -> bool:
@@ -47,20 +48,34 @@ class ToReference(Alignment):
     def restricted(self, present: Array) -> Self:
         kept = np.flatnonzero(present[self.genes])
         correction = self.correction and (self.correction[0][kept], self.correction[1][kept])
-        return replace(
-            self, stats=self.stats.on(kept), genes=self.genes[kept], fill=self.fill * present, correction=correction
-        )
+        tissue = self.tissue and replace(self.tissue, weights=self.tissue.weights[kept])
+        fields: dict[str, Any] = {
+            "genes": self.genes[kept],
+            "fill": self.fill * present,
+            "correction": correction,
+            "tissue": tissue,
+        }
+        return replace(self, stats=self.stats.on(kept), **fields)
+
+    def unaligned(self) -> Step:
+        return replace(self, correction=None, maps_all=False, assumes_mix=False)
+
+    def as_site(self) -> Site:
+        whole = np.zeros((2, len(self.fill)), np.float32)
+        whole[:, self.genes] = self.correction
+        return Site(whole[0], whole[1], self.maps_all, self.assumes_mix)
 
     def __call__(self, samples: Samples) -> Samples:
         if not len(self.genes) or not (self.maps_alone or self.correction):
             return samples
         given, scores, is_mapped = self.compared(samples)
-        is_mapped, remoteness, is_alone = is_mapped | self.maps_all, samples.remoteness.copy(), not self.correction
-        if is_mapped.any():
-            scores[is_mapped] = on_quantiles(given[is_mapped], self.stats)
-            outside = is_outside(given[is_mapped], scores[is_mapped], self.stats, alone=is_alone)
-            remoteness[np.flatnonzero(is_mapped)[outside]] = np.inf
-        elif is_alone:
+        is_mapped, is_alone = is_mapped | self.maps_all, not self.correction
+        scores[is_mapped] = on_quantiles(given[is_mapped], self.stats)
+        match = self._match(given, scores, is_alone)
+        least = np.where(is_mapped | (not is_alone), self.tissue.least if self.tissue else LEAST_CORRELATION, np.nan)
+        own_label = samples.own_label if self.shows_classes else np.full(len(given), NO_LABEL)
+        samples = replace(samples, match=match[:, None], least_match=least, own_label=own_label)
+        if is_alone and not is_mapped.any():
             return samples
         values, changed = np.array(dense(samples.values)), np.flatnonzero(is_mapped | (not is_alone))
         values[changed] = self.fill
@@ -70,23 +85,32 @@ class ToReference(Alignment):
         else:
             values[np.ix_(changed, self.genes)] = map_alone(scores[changed], self.stats)
         # A model of several studies is calibrated on whole studies that it aligned.
-        trust = np.where(is_mapped & (is_alone or self.scale.method != "ranks"), MAPPED_TRUST, 1)
+        is_discounted = is_mapped & (is_alone or self.scale.method != "ranks")
+        # A cell, most of whose genes are not seen, has had its scores shrunk by its own noise already.
+        trust = np.where(is_discounted & (np.mean(given == 0, axis=1) < 0.5), MAPPED_TRUST, 1)
         # A platform's offsets lengthen a sample's vector, and add nothing along its class's.
         stretch = np.where(is_mapped, np.sqrt(1 + PLATFORM), 1)
         is_mapped &= ~samples.is_empty & is_alone
-        return replace(samples, values=values, is_mapped=is_mapped, trust=trust, remoteness=remoteness, stretch=stretch)
+        return replace(samples, values=values, is_mapped=is_mapped, trust=trust, stretch=stretch)
+
+    def _match(self, given: Array, scores: Array, is_alone: bool) -> Array:
+        """Return the correlation with the reference's levels. Centred values have none to compare."""
+        is_centred = (given < 0).sum(axis=1) > CENTRED_SHARE * (~np.isnan(given)).sum(axis=1)
+        if not has_levels(self.stats):
+            # Nothing says what each gene's usual level is, unless the sample's own cohort does.
+            return np.where(is_centred | (not is_alone), np.nan, 0)
+        weights = self.tissue.weights if self.tissue else np.ones(len(self.genes))
+        # Where the tissue can be checked, a sample alone must show it.
+        is_centred &= not (self.tissue and is_alone)
+        return np.where(is_centred, np.nan, correlations(scores, self.stats.mean, weights))
 
     def compared(self, samples: Samples) -> tuple[Array, Array, Array]:
         """Return the values as given and as normalised, on the reference's genes; and which samples do not fit it."""
-        given, scale = dense_columns(samples.given, self.genes), self.scale
+        given = dense_columns(samples.given, self.genes)
         own = np.where(np.isnan(given), np.nan, dense_columns(samples.values, self.genes))
-        if not self.maps_alone or scale.method == "ranks":
+        if not self.maps_alone or self.scale.method == "ranks":
             return given, own, np.full(len(given), self.maps_alone)
-        is_unusable = np.any((~np.isfinite(own) & ~np.isnan(given)) | ((given < 0) & scale.of_counts), axis=1)
-        # A shallow library is far from the reference too, but its ranks are nearly all ties, and its scale is known.
-        are_counts = scale.of_counts & ((self.given != scale.given) | ~np.any(given % 1 > 0, axis=1))
-        is_shallow = are_counts & (np.mean(given == 0, axis=1) > SHALLOW)
-        return given, own, is_unusable | (is_foreign(own, self.stats) & ~is_shallow)
+        return given, own, np.any(~np.isfinite(own) & ~np.isnan(given), axis=1) | is_foreign(own, self.stats)
 
 
 class CohortAligner(Aligner):
@@ -123,33 +147,35 @@ class CohortAligner(Aligner):
         # What a study lacks is then estimated around a point that favours no class.
         return replace(pooled, centre=pooled.stats.middle)
 
-    def steps(self, scale: Scale, stats: ClassStats | None, given: str, *, is_stated: bool) -> list[Step]:
-        steps = super().steps(scale, stats, given, is_stated=is_stated)
-        if stats is None:
-            return steps
-        genes = np.flatnonzero(stats.spread)
-        return [*steps, ToReference(stats.on(genes), genes, scale, scale.fill, given, is_stated)]
+    def tissue(self, survey: Survey, batches: BatchScales) -> Tissue | None:
+        cohorts = survey.by_batch()
+        return (
+            tissue_of(list(cohorts.values()), batches.has[list(cohorts)]) if batches.common.method == "ranks" else None
+        )
 
-    def unmatched_scale(self, trained: Scale, *, is_signed: bool) -> str | None:
-        """Samples that the model's own scale cannot take are mapped."""
-        return trained.given
+    def steps(self, reference: Reference, given: str, *, is_stated: bool) -> list[Step]:
+        scale, stats, site, tissue = reference.scale, reference.stats, reference.site, reference.tissue
+        assert stats is not None
+        genes = np.flatnonzero(stats.spread)
+        tissue = tissue and replace(tissue, weights=tissue.weights[genes])
+        step = ToReference(stats.on(genes), genes, scale, scale.fill, is_stated, tissue=tissue)
+        if site and len(site.gain):
+            correction = site.gain[genes], site.shift[genes]
+            step = replace(step, correction=correction, maps_all=site.is_ranked, assumes_mix=site.assumes_mix)
+        return [*super().steps(reference, given, is_stated=is_stated), step]
 
     def fit(
-        self,
-        draw: Block,
-        alone: Samples,
-        transform: Transform,
-        classify: Classifier,
-        prevalence: Array | None,
-        typical: Array,
+        self, draw: Draw, transform: Transform, classify: Classifier, typical: Array, limits: Limits
     ) -> Alignment | None:
         """Match the cohort's means and spreads, and then put the mean of its class means at the reference's."""
         whole = transform.step(ToReference)
         step = whole if transform.present is None else whole.restricted(transform.present)
         if not len(step.genes):
             return None
-        stats, prevalence = step.stats, step.stats.prevalence if prevalence is None else prevalence
-        given, scores, is_mapped = step.compared(transform.before(ToReference, draw))
+        stats, shares = step.stats, None if draw.labels is None else np.eye(len(typical))[draw.labels]
+        prevalence = draw.prevalence if shares is None else shares.mean(axis=0)
+        assumes_mix, prevalence = prevalence is None, stats.prevalence if prevalence is None else prevalence
+        given, scores, is_mapped = step.compared(transform.before(ToReference, draw.values))
         is_mapped |= (maps_all := bool(is_mapped.mean() > 0.5))
         scores[is_mapped] = on_quantiles(given[is_mapped], stats)
         counts = np.maximum(np.sum(~np.isnan(scores), axis=0), 1)
@@ -157,14 +183,15 @@ class CohortAligner(Aligner):
         gain, shift = _matching(mean, np.sqrt(np.sum(deviations**2, axis=0) / counts), stats, prevalence)
         deviations *= gain
         expected = stats.means - prevalence @ stats.means
-        seen, due = _class_scores(deviations, stats), _class_scores(expected, stats)
-        shares = _soft_classes(seen, prevalence)
+        shares = (
+            _soft_classes(deviations @ (weights := _class_weights(stats)), prevalence) if shares is None else shares
+        )
         # The reference counts for one sample of each class, and so stands in for a class that the cohort lacks.
         shift += (expected - (shares.T @ deviations + expected) / (shares.sum(axis=0) + 1)[:, None]).mean(axis=0)
-        is_doubted = _speaks_against(prevalence, classify(alone.coordinates)[0], seen, due, maps_all)
         correction = np.zeros((2, len(whole.genes)))
         correction[:, np.searchsorted(whole.genes, step.genes)] = gain, shift
-        return replace(whole, correction=(correction[0], correction[1]), maps_all=maps_all, is_doubted=is_doubted)
+        step = replace(whole, correction=(correction[0], correction[1]), maps_all=maps_all, assumes_mix=assumes_mix)
+        return replace(step, shows_classes=not assumes_mix or _shows_classes(deviations, weights))
 
 
 def _matching(mean: Array, spread: Array, stats: ClassStats, prevalence: Array) -> tuple[Array, Array]:
@@ -173,11 +200,18 @@ def _matching(mean: Array, spread: Array, stats: ClassStats, prevalence: Array) 
     return gain, prevalence @ stats.means - mean * gain
 
 
-def _class_scores(deviations: Array, stats: ClassStats) -> Array:
-    """(samples, classes): a diagonal discriminant on genes weighted by their relevance."""
+def _class_weights(stats: ClassStats) -> Array:
+    """Return (genes, classes) a diagonal discriminant on genes weighted by their relevance."""
     effects = stats.means - stats.middle
     weights = effects * effects.var(axis=0) / floored(stats.within, FLOOR) ** 4
-    return deviations @ weights.T / np.sqrt(np.maximum((weights * effects).sum(axis=1), 1e-30))
+    return weights.T / np.sqrt(np.maximum((weights * effects).sum(axis=1), 1e-30))
+
+
+def _shows_classes(deviations: Array, weights: Array) -> bool:
+    """Say whether the classes' genes vary together in the cohort. If not, any split of it is one of noise."""
+    together, apart = (deviations @ weights).var(axis=0).sum(), deviations.var(axis=0) @ np.square(weights).sum(axis=1)
+    freedom = len(deviations) - 1
+    return bool(chdtrc(freedom, freedom * together / max(apart, 1e-30)) < 0.01)
 
 
 def _soft_classes(scores: Array, prevalence: Array) -> Array:
@@ -187,19 +221,3 @@ def _soft_classes(scores: Array, prevalence: Array) -> Array:
         shares *= prevalence / np.maximum(shares.mean(axis=0), 1e-300)
         shares /= shares.sum(axis=1, keepdims=True)
     return shares
-
-
-def _speaks_against(prevalence: Array, calls: Array, seen: Array, due: Array, is_mapped: bool) -> bool:
-    """``seen`` are the samples' centred class scores, and ``due`` those of the class means."""
-    n, shares = len(calls), np.bincount(calls, minlength=len(prevalence)) / len(calls)
-    chance = chdtrc(len(prevalence) - 1, n * np.sum((shares - prevalence) ** 2 / np.maximum(prevalence, 1 / n)))
-    calls_differ = bool(np.abs(shares - prevalence).sum() / 2 > 0.25 and chance < 0.01)
-    if not is_mapped:
-        return calls_differ
-    # A platform's offset moves all the calls one way, so they count only if the cohort also barely varies along the
-    # class directions. A long tail that the assumed shares cannot explain counts by itself.
-    variance, due_variance = np.maximum(seen.var(axis=0), 1e-30), np.maximum(prevalence @ due**2, 1e-30)
-    skew, due_skew = np.mean(seen**3, axis=0) / variance**1.5, prevalence @ due**3 / due_variance**1.5
-    excess = np.abs(skew - np.clip(skew, np.minimum(due_skew, 0), np.maximum(due_skew, 0))).mean()
-    is_narrow = variance.mean() < 0.4**2 * due_variance.mean()
-    return bool((calls_differ and is_narrow) or excess > max(1.0, 2.5 * np.sqrt(6 / n)))

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from daskelm._core.arrays import Array
-from daskelm._core.scale.detection import CENTRED_SHARE
+from daskelm._core.calls.tissue import has_levels
 from daskelm._core.scale.normalisation import rank_shares
 from daskelm._core.stats import ClassStats, floored
 
@@ -17,8 +17,6 @@ FLOOR = 0.2
 FOREIGN = 2.0
 # The variance of a platform's offset for a gene, in mean gene variances.
 PLATFORM = 2.0
-# Platforms agree at least this well on which genes of one tissue are high.
-LEAST_CORRELATION = 0.25
 
 
 def is_foreign(scaled: Array, stats: ClassStats) -> Array:
@@ -28,7 +26,7 @@ def is_foreign(scaled: Array, stats: ClassStats) -> Array:
         signs = [
             np.sqrt(np.nansum((scaled - stats.mean) ** 2 * weights, axis=1) / (known @ (stats.spread**2 * weights)))
         ]
-        if _has_levels(stats):
+        if has_levels(stats):
             mean = _centred(stats.mean, known)
             signs.append(np.nansum(scaled * mean, axis=1) / np.sum(mean**2, axis=1))
     return ~np.all((np.array(signs) > 1 / FOREIGN) & (np.array(signs) < FOREIGN), axis=0)
@@ -39,18 +37,6 @@ def on_quantiles(values: Array, stats: ClassStats) -> Array:
     steps, shares = ndtri((np.arange(9) + 0.5) / 9)[:, None], rank_shares(values)
     quantiles = np.sort(stats.mean + steps * stats.spread, axis=None)
     return np.where(np.isnan(shares), np.nan, quantiles[(np.nan_to_num(shares) * len(quantiles)).astype(int)])
-
-
-def is_outside(values: Array, scores: Array, stats: ClassStats, *, alone: bool) -> Array:
-    """Samples that no mapping can vouch for. ``scores`` are their ``values`` on the quantiles."""
-    known = ~np.isnan(values)
-    is_centred = (values < 0).sum(axis=1) > CENTRED_SHARE * known.sum(axis=1)
-    if not _has_levels(stats):
-        # Nothing says what each gene's usual level is, unless the sample's own cohort does.
-        return ~is_centred & alone
-    mean, scores = _centred(stats.mean, known), _centred(scores, known)
-    norms = np.linalg.norm(mean, axis=1) * np.linalg.norm(scores, axis=1)
-    return ~is_centred & (np.sum(mean * scores, axis=1) < LEAST_CORRELATION * norms)
 
 
 def map_alone(scores: Array, stats: ClassStats) -> Array:
@@ -68,11 +54,6 @@ def map_alone(scores: Array, stats: ClassStats) -> Array:
     # What is left is biology plus the platform's offset, which drowns the genes that vary little.
     left = known * (scores - fitted[:, :2] @ design[:2]) * (variance / (variance + PLATFORM * variance.mean()))
     return middle + left * np.sqrt(known @ variance / np.maximum((left**2).sum(axis=1), 1e-30))[:, None]
-
-
-def _has_levels(stats: ClassStats) -> bool:
-    """Whether the gene means differ enough to rank genes by, as those of z-scores do not."""
-    return bool(stats.mean.var() >= 0.25 * np.mean(stats.spread**2))
 
 
 def _centred(values: Array, known: Array) -> Array:

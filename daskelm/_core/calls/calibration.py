@@ -30,8 +30,8 @@ class Calibration(Record):
     def labels(self, tally: Tally) -> Array:
         return tally.winners() if self.cut is None else (margins(tally) > self.cut).astype(np.intp)
 
-    def probabilities(self, tally: Tally, trust: Array | float = 1.0) -> Array:
-        """(samples, classes). The largest is always the vote's winner's."""
+    def probabilities(self, tally: Tally, trust: Array | float = 1.0, confusion: Array | None = None) -> Array:
+        """(samples, classes). The largest is always the vote's winner's. ``confusion`` spreads each class's on."""
         scores, shares = _evidence(tally)
         logits = trust * (self.score_weight * scores + self.vote_weight * shares)
         probabilities = softmax(logits, axis=1)
@@ -39,7 +39,7 @@ class Calibration(Record):
             own = self.families == family
             within = softmax(self.sibling_power * logits[:, own], axis=1)
             probabilities[:, own] = probabilities[:, own].sum(axis=1, keepdims=True) * within
-        return _led_by(probabilities, tally.winners())
+        return _led_by(probabilities if confusion is None else probabilities @ confusion, tally.winners())
 
 
 def fit_calibration(tally: Tally, truth: Array) -> Calibration:

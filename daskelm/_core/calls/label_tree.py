@@ -19,13 +19,13 @@ class LabelTree(Record):
         """A root's is 1."""
         return self.holds.sum(axis=0)
 
-    def parent_calls(self, probabilities: Array, least: float) -> Array:
+    def parent_calls(self, probabilities: Array, least: Array) -> Array:
         """For each sample the deepest parent whose classes' probabilities add up to ``least``, or -1."""
         parents = np.flatnonzero(self.holds.sum(axis=1) > 1)
         if not len(parents):
             return np.full(len(probabilities), -1)
         sums = probabilities @ self.holds[parents, : self.n_classes].T
-        return _deepest(parents, self.depths[parents], sums, sums >= least)
+        return _deepest(parents, self.depths[parents], sums, sums >= least[:, None])
 
     def majorities(self, counts: Array) -> Array:
         """For each cluster the deepest node that holds more than half of its samples, or -1.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskelm._core.arrays import Array, Array1D, Record
+from daskelm._core.scale.detection import FEW_GENES
 from daskelm._core.stats import ClassStats
 
 QUANTILES = np.linspace(0, 1, 201)
@@ -16,20 +17,23 @@ LOUDER = 2.5
 
 @dataclass(frozen=True)
 class NoveltyTest:
-    """Every sample is judged by its angle to its class, and cells also by the genes that no class expresses."""
+    """Cells are judged by their markers and by the genes that no class expresses, and others by their angles."""
 
     has_silent_genes: bool = False
 
     def describe(self) -> str:
-        silent = ", or that expressed genes which no class does," * self.has_silent_genes
-        return f"A sample that was less like its class than held-out training samples were{silent} got no call."
+        if self.has_silent_genes:
+            return "A cell that lacked its label's markers, or that expressed genes which no class does, got no call."
+        return "A sample that was unlike its class, or on another platform unlike the training tissue, got no call."
 
     def silent_genes(self, stats: ClassStats) -> Array:
         if not self.has_silent_genes:
             return np.empty(0, int)
         highest = np.maximum(stats.means.max(axis=0), 0)
         rising = np.sort(highest)
-        return np.flatnonzero(highest < rising[np.searchsorted(np.cumsum(rising), SILENT * rising.sum())])
+        silent = np.flatnonzero(highest < rising[np.searchsorted(np.cumsum(rising), SILENT * rising.sum())])
+        # A panel's few faint genes were put there as markers, and another platform may well see them.
+        return silent if len(silent) >= FEW_GENES else silent[:0]
 
 
 @dataclass(frozen=True)
@@ -47,8 +51,11 @@ class Novelty(Record):
 
     def typicality(self, ratios: Array, silent_share: Array) -> Array:
         """The share of held-out samples that were stranger, by the test that finds the sample the strangest."""
-        too_loud = np.interp(silent_share / LOUDER, np.maximum(self.silent_share, SILENT), QUANTILES, left=0)
-        return 1 - np.maximum(np.interp(ratios, self.ratios, QUANTILES), too_loud)
+        return 1 - np.maximum(np.interp(ratios, self.ratios, QUANTILES), self.foreignness(silent_share))
+
+    def foreignness(self, silent_share: Array) -> Array:
+        """Return the share of held-out cells that had far less of their expression in the silent genes."""
+        return np.interp(silent_share / LOUDER, np.maximum(self.silent_share, SILENT), QUANTILES, left=0)
 
 
 def fit_novelty(angles: Array, silent_share: Array, truth: Array, n_classes: int) -> Novelty:

@@ -12,9 +12,9 @@ from daskelm._core.scale.normalisation import Scale
 
 
 def can_fuse(block: Block, scale: Scale) -> bool:
-    """Missing values are left to the NumPy kernels."""
+    """Missing and negative values are left to the NumPy kernels."""
     is_suited = sp.issparse(block) and block.dtype == np.float32 and scale.method == "total"
-    return is_suited and scale.given in ("counts", *LOGS) and not np.isnan(block.data.min(initial=0))
+    return is_suited and scale.given in ("counts", *LOGS) and block.data.min(initial=0) >= 0
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from daskelm._core.arrays import Array, Block, dense, roughly, row_sums, stored, with_values
+from daskelm._core.arrays import Array, Block, column_sums, dense, roughly, row_sums, stored, with_values
 
 # Each logged scale with the natural logarithm of its base.
 LOGS = {"log1p": 1.0, "log2p1": float(np.log(2)), "log10p1": float(np.log(10))}
@@ -84,6 +84,9 @@ def detect_scale(preview: Block, profile: Profile) -> str:
     if preview.shape[1] < FEW_GENES or profile.largest == 0:
         return "none"
     negative = bool(np.any(stored(preview) < 0))
+    if negative and profile.negative < profile.zero / 2 and not profile.is_centred:
+        # A correction for batches has moved a few of many zeros. Arrays have hardly a zero beside their negatives.
+        preview, negative = with_values(preview, np.maximum(stored(preview), 0)), False
     if profile.largest > LARGEST_LOG and profile.high > 3 * profile.median:
         # Filtered, deep libraries have no small counts, but differ in depth as normalised arrays do not.
         count_like = profile.zero >= 0.01 or (profile.whole and (profile.small >= 0.005 or _differ_in_depth(preview)))
@@ -105,8 +108,9 @@ def _counts_behind(preview: Block, profile: Profile) -> str:
     candidates = ("counts", *LOGS) if profile.largest <= LARGEST_LOG else ("counts",)
     spreads = sorted((_spread_of_totals(_unlogged(preview, name)), name) for name in candidates)
     # Quantile normalisation makes the totals agree on every scale, which shows none to be the right one.
-    if spreads[0][0] < 2e-3 and all(spread > 5 * spreads[0][0] + 1e-5 for spread, _ in spreads[1:]):
-        return spreads[0][1]
+    (least, name), *others = spreads
+    if least < min(2e-3, _chance_spread(_unlogged(preview, name)) / 4) and all(x > 5 * least + 1e-5 for x, _ in others):
+        return name
     if profile.zero > 0 and not _is_rounded(preview):
         distance, name = min((_distance_from_multiples(_unlogged(preview, name)), name) for name in candidates)
         if distance < 0.05:
@@ -155,6 +159,13 @@ def _spread_of_totals(block: Block) -> float:
         return float(totals.std() / totals.mean())
     # A few totals can agree by chance, but are not all a power of ten by chance.
     return float(np.abs(np.log10(totals) - np.rint(np.log10(totals))).max()) * np.log(10)
+
+
+def _chance_spread(block: Block) -> float:
+    """Return what `_spread_of_totals` would be if the genes varied independently. Over many genes that is small too."""
+    n_samples, means = block.shape[0], column_sums(block) / block.shape[0]
+    variance = np.sum(stored(block) ** 2) / n_samples - means @ means
+    return float(np.sqrt(max(variance, 0)) / means.sum()) if n_samples >= 5 else np.inf
 
 
 def _distance_from_multiples(block: Block) -> float:

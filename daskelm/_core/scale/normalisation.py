@@ -108,6 +108,9 @@ class Scale(Record):
             return block
         if self.method == "asinh":
             return with_values(block, np.arcsinh(stored(block) / self.unit))
+        if stored(block).min(initial=0) < 0:
+            # A correction for batches leaves values a little below zero, where there was no expression.
+            block = with_values(block, np.maximum(stored(block), 0))
         sizes = self._size_factors(block, missing)
         factors = (1 / np.where(sizes > 0, sizes, 1)).astype(block.dtype)
         if sp.issparse(block):
@@ -165,7 +168,7 @@ def fit_scale(
     elif given == "intensity":
         scale = Scale(given, "asinh", profile.median, zeros, zeros, zeros)
     else:
-        scale = _fit_counts(known, given, fit_counts)
+        scale = _fit_counts(with_values(known, np.maximum(stored(known), 0)), given, fit_counts)
     return _with_fill(scale, linear)
 
 

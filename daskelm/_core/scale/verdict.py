@@ -1,5 +1,6 @@
 """The one judgement of what scale a matrix is on, for training or for a model, with whatever speaks against it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -7,12 +8,14 @@ import numpy as np
 import scipy.sparse as sp
 
 from daskelm._core.align.aligner import Aligner
-from daskelm._core.arrays import Array, Block, stored, with_values
+from daskelm._core.arrays import Array, Block, stored
 from daskelm._core.scale.detection import (
     CENTRED,
+    CENTRED_SHARE,
     FEW_GENES,
     LARGEST_LOG,
     LOGS,
+    SCALES,
     UNKNOWN,
     Preview,
     Profile,
@@ -23,8 +26,6 @@ from daskelm._core.scale.normalisation import Scale
 
 # Logs to the bases 2 and e differ by 1.44.
 ALIKE = 1.3
-# Centred values and background-corrected intensities have a larger share and number of negative ones.
-STRAY_SHARE, FEWEST_NEGATIVES = 1e-3, 3
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Trained:
     was_stated: bool
     aligner: Aligner
     maps: bool  # whether it has a reference on to which this query's genes can be mapped
+    likeness: Callable[[str], float]  # how well the preview then matches the classes, if it is read on a scale
 
 
 @dataclass(frozen=True)
@@ -43,89 +45,101 @@ class Verdict:
     scale: str  # on which the values are read
     findings: dict[str, Any] = field(default_factory=dict)  # by name, in order, the facts that a message needs
     usual: Logged | Unlogged | None = None  # what the samples beyond the preview must be like
-    is_signed: bool = False  # whether negative values are of the scale, and no errors
+    are_whole_counts: bool = False  # among which a negative value is an error
     is_matched: bool = True  # whether they are read on the model's own scale, or else mapped by their ranks
+    is_obeyed: bool = False  # whether that is the scale that the user stated
 
 
 def judge_training(preview: Preview, stated: str | None, whole: Preview | None = None) -> Verdict:
     """The ``whole`` matrix shows its scale far better than a few chosen genes do."""
     scale, findings = stated or (whole or preview).scale, _mixture(preview.values, preview, stated)
-    if stated in ("counts", *LOGS) or (not stated and _has_stray_negatives(preview, None)):
-        findings["nonnegative"] = None
     if not stated and are_scaled_cells(preview.values):
         findings["scaled cells"] = None
-    return Verdict(scale, findings, None if stated else usual_samples(preview.values, scale))
+    return _with_signs(Verdict(scale, findings), preview, scale, is_stated=bool(stated))
 
 
 def judge_query(preview: Preview, stated: str | None, matched: Array, trained: Trained) -> Verdict:
     """``matched`` lists the preview's genes that the model has."""
-    shared = Preview(preview.values[:, matched], preview.rows)
-    # A bulk sample on any scale is mapped, unless its scale is insisted on.
-    takes_any = trained.maps and trained.aligner.maps_alone and (not stated or trained.scale.method == "ranks")
-    findings: dict[str, Any] = {}
-    if _has_stray_negatives(preview, None if takes_any and not stated else trained.scale.of_counts):
-        findings["nonnegative"] = None
-    findings |= _mixture(preview.values if len(matched) < FEW_GENES else shared.values, preview, stated)
-    if trained.scale.method == "ranks":
-        verdict = Verdict(trained.scale.given, is_matched=False)
+    shared, scale = Preview(preview.values[:, matched], preview.rows), trained.scale
+    findings = _mixture(preview.values if len(matched) < FEW_GENES else shared.values, preview, stated)
+    # A bulk sample on any scale can be mapped.
+    takes_any = trained.maps and trained.aligner.maps_alone
+    is_clash = bool(stated) and stated != scale.given and "none" in (scale.method, stated)
+    if scale.method == "ranks" or (is_clash and takes_any):
+        verdict = Verdict(scale.given, is_matched=False)
     elif stated:
-        is_clash = stated != trained.scale.given and "none" in (trained.scale.method, stated)
-        verdict = Verdict(stated, {"stated": stated} if is_clash else {})
+        verdict = Verdict(stated, {"stated": stated} if is_clash else {}, is_obeyed=True)
     else:
         verdict = _inferred(preview, shared, trained)
-    own = preview.scale if takes_any else verdict.scale
-    usual = None if stated or own in (CENTRED, UNKNOWN) else usual_samples(preview.values, own)
-    is_signed = own == CENTRED or (takes_any and own in ("none", "intensity"))
-    return replace(verdict, findings=findings | verdict.findings, usual=usual, is_signed=is_signed)
+    if trained.aligner.assumes_prevalence and _is_centred_on_itself(shared.values):
+        findings["centred on itself"] = None
+    verdict = replace(verdict, findings=findings | verdict.findings)
+    return _with_signs(
+        verdict, preview, stated or (preview.scale if takes_any else verdict.scale), is_stated=bool(stated)
+    )
+
+
+def _with_signs(verdict: Verdict, preview: Preview, scale: str, *, is_stated: bool) -> Verdict:
+    """Add what the samples beyond the preview are held to, if the values are on this ``scale``."""
+    usual = None if is_stated or scale in (CENTRED, UNKNOWN) else usual_samples(preview.values, scale)
+    return replace(verdict, usual=usual, are_whole_counts=scale == "counts" and preview.profile.whole)
 
 
 def _inferred(preview: Preview, shared: Preview, trained: Trained) -> Verdict:
     scale, theirs, ours, n_genes = trained.scale, trained.profile, shared.profile, len(trained.scale.fill)
-    findings: dict[str, Any] = {}
-    if theirs.zero < 0.3 and n_genes >= FEW_GENES and ours.largest and ours.zero > theirs.zero + 0.3:
-        findings["zeros"] = ours
     is_alike = _is_alike(theirs, ours) or _is_alike(theirs, preview.profile)
     if preview.profile.largest == 0 or (is_alike and trained.was_stated):
-        return Verdict(scale.given, findings)
-    is_signed = preview.profile.negative > 0
+        return Verdict(scale.given)
     if ours.largest <= LARGEST_LOG < preview.profile.largest and not ours.whole:
         # What the model does not use may be no gene at all, but ages or totals.
         preview = shared
     elif n_genes >= FEW_GENES and (strays := _stray_values(shared.values)):
         return Verdict(scale.given, {"stray values": strays})
-    is_covered = shared.values.shape[1] > max(n_genes / 2, FEW_GENES)
+    is_covered, takes_any = (
+        shared.values.shape[1] > max(n_genes / 2, FEW_GENES),
+        trained.maps and trained.aligner.maps_alone,
+    )
     if scale.of_counts:
-        given = _scale_of_counts(preview, scale.given if is_alike else None)
+        given = _scale_of_counts(preview)
+        if given is None and trained.maps and not takes_any:
+            given = CENTRED if _is_balanced(shared.values) else max(_candidates(preview, scale), key=trained.likeness)
+            return Verdict(given, dict.fromkeys({given} & {CENTRED, UNKNOWN}), is_matched=given in SCALES)
+        given = given or (scale.given if is_alike and not ours.is_centred else None)
     elif scale.method == "asinh":
         is_small = ours.largest <= LARGEST_LOG < theirs.high
         given = None if is_small or (is_covered and _ratio(theirs.median, ours.median) > 4) else scale.given
     else:
         given = None if n_genes >= FEW_GENES and _clashes(theirs, ours) else scale.given
     if given is None:
-        given = trained.aligner.unmatched_scale(scale, is_signed=is_signed) if trained.maps else None
-        findings = {"refused": ours} if given is None else dict.fromkeys({given} & {CENTRED, UNKNOWN})
-        return Verdict(given or scale.given, findings, is_matched=False)
+        return Verdict(scale.given, {} if takes_any else {"refused": ours}, is_matched=False)
     is_logged = theirs.largest <= LARGEST_LOG and not theirs.negative and not ours.negative
-    is_unchecked = is_covered and not scale.of_counts and not (trained.maps and trained.aligner.maps_alone)
-    if is_unchecked and _ratio(theirs.median, ours.median) > (ALIKE if is_logged else 2):
-        findings["drift"] = ours
-    return Verdict(given, findings)
+    has_drifted = _ratio(theirs.median, ours.median) > (ALIKE if is_logged else 2)
+    return Verdict(given, {"drift": ours} if has_drifted and is_covered and not (scale.of_counts or takes_any) else {})
+
+
+def _candidates(preview: Preview, scale: Scale) -> list[str]:
+    """Return the scales that cells may be on, where no exact sign names one."""
+    logs = list(LOGS) if preview.profile.largest <= LARGEST_LOG else []
+    return ["counts", *logs, *[UNKNOWN] * bool(len(scale.levels) and not preview.profile.negative)]
+
+
+def _is_balanced(values: Block) -> bool:
+    """Say whether the negative values weigh about as much as the others. A correction for batches leaves small ones."""
+    values = np.nan_to_num(stored(values))
+    return bool(-2 * values[values < 0].sum() > values[values > 0].sum())
+
+
+def _is_centred_on_itself(values: Block) -> bool:
+    """Say whether the genes' means or medians are far nearer to zero than chance would leave them."""
+    if sp.issparse(values) or len(values) < 3 or not (values := values[:, np.ptp(values, axis=0) > 0]).size:
+        return False
+    offsets = np.minimum(np.abs(values.mean(axis=0)), np.abs(np.median(values, axis=0))) / values.std(axis=0)
+    return bool(np.mean(values < 0) > CENTRED_SHARE and np.mean(offsets * len(values) ** 0.5 < 0.05) > 0.9)
 
 
 def _mixture(values: Block, preview: Preview, stated: str | None) -> dict[str, Any]:
     rows = {name: preview.rows[row] for name, row in two_scales(values).items()}
     return {"read alike" if stated else "mixture": rows} if rows else {}
-
-
-def _has_stray_negatives(preview: Preview, of_counts: bool | None) -> bool:
-    """A few negative values among counts are errors, and no sign of another scale. None asks if they are counts."""
-    values = stored(preview.values)
-    n_negative = np.count_nonzero(values < 0)
-    if not 0 < n_negative <= max(STRAY_SHARE * np.count_nonzero(values), FEWEST_NEGATIVES):
-        return False
-    if of_counts is None or (of_counts and n_negative > FEWEST_NEGATIVES):
-        return Preview(with_values(preview.values, np.maximum(values, 0)), preview.rows).scale in ("counts", *LOGS)
-    return of_counts
 
 
 def _stray_values(values: Block) -> tuple[int, int, int, float] | None:
@@ -150,21 +164,18 @@ def _is_alike(trained: Profile, query: Profile) -> bool:
     return same_kind and _ratio(trained.high, query.high) < tolerance
 
 
-def _scale_of_counts(preview: Preview, fallback: str | None) -> str | None:
-    if preview.profile.negative > 0:
-        return None
+def _scale_of_counts(preview: Preview) -> str | None:
     if preview.scale in ("counts", *LOGS):
         return preview.scale
     # A few genes or a deep library hide the signs of counts, but no log is whole or large.
-    return "counts" if preview.profile.whole or preview.profile.largest > LARGEST_LOG else fallback
+    profile = preview.profile
+    return "counts" if not profile.negative and (profile.whole or profile.largest > LARGEST_LOG) else None
 
 
 def _clashes(trained: Profile, query: Profile) -> bool:
     if query.largest == 0:
         return False
-    is_centred_alone = (
-        trained.is_centred != query.is_centred and min(trained.negative, query.negative) < 2 * STRAY_SHARE
-    )
+    is_centred_alone = trained.is_centred != query.is_centred and not min(trained.negative, query.negative) > 2e-3
     is_logged_alone = (trained.largest > LARGEST_LOG) != (query.largest > LARGEST_LOG)
     are_counts_alone = query.whole and not trained.whole and not query.negative and query.zero < 0.999
     return (

@@ -1,0 +1,18 @@
+"""What a label must meet to be called. A model keeps its own, so that no later release changes its calls."""
+
+from dataclasses import dataclass
+
+from daskelm._core.arrays import Record
+
+
+@dataclass(frozen=True)
+class Limits(Record):
+    # The label is twice as probable as all the others together.
+    confidence: float = 2 / 3
+    # For a sample on the training platform, the share of held-out ones that may be less like their class.
+    typicality: float = 0.05
+    # A cell's markers are raised by so much of what its class's are. Its neighbours' median is surer, so must be more.
+    match: float = float("-inf")
+    match_in_batch: float = 0.4
+    # Whether classes that a query's genes cannot tell apart share their probability.
+    judges_panels: bool = True

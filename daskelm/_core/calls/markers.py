@@ -1,0 +1,89 @@
+"""Whether a class's markers are there in a cell, and whether some genes are enough to tell the classes apart.
+
+A cell's likeness to its class falls with every change of depth, platform or state. Its markers stay.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy.spatial.distance import cdist, pdist, squareform
+from scipy.special import ndtr
+
+from daskelm._core.arrays import Array
+from daskelm._core.embedding.fused import Counts
+from daskelm._core.embedding.projection import Embedding
+from daskelm._core.stats import ClassStats, floored
+from daskelm._core.transform import Samples, Step
+
+# A class's markers are so many genes. They are measured against this quantile of the other classes, so that a few
+# close relatives may share them.
+N_MARKERS, OTHERS = 60, 0.8
+
+
+@dataclass(frozen=True)
+class Markers(Step):
+    """Give each cell its match with each class: 0 if the markers are as low as in others, and 1 if as in the class."""
+
+    stats: ClassStats
+    present: Array | bool = True
+
+    def restricted(self, present: Array) -> Self:
+        return replace(self, present=present)
+
+    def __call__(self, samples: Samples) -> Samples:
+        columns, low, high = self._measures
+        if isinstance(samples.values, Counts):
+            genes = np.flatnonzero(columns.any(axis=1))
+            plain = Embedding(genes, 0.0 * genes, np.ones(len(genes)), np.zeros((0, columns.shape[1])), columns[genes])
+            sums = samples.values.placed(plain).coordinates
+        else:
+            sums = samples.values @ columns
+        raised, level = np.hsplit(sums, 2)
+        match = (raised / np.maximum(level, 1e-5) - low) / np.where(high > low, high - low, np.nan)
+        return replace(samples, match=match.astype(np.float32))
+
+    @cached_property
+    def _measures(self) -> tuple[Array, Array, Array]:
+        """Return the weights (genes, 2 x classes) of the markers and of a cell's level, and the markers' two sums.
+
+        The level is the cell's slope on the class's mean in the other genes, and stands for its depth.
+        """
+        means = np.maximum(self.stats.means, 0) * (self.present & (self.stats.spread > 0))
+        spread = floored(self.stats.within * self.present, 1.0)
+        # Only a class near the top can have a gene as a marker, and its others are then all but one of the highest.
+        base = np.quantile(np.sort(means, axis=0)[:-1], OTHERS, axis=0)
+        rise = np.maximum(means - base, 0)
+        # The offset keeps a gene that is hardly seen in the class from counting as specific to it.
+        markers = rise / spread * (rise / (means + 0.1)) ** 2
+        np.put_along_axis(markers, np.argsort(markers, axis=1)[:, :-N_MARKERS], 0, axis=1)
+        others = means / spread**2
+        # On a small panel every gene that a class has may be a marker, and its level is then that of them all.
+        others *= (markers == 0) | ~np.any(others * (markers == 0), axis=1, keepdims=True)
+        others /= np.maximum(np.sum(others * means, axis=1, keepdims=True), 1e-30)
+        return np.vstack([markers, others]).T.astype(np.float32), markers @ base, np.sum(markers * means, axis=1)
+
+
+def best_correlation(values: Array, means: Array) -> float:
+    """Return the mean over the samples of their correlation with the class whose ``means`` they are most like."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return float(np.nan_to_num(1 - cdist(values, means, "correlation")).max(axis=1).mean())
+
+
+def confusion_without(stats: ClassStats, present: Array) -> Array:
+    """Return (classes, classes) the chances that a sample of each label is of each class, for lack of the other genes.
+
+    Two normal classes that lie d spreads apart are mistaken for each other with the odds of a normal tail at d / 2.
+    """
+
+    def odds(genes: Array) -> Array:
+        spread = floored(stats.within, 0.2)[genes]
+        # Chance alone sets the means of few samples apart.
+        chance = np.sum((stats.within[genes] / spread) ** 2) / np.maximum(stats.counts, 1)
+        squares = squareform(pdist(stats.means[:, genes] / spread, "sqeuclidean")) - chance - chance[:, None]
+        mistaken = ndtr(-np.sqrt(np.maximum(squares, 0)) / 2)
+        return mistaken / (1 - mistaken)
+
+    confusion = np.maximum(odds(present) - odds(np.ones_like(present)), 0) + np.eye(len(stats.classes))
+    return confusion / confusion.sum(axis=1, keepdims=True)
