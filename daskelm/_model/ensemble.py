@@ -68,8 +68,12 @@ class Ensemble(Record):
         transform, present = Transform([match, *steps, project], compiled=compiled), match.repeats > 0
         if present.all():
             return transform
-        confusion = confusion_without(self.stats, present) if self.stats and self.limits.judges_panels else None
-        return replace(transform, present=present, confusion=confusion)
+        return replace(transform, present=present, confusion=self.confusion(present))
+
+    def confusion(self, present: Array) -> Array | None:
+        """Return what the classes are mistaken for where only these genes are ``present``, if the model can tell."""
+        stats, limits = self.stats, self.limits
+        return confusion_without(stats, present, limits.confidence) if stats and limits.judges_panels else None
 
     def without_unread(self) -> Ensemble:
         """Drop the embeddings that no kept member reads, but for the first, in which samples are judged and drawn."""

@@ -10,6 +10,7 @@ import zarr
 
 from daskelm._api.querying.calls import Thresholds
 from daskelm._api.querying.lazy import lazy_calls
+from daskelm._api.querying.notices import COUNTED
 from daskelm._api.querying.query import Query
 from daskelm._data.blocks import naming_bad_values
 from daskelm._data.stores.description import CALLS, FORMAT_VERSION, MARKER
@@ -17,9 +18,6 @@ from daskelm._data.stores.publishing import publishing
 from daskelm._data.stores.zarr_access import zarr_store
 from daskelm._errors import DataError
 from daskelm._runtime.choosing import runner_showing
-
-# These are written only so that the warnings of an eager run can be given.
-COUNTED = ("n_missing", "is_mapped")
 
 
 def write_store(query: Query, thresholds: Thresholds, target: str, overwrite: bool, verbose: bool) -> Counter[Any]:
@@ -32,16 +30,17 @@ def write_store(query: Query, thresholds: Thresholds, target: str, overwrite: bo
         lazy_calls(query, thresholds, COUNTED).to_zarr(store, mode="w-", consolidated=False, zarr_format=3)
         group: Any = zarr.open_group(store, mode="r+")
         arrays = {name: group[name] for name in ("label", "call", "reason", "confidence", *COUNTED)}
-        n_missing = n_mapped = 0
+        totals = Counter[str]()
         for start, stop in query.layout.blocks:
             block = pd.DataFrame({name: array[start:stop].tolist() for name, array in arrays.items()})
             # zarr reads a chunk that is not there as NaN.
             if np.isnan(block["confidence"]).any():
                 raise DataError(f"What the workers wrote to {target} is not here. Choose a place that all can reach.")
             counts.update(block.value_counts(["label", "call", "reason"]).to_dict())
-            n_missing, n_mapped = n_missing + block["n_missing"].sum(), n_mapped + block["is_mapped"].sum()
+            totals.update(block[list(COUNTED)].sum().to_dict())
+        # These were written only so that the warnings of an eager run can be given.
         for name in COUNTED:
             del group[name]
         group.attrs[MARKER] = {"format_version": FORMAT_VERSION, "holds": CALLS}
-    query.warn_of_changes(n_missing, n_mapped)
+    query.warn_of(totals)
     return counts

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskelm._core.arrays import Array
-from daskelm._core.calls.markers import confusion_without
 from daskelm._data.annotations import text_of
 from daskelm._data.contents import Contents
 from daskelm._errors import DataError, listing, redact, warn
@@ -49,12 +48,10 @@ def require_enough(
     ensemble, coverage = model.ensemble, Coverage.of(model, matches, importance)
     if coverage.n_present == model.n_genes:
         return
-    has, confusion = f"{redact(contents.source)} has {coverage}", np.eye(len(model.classes))
-    if ensemble.stats and ensemble.limits.judges_panels:
-        confusion = confusion_without(ensemble.stats, np.isin(np.arange(model.n_genes), matches))
-    elif least == "auto":
-        least = LEAST_IMPORTANCE
-    is_lost = np.diag(confusion) < ensemble.limits.confidence
+    has = f"{redact(contents.source)} has {coverage}"
+    confusion = ensemble.confusion(np.isin(np.arange(model.n_genes), matches))
+    is_lost = np.zeros(len(model.classes), bool) if confusion is None else np.diag(confusion) < 1
+    least = LEAST_IMPORTANCE if confusion is None and least == "auto" else least
     if isinstance(least, str):
         is_refused, problem = bool(is_lost.all()), "which tell none of its classes apart"
     else:

@@ -8,7 +8,7 @@ import xarray as xr
 
 from daskelm._api.querying.calls import Thresholds, call_columns
 from daskelm._api.querying.clusters import Clusters, cluster_calls, counts_in
-from daskelm._api.querying.notices import FILLED, mapped, too_small
+from daskelm._api.querying.notices import counts_of, notices, too_small
 from daskelm._api.querying.query import Query
 from daskelm._core.align.aligner import Alignment
 from daskelm._core.arrays import Array
@@ -26,7 +26,7 @@ TEXT, SAVED_TEXT = np.dtype(object), np.dtypes.StringDType()
 
 
 def lazy_calls(query: Query, thresholds: Thresholds, extras: tuple[str, ...] = ()) -> xr.Dataset:
-    """``extras`` are fields of the answers, added as whole numbers for a caller that gives the warnings itself."""
+    """``extras`` are of what `counts_of` counts, and are added for a caller that gives the warnings itself."""
     reader, blocks, samples = query.reader(), query.layout.blocks, query.contents.table
     graph = reader.graph
     classes = (
@@ -39,8 +39,8 @@ def lazy_calls(query: Query, thresholds: Thresholds, extras: tuple[str, ...] = (
             aligned[batch] = graph.call("check-alignment", _checking, alignment, message)
     answers = add_prediction(reader, blocks, query.predictor, query.codes, aligned)
     if not extras:
-        messages = (worded(FILLED.format("Some")), worded(mapped("Some", query.predictor)))
-        answers = [graph.call("check-answers", _telling, of_block, *messages) for of_block in answers]
+        messages = {name: worded(f"Some {text}") for name, text in notices(query.predictor).items()}
+        answers = [graph.call("check-answers", _telling, of_block, messages) for of_block in answers]
     sent, tree = graph.send("classes", classes), graph.send("tree", query.tree)
     calls = [graph.call("calls", _columns, of_block, sent, thresholds, tree, extras) for of_block in answers]
     types = {"label": classes.dtype, "call": TEXT, "confidence": np.float64, "agreement": np.float64, "reason": TEXT}
@@ -81,10 +81,10 @@ def _checking(alignment: Alignment | None, too_few: str) -> Alignment | None:
     return alignment
 
 
-def _telling(answers: Answers, of_missing: str, of_mapped: str) -> Answers:
+def _telling(answers: Answers, messages: dict[str, str]) -> Answers:
     """Without counts, which would make every block wait for all the others."""
-    for message, found in ((of_missing, answers.n_missing), (of_mapped, answers.is_mapped)):
-        if found.any():
+    for name, message in messages.items():
+        if counts_of(answers)[name].any():
             warn_client(message)
     return answers
 
@@ -117,4 +117,4 @@ def _columns(
     answers: Answers, classes: Array, thresholds: Thresholds, tree: LabelTree, extras: tuple[str, ...]
 ) -> dict[str, Array]:
     columns = call_columns(answers, classes, thresholds, tree) | {"probability": answers.probabilities}
-    return columns | {"embedding": answers.coordinates} | {x: getattr(answers, x).astype(np.int64) for x in extras}
+    return columns | {"embedding": answers.coordinates} | {x: counts_of(answers)[x].astype(np.int64) for x in extras}

@@ -1,31 +1,39 @@
 """What the user is told of a query once it has been read, eagerly or lazily."""
 
+from daskelm._core.arrays import Array
 from daskelm._errors import listing
-from daskelm._model.predictor import Predictor
+from daskelm._model.predictor import Answers, Predictor
 
-FILLED = "{} missing values were filled with their gene's training mean."
-# By reason, what is said where it withholds the calls of so many samples.
-WITHHELD = {
-    "assumed mix": "{} samples have no call, since their label rests only on the assumption that their cohort has the "
-    "training mix of classes. If you know its mix, give that with --batch and --prevalence.",
-    "other platform": "{} samples have no call, since the cut that was set for --sensitivity does not hold on their "
-    "platform. Align their cohort (--batch), or set a cut from a few of the laboratory's samples with adapt.",
-}
 MOSTLY_UNLIKE = "Most samples are unlike training. Check that they are of the model's tissue and species."
+COUNTED = ("n_missing", "n_mapped", "n_assumed", "n_beyond_cut")
 
 
-def mapped(how_many: str, predictor: Predictor) -> str:
-    aligned = "gets better labels when it is aligned (--batch)"
-    if predictor.ensemble.scale.method == "ranks":
-        return (
-            "A model of several cohorts has no one scale, so each sample was mapped on to its distribution of values. "
-            f"A whole cohort {aligned}."
-        )
-    advice = f"; another study's cohort {aligned}" if predictor.ensemble.stats else ""
-    return (
-        f"{how_many} samples lie far from the training data, as on another scale or platform, so each was mapped on to "
-        f"its distribution of values. Expect lower accuracy for them{advice}."
+def counts_of(answers: Answers) -> dict[str, Array]:
+    """Return by sample what is `COUNTED`. A label that would be withheld in any case is no cause for a notice."""
+    is_assumed = answers.is_assumed & (answers.confidence >= answers.least_confidence)
+    return dict(zip(COUNTED, (answers.n_missing, answers.is_mapped, is_assumed, answers.is_beyond_cut), strict=True))
+
+
+def notices(predictor: Predictor) -> dict[str, str]:
+    """Return the words that follow the number of each thing that is counted."""
+    remedy = "A whole cohort gets better labels when it is aligned (--batch), and single samples after adapt."
+    mapped = (
+        "samples lie far from the training data, as on another scale or platform, so each was mapped on to its "
+        f"distribution of values. Expect lower accuracy for them. {remedy}"
     )
+    if predictor.ensemble.scale.method == "ranks":
+        mapped = f"samples were mapped alone, since a model of several cohorts has no one scale. {remedy}"
+    words = {
+        "n_missing": "missing values were filled with their gene's training mean.",
+        "n_mapped": mapped,
+        "n_assumed": "samples get no call, since their label rests only on the assumed mix of classes. If you know the "
+        "cohort's mix, give it (--prevalence).",
+        "n_beyond_cut": "samples get no call, since the cut for --sensitivity does not hold on their platform. Align "
+        "their cohort (--batch), or set a cut from a few of the laboratory's samples with adapt.",
+    }
+    # Centred values have had their own notice, and a model that was adapted to a platform expects it.
+    known = ["n_assumed"] * bool(predictor.centred) + ["n_mapped"] * bool(predictor.ensemble.site)
+    return {name: text for name, text in words.items() if name not in known}
 
 
 def too_small(batches: list[str], predictor: Predictor) -> str:

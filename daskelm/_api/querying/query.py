@@ -13,7 +13,7 @@ from daskelm._api.data.labelling import Batching, by_study
 from daskelm._api.querying.calls import Thresholds, call_columns
 from daskelm._api.querying.clusters import Clusters, with_cluster_calls
 from daskelm._api.querying.coverage import Coverage
-from daskelm._api.querying.notices import FILLED, MOSTLY_UNLIKE, WITHHELD, mapped, too_small
+from daskelm._api.querying.notices import MOSTLY_UNLIKE, counts_of, notices, too_small
 from daskelm._core.align.aligner import Alignment
 from daskelm._core.arrays import Array
 from daskelm._core.calls.label_tree import LabelTree
@@ -104,18 +104,17 @@ class Query:
         """Each block's."""
 
         require_device(self.predictor.device)
-        n_missing = n_mapped = 0
+        counts = Counter[str]()
         with runner_showing("Predicting", verbose=verbose) as runner, naming_bad_values(self.contents):
             for answers in self.in_waves(runner, add_prediction):
-                n_missing, n_mapped = n_missing + answers.n_missing.sum(), n_mapped + answers.is_mapped.sum()
+                counts.update({name: int(x.sum()) for name, x in counts_of(answers).items()})
                 yield answers
-        self.warn_of_changes(n_missing, n_mapped)
+        self.warn_of(counts)
 
-    def warn_of_changes(self, n_missing: int, n_mapped: int) -> None:
-        if n_missing:
-            warn(FILLED.format(f"{n_missing:,}"))
-        if n_mapped:
-            warn(mapped(f"{n_mapped:,} of {self.layout.shape[0]:,}", self.predictor))
+    def warn_of(self, counts: Counter[str]) -> None:
+        for name, text in notices(self.predictor).items():
+            if counts[name]:
+                warn(f"{counts[name]:,} {f'of {self.layout.shape[0]:,} ' * text.startswith('samples')}{text}")
 
     def labels(self, *, verbose: bool) -> Array:
         return np.concatenate([answers.labels for answers in self.answers(verbose=verbose)])
@@ -130,15 +129,13 @@ class Query:
 
     def _tables(self, blocks: Iterable[Answers], thresholds: Thresholds) -> Iterator[pd.DataFrame]:
         names = [f"p({text_of(label)})" for label in self.classes]
-        reasons, n_samples = Counter[str](), self.layout.shape[0]
+        n_unlike, n_samples = 0, self.layout.shape[0]
         for answers, (start, stop) in zip(blocks, self.layout.blocks, strict=True):
             columns = call_columns(answers, self.classes, thresholds, self.tree)
             columns |= dict(zip(names, answers.probabilities.T, strict=True)) if self.lists_probabilities else {}
             by_member = zip(self.predictor.ensemble.members, answers.members.T, strict=False)
             columns |= {f"member {member.number}": self.classes[labels] for member, labels in by_member}
             yield pd.DataFrame(columns, ids_of(self.contents.table, start, stop).rename("sample"))
-            reasons.update(columns["reason"].tolist())
-        for reason in (reason for reason in WITHHELD if reasons[reason]):
-            warn(WITHHELD[reason].format(f"{reasons[reason]:,} of {n_samples:,}"))
-        if thresholds.novelty_quantile == "auto" and reasons["unlike training"] > max(n_samples / 2, 1):
+            n_unlike += int(answers.is_unlike.sum())
+        if thresholds.novelty_quantile == "auto" and n_unlike > max(n_samples / 2, 1):
             logger.warning("%s", MOSTLY_UNLIKE)

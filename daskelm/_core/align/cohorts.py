@@ -87,7 +87,7 @@ class ToReference(Alignment):
         # A model of several studies is calibrated on whole studies that it aligned.
         is_discounted = is_mapped & (is_alone or self.scale.method != "ranks")
         # A cell, most of whose genes are not seen, has had its scores shrunk by its own noise already.
-        trust = np.where(is_discounted & (np.mean(given == 0, axis=1) < 0.5), MAPPED_TRUST, 1)
+        trust = np.where(is_discounted & ~_are_cells(given), MAPPED_TRUST, 1)
         # A platform's offsets lengthen a sample's vector, and add nothing along its class's.
         stretch = np.where(is_mapped, np.sqrt(1 + PLATFORM), 1)
         is_mapped &= ~samples.is_empty & is_alone
@@ -110,7 +110,10 @@ class ToReference(Alignment):
         own = np.where(np.isnan(given), np.nan, dense_columns(samples.values, self.genes))
         if not self.maps_alone or self.scale.method == "ranks":
             return given, own, np.full(len(given), self.maps_alone)
-        return given, own, np.any(~np.isfinite(own) & ~np.isnan(given), axis=1) | is_foreign(own, self.stats)
+        # A shallow cell is far from a reference of cells too, but on the same scale, and its ranks are mostly ties.
+        is_shallow = _are_cells(given) & (self.scale.method == "total")
+        is_unusable = np.any((~np.isfinite(own) & ~np.isnan(given)), axis=1)
+        return given, own, is_unusable | (is_foreign(own, self.stats) & ~is_shallow)
 
 
 class CohortAligner(Aligner):
@@ -192,6 +195,10 @@ class CohortAligner(Aligner):
         correction[:, np.searchsorted(whole.genes, step.genes)] = gain, shift
         step = replace(whole, correction=(correction[0], correction[1]), maps_all=maps_all, assumes_mix=assumes_mix)
         return replace(step, shows_classes=not assumes_mix or _shows_classes(deviations, weights))
+
+
+def _are_cells(values: Array) -> Array:
+    return np.mean(values == 0, axis=1) > 0.5
 
 
 def _matching(mean: Array, spread: Array, stats: ClassStats, prevalence: Array) -> tuple[Array, Array]:

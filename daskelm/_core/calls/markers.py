@@ -71,10 +71,11 @@ def best_correlation(values: Array, means: Array) -> float:
         return float(np.nan_to_num(1 - cdist(values, means, "correlation")).max(axis=1).mean())
 
 
-def confusion_without(stats: ClassStats, present: Array) -> Array:
+def confusion_without(stats: ClassStats, present: Array, least: float) -> Array:
     """Return (classes, classes) the chances that a sample of each label is of each class, for lack of the other genes.
 
     Two normal classes that lie d spreads apart are mistaken for each other with the odds of a normal tail at d / 2.
+    A label that is still right at ``least`` so often keeps its probability, which allows for absent genes already.
     """
 
     def odds(genes: Array) -> Array:
@@ -86,4 +87,5 @@ def confusion_without(stats: ClassStats, present: Array) -> Array:
         return mistaken / (1 - mistaken)
 
     confusion = np.maximum(odds(present) - odds(np.ones_like(present)), 0) + np.eye(len(stats.classes))
-    return confusion / confusion.sum(axis=1, keepdims=True)
+    confusion /= confusion.sum(axis=1, keepdims=True)
+    return np.where(np.diag(confusion)[:, None] < least, confusion, np.eye(len(confusion)))

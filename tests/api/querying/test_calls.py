@@ -61,7 +61,7 @@ def test_confidence_is_the_share_labelled_rightly_among_new_cells(atlas):
 def test_a_call_is_the_label_unless_there_is_a_reason(atlas):
     model, known, _ = atlas
     calls = model.annotate(known, unassigned="?")
-    assert list(calls.columns) == ["label", "call", "confidence", "agreement", "reason"]
+    assert list(calls.columns) == ["label", "call", "confidence", "agreement", "reason", "match"]
     assert list(calls.index) == list(known.obs_names)
     assert set(calls["reason"]) == {"", "low confidence", "unlike training"}
     np.testing.assert_array_equal(calls["call"], calls["label"].where(calls["reason"] == "", "?"))
@@ -84,7 +84,9 @@ def test_the_novelty_quantile_is_about_the_share_of_ordinary_cells_lost(atlas, q
 
 def test_an_unseen_family_of_cells_is_left_unassigned(atlas):
     model, _, novel = atlas
-    assert (model.annotate(novel)["reason"] == "unlike training").mean() > 0.8
+    reasons = model.annotate(novel)["reason"]
+    assert (reasons != "").mean() > 0.8 and reasons.mode()[0] == "unlike training"
+    assert (model.annotate(novel, batches=True)["reason"] == "unlike training").mean() > 0.8
 
 
 @pytest.mark.filterwarnings("ignore:.*missing values were filled")
@@ -168,22 +170,26 @@ def importance_of(model):
     return (weights / weights.sum()).mean(axis=1).sort_values()
 
 
-def test_coverage_is_reported_by_count_and_by_importance(bulk):
+def test_coverage_is_reported_by_count_and_by_importance(bulk, caplog):
     model, query, _ = bulk
     importance = importance_of(model)
     for genes in (importance.index[:240], importance.index[-60:]):
         shares = f"{len(genes) / 300:.1%} by count, {importance[genes].sum():.1%} by importance"
-        with pytest.warns(UserWarning, match=rf"{len(genes)} of the model's 300 genes \({shares}\)"):
+        with caplog.at_level("INFO"):
             model.predict(query[genes])
+        assert f"{len(genes)} of the model's 300 genes ({shares})" in caplog.text
     with warnings.catch_warnings(action="error"):
         model.predict(query[importance.index[30:]])
 
 
 def test_too_few_genes_are_refused_unless_the_user_accepts_them(bulk):
     model, few = copy.copy(bulk[0]), bulk[1][importance_of(bulk[0]).index[:8]]
-    with pytest.raises(DataError, match=r"8 of the model's 300 genes.*at least 10% by importance.*min_coverage="):
+    with pytest.raises(DataError, match=r"8 of the model's 300 genes.*tell none of its classes apart.*min_coverage="):
         model.predict(few)
-    assert len(model.set_params(min_coverage=0).predict(few)) == len(few)
+    with pytest.raises(DataError, match=r"8 of the model's 300 genes.*at least 10% by importance.*min_coverage="):
+        model.set_params(min_coverage=0.1).predict(few)
+    with pytest.warns(UserWarning, match="cannot tell 'type0', 'type1', 'type2' from other classes"):
+        assert set(model.set_params(min_coverage=0).annotate(few)["call"]) == {"unassigned"}
     with pytest.raises(DataError, match="0 of the model's 300 genes"):
         model.predict(few.set_axis([f"other{number}" for number in range(8)], axis=1))
 

@@ -166,7 +166,7 @@ def test_lazy_calls_warn_when_they_are_computed():
     X, y = cohort(120, 200, n_classes=2, effect=1.0)
     model = estimator().fit(X[:60], y[:60])
     for query, batches, message in (
-        (X[60:][y[60:] == "type0"], True, "speak against the assumed mix"),
+        (X[60:][y[60:] == "type0"], True, "rests only on the assumed mix"),
         (X[60:64], True, "labelled alone"),
         (np.log2(X[60:] + 1) * 3 - 20, None, "Some samples lie far"),
     ):

@@ -1,6 +1,7 @@
 """Training on several studies, and labelling samples from another platform."""
 
 import logging
+from contextlib import nullcontext
 
 import anndata
 import numpy as np
@@ -35,12 +36,18 @@ def of_three():
     return estimator().fit(STUDIES, "label")
 
 
+@pytest.mark.filterwarnings("ignore:The genes of X were centred")
 @pytest.mark.parametrize("platform", PLATFORMS)
 def test_a_sample_from_another_platform_is_mapped_alone(of_one, platform):
     query = study(7, platform=platform)
     with pytest.warns(UserWarning, match="30 of 30 samples lie far from the training data"):
         calls = of_one.annotate(query)
     assert np.mean(calls["label"] == query["label"]) >= 0.8
+    if platform == "centred":
+        assert set(calls["call"]) == {"unassigned"} and "assumed mix" in set(calls["reason"])
+        told = of_one.annotate(query, batches=True, prevalence={"A": 0.5, "B": 0.5})
+        assert np.mean(told["call"] == query["label"]) >= 0.8
+        return
     assert np.mean(calls["call"] != "unassigned") >= 0.8
     for at in (0, 1):
         pd.testing.assert_frame_equal(of_one.annotate(query[at : at + 1]), calls[at : at + 1])
@@ -62,7 +69,7 @@ def test_aligning_a_cohort_removes_its_offsets_and_states_the_assumption(caplog)
 
 def test_a_lopsided_cohort_needs_its_prevalence(of_one):
     query = study(0, "A" * 38 + "BB")
-    with pytest.warns(UserWarning, match="speak against the assumed mix"):
+    with pytest.warns(UserWarning, match="rests only on the assumed mix"):
         assumed = accuracy(of_one, query, batches=True)
     assert accuracy(of_one, query, batches=True, prevalence={"A": 0.95, "B": 0.05}) == 1 > assumed
 
@@ -212,7 +219,7 @@ def test_cells_on_another_scale_are_mapped(of_cells, scale):
     query = cell_study(0, 200)
     logged = np.log1p(values_of(query) * np.random.default_rng(0).uniform(5, 9, (200, 1))) ** 1.3
     query.X = (logged - logged.mean(axis=0)) / (logged.std(axis=0) + 1e-9) if scale == "centred" else logged
-    with pytest.warns(UserWarning, match=f"{scale}.*mapped on to the training cells"):
+    with pytest.warns(UserWarning, match="centred.*on to the training cells") if scale == "centred" else nullcontext():
         assert accuracy(of_cells, query) > 0.9
 
 
