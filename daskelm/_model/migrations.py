@@ -79,9 +79,10 @@ def _ensemble_to_version_3(ensemble: Document, sizes: Array) -> None:
         # Version 1 had one cut for all the classes, on the cosine in the embeddings.
         novelty = {"typical": np.ones(len(sizes)), "ratios": 1 - similarities[::-1], "is_over_genes": False}
         novelty["silent_share"] = np.zeros(len(similarities))
-    novelty = novelty and novelty | {"n_embeddings": len(ensemble["embeddings"])}
+    novelty = novelty and novelty | {"louder": 2.5, "n_embeddings": len(ensemble["embeddings"])}
     kinds = {}
     for number, embedding in enumerate(ensemble["embeddings"], 1):
+        embedding["silent_in_counts"] = False
         read = "every gene, scaled to [-1, 1]"
         if embedding["basis"] is not None:
             read = "{:,} genes, weighted by their relevance and projected on {} directions".format(

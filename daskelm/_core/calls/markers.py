@@ -33,7 +33,7 @@ class Markers(Step):
         return replace(self, present=present)
 
     def __call__(self, samples: Samples) -> Samples:
-        columns, low, high = self._measures
+        columns, low, span = self._measures
         if isinstance(samples.values, Counts):
             genes = np.flatnonzero(columns.any(axis=1))
             plain = Embedding(genes, 0.0 * genes, np.ones(len(genes)), np.zeros((0, columns.shape[1])), columns[genes])
@@ -41,18 +41,18 @@ class Markers(Step):
         else:
             sums = samples.values @ columns
         raised, level = np.hsplit(sums, 2)
-        match = (raised / np.maximum(level, 1e-5) - low) / np.where(high > low, high - low, np.nan)
+        match = (raised / np.maximum(level, 1e-5) - low) / span
         return replace(samples, match=match.astype(np.float32))
 
     @cached_property
     def _measures(self) -> tuple[Array, Array, Array]:
-        """Return the weights (genes, 2 x classes) of the markers and of a cell's level, and the markers' two sums.
+        """Return the weights (genes, 2 x classes) of the markers and of a cell's level, and the markers' range.
 
         The level is the cell's slope on the class's mean in the other genes, and stands for its depth.
         """
         means = np.maximum(self.stats.means, 0) * (self.present & (self.stats.spread > 0))
         spread = floored(self.stats.within * self.present, 1.0)
-        # Only a class near the top can have a gene as a marker, and its others are then all but one of the highest.
+        # Only a class near the top can have a gene as a marker, so its others are taken to be all but the highest.
         base = np.quantile(np.sort(means, axis=0)[:-1], OTHERS, axis=0)
         rise = np.maximum(means - base, 0)
         # The offset keeps a gene that is hardly seen in the class from counting as specific to it.
@@ -62,7 +62,10 @@ class Markers(Step):
         # On a small panel every gene that a class has may be a marker, and its level is then that of them all.
         others *= (markers == 0) | ~np.any(others * (markers == 0), axis=1, keepdims=True)
         others /= np.maximum(np.sum(others * means, axis=1, keepdims=True), 1e-30)
-        return np.vstack([markers, others]).T.astype(np.float32), markers @ base, np.sum(markers * means, axis=1)
+        span, noise = np.sum(markers * rise, axis=1), np.linalg.norm(markers * self.stats.within, axis=1)
+        # Markers that hardly stand out of a cell's noise, as where a panel lacks the good ones, can show nothing.
+        span[span <= 2 * noise] = np.nan
+        return np.vstack([markers, others]).T.astype(np.float32), markers @ base, span
 
 
 def best_correlation(values: Array, means: Array) -> float:

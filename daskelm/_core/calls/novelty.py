@@ -11,8 +11,6 @@ from daskelm._core.stats import ClassStats
 QUANTILES = np.linspace(0, 1, 201)
 # The silent genes together hold this share of the reference's expression.
 SILENT = 0.01
-# Another laboratory's cells of the same tissue may express this many times more of them than held-out cells do.
-LOUDER = 2.5
 
 
 @dataclass(frozen=True)
@@ -46,6 +44,7 @@ class Novelty(Record):
     typical: Array1D  # (classes,) the median held-out angle
     ratios: Array1D  # the QUANTILES of held-out angles over their class's typical one
     silent_share: Array1D  # the QUANTILES of held-out cells' share of expression in silent genes
+    louder: float = 4.0  # another laboratory's cells of the same tissue may have so many times that share
     n_embeddings: int = 1  # the first so many, whose angles are averaged
     is_over_genes: bool = True  # or else over the embeddings' coordinates
 
@@ -55,7 +54,7 @@ class Novelty(Record):
 
     def foreignness(self, silent_share: Array) -> Array:
         """Return the share of held-out cells that had far less of their expression in the silent genes."""
-        return np.interp(silent_share / LOUDER, np.maximum(self.silent_share, SILENT), QUANTILES, left=0)
+        return np.interp(silent_share / self.louder, np.maximum(self.silent_share, SILENT), QUANTILES, left=0)
 
 
 def fit_novelty(angles: Array, silent_share: Array, truth: Array, n_classes: int) -> Novelty:

@@ -159,6 +159,7 @@ def project_rows(
     unit: float,
     counted: Array,
     silent: Array,
+    in_counts: bool,
     slots: Array,
     centre: Array,
     gain: Array,
@@ -182,12 +183,17 @@ def project_rows(
         for at in range(len(genes)):
             value, slot = work[0][at], slots[genes[at]]
             everything += value
-            loud += value * silent[genes[at]]
+            if silent[genes[at]]:
+                loud += np.expm1(value) if in_counts else value
             # Always writing, and moving on only for a kept gene, spares a branch that cannot be predicted.
             values[n_kept], places[n_kept] = value, slot
             n_kept += np.uint64(slot >= 0)
         for at in range(np.int64(n_kept)):
             length += values[at] * (values[at] - twice_centre[places[at]]) * squared_gain[places[at]]
         _add_product(values, places, np.int64(n_kept), weighted, products[row])
-        facts[row, 0], facts[row, 1], facts[row, 2] = total, loud / (everything + 1e-12), length
+        facts[row, 0], facts[row, 1], facts[row, 2] = (
+            total,
+            loud / ((unit if in_counts else everything) + 1e-12),
+            length,
+        )
     return np.ascontiguousarray(products[:, : basis.shape[1]]), facts

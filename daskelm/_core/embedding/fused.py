@@ -47,7 +47,8 @@ class Counts:
             np.ascontiguousarray(x, np.float32) for x in (embedding.centre, embedding.gain, columns)
         )
         counted = (matches >= 0).astype(np.float32) if matches.min() < 0 else np.ones(0, np.float32)
-        products, facts = project_rows(*self._rows(), counted, silent[matches], slots[matches], centre, gain, columns)
+        of_genes = (counted, silent[matches], embedding.silent_in_counts, slots[matches])
+        products, facts = project_rows(*self._rows(), *of_genes, centre, gain, columns)
         origin = centre.astype(np.float64) * gain
         products -= (origin @ columns).astype(np.float32)
         coordinates, lengths = products[:, :n_dimensions], np.sqrt(np.maximum(facts[:, 2] + origin @ origin, 0))

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from daskelm._core.arrays import UNSAVED, Array, Array1D, Array2D, Block, Record, dense_columns, random_stream, row_sums
 from daskelm._core.embedding.directions import extended, shared_directions, tempered_residuals
 from daskelm._core.embedding.discriminant import Prototypes
+from daskelm._core.scale.normalisation import undo_log
 
 if TYPE_CHECKING:
     from daskelm._core.embedding.relevance import GeneScores
@@ -38,6 +39,7 @@ class Embedding(Record):
     covariance: Array2D = field(default_factory=lambda: np.empty((0, 0)))
     noise: Array1D = field(default_factory=lambda: np.empty(0))
     silent: Array1D = field(default_factory=lambda: np.empty(0, int))  # genes, of all, that no class of cells expresses
+    silent_in_counts: bool = True  # whether their share is of a cell's counts, which depth does not bias, or its logs
     n_leading: int | None = None  # the dimensions that the members' random nodes read, where that is not all
     prototypes: Prototypes | None = None
     # (classes, kept) weighted class means, once the basis no longer gives them
@@ -88,6 +90,7 @@ class Embedding(Record):
             return np.zeros(scaled.shape[0])
         is_silent = np.zeros(scaled.shape[1], scaled.dtype)
         is_silent[self.silent] = 1
+        scaled = undo_log(scaled, "log1p") if self.silent_in_counts else scaled
         return scaled @ is_silent / np.maximum(row_sums(scaled), 1e-12)
 
     def after(self, gain: Array, shift: Array) -> Embedding:

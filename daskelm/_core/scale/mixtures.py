@@ -24,15 +24,16 @@ class SampleValues:
 
     n_values: Array  # neither zero nor missing
     n_fractional: Array
+    n_between: Array  # that are not even nearly whole, as counts corrected for colliding UMIs are
     n_large: Array  # above any log
     peak: Array
 
     @classmethod
     def of(cls, block: Block) -> SampleValues:
         values = np.nan_to_num(stored(block))
-        marks = (values != 0, values != np.rint(values), values > LARGEST_LOG)
-        n_values, n_fractional, n_large = (row_sums(with_values(block, mark.astype(np.int32))) for mark in marks)
-        return cls(n_values, n_fractional, n_large, _peaks(block))
+        steps = np.abs(values - np.rint(values))
+        marks = (values != 0, steps > 0, steps > 0.02, values > LARGEST_LOG)
+        return cls(*[*(row_sums(with_values(block, mark.astype(np.int32))) for mark in marks), _peaks(block)])
 
     @property
     def are_counts(self) -> Array:
@@ -44,7 +45,7 @@ class SampleValues:
 
     @property
     def are_fractional(self) -> Array:
-        return (self.n_values >= FEWEST_VALUES) & (self.n_fractional > 0.8 * self.n_values)
+        return (self.n_values >= FEWEST_VALUES) & (2 * self.n_between > self.n_values)
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Unlogged:
             return rows
         facts, scales = SampleValues.of(block[rows]), np.array([_scale_of_steps(block[[row]]) for row in rows])
         is_full = facts.are_fractional & (facts.n_values >= self.n_values / 2)
-        stands_out = self.peak > 10 * LARGEST_LOG or (self.are_whole & (scales != "counts"))
+        stands_out = (self.peak > 10 * LARGEST_LOG or self.are_whole) & (scales != "counts")
         return rows[np.isin(scales, list(LOGS)) | (is_full & stands_out)]
 
 

@@ -43,14 +43,14 @@ def test_match_is_what_its_definition_gives():
     means, within, values = rng.gamma(1, 1, (6, 400)), rng.uniform(0.5, 1, 400), rng.gamma(1, 1, (5, 400))
     found = Markers(ClassStats.of(np.full(6, 50), means, within))(Samples.of(values)).match
     for at, own in enumerate(means):
-        base, spread = np.quantile(np.delete(means, at, axis=0), 0.8, axis=0), within + np.median(within)
+        base, spread = np.quantile([sorted(x)[:-1] for x in means.T], 0.8, axis=1), within + np.median(within)
         rise = np.maximum(own - base, 0)
-        weights = np.where(own == means.max(axis=0), rise / spread * (rise / (own + 0.1)) ** 2, 0)
+        weights = rise / spread * (rise / (own + 0.1)) ** 2
         weights[np.argsort(weights)[:-N_MARKERS]] = 0
         rest = weights == 0
         levels = np.linalg.lstsq((own / spread)[rest, None], (values / spread)[:, rest].T)[0][0]
         np.testing.assert_allclose(
-            found[:, at], (values @ weights / levels - base @ weights) / (rise @ weights), atol=0.05
+            found[:, at], (values @ weights / levels - base @ weights) / (rise @ weights), atol=1e-4
         )
 
 
