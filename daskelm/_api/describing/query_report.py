@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from daskelm._api.describing.reporting import write_page
+from daskelm._api.describing.reporting import tissue_facts, write_page
 from daskelm._api.describing.sample_pages import MOST_PAGES, TOP_GENES, sample_pages
 from daskelm._api.describing.summary import describe_contents
 from daskelm._api.querying.calls import REASONS, Thresholds
@@ -73,6 +73,7 @@ def write_query_report(
         if query.batching and query.is_aligned
         else "none: each sample is judged alone",
         "model": f"trained on {model.provenance.source}: {model.class_sizes.sum():,} samples, recipe {model.recipe}",
+        **tissue_facts(model),
         "thresholds": f"confidence {thresholds.min_confidence}, novelty quantile {thresholds.novelty_quantile}",
     }
     if not drawn.pages:

@@ -39,7 +39,15 @@ def data_facts(model: Model) -> dict[str, str]:
         **{f"{role} column": name for role, name in columns.items() if name is not None},
         "scale": model.ensemble.scale.describe(),
         "recipe": model.recipe,
+        **tissue_facts(model),
     }
+
+
+def tissue_facts(model: Model) -> dict[str, str]:
+    """Say so where a model of bulk samples cannot notice another tissue."""
+    if not model.ensemble.aligner.maps_alone or model.ensemble.tissue:
+        return {}
+    return {"tissue": "one cohort cannot tell another tissue from another platform, so such a sample may get a call"}
 
 
 def model_facts(model: Model) -> dict[str, str]:

@@ -53,7 +53,8 @@ class Markers(Step):
         means = np.maximum(self.stats.means, 0) * (self.present & (self.stats.spread > 0))
         spread = floored(self.stats.within * self.present, 1.0)
         # Only a class near the top can have a gene as a marker, so its others are taken to be all but the highest.
-        base = np.quantile(np.sort(means, axis=0)[:-1], OTHERS, axis=0)
+        # Among few classes, one relative may still share it.
+        base = np.quantile(np.sort(means, axis=0)[:-1], min(OTHERS, 1 - 1 / max(len(means) - 2, 1)), axis=0)
         rise = np.maximum(means - base, 0)
         # The offset keeps a gene that is hardly seen in the class from counting as specific to it.
         markers = rise / spread * (rise / (means + 0.1)) ** 2

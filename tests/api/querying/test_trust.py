@@ -40,8 +40,8 @@ def of_cohort():
 
 def test_match_is_what_its_definition_gives():
     rng = np.random.default_rng(0)
-    means, within, values = rng.gamma(1, 1, (6, 400)), rng.uniform(0.5, 1, 400), rng.gamma(1, 1, (5, 400))
-    found = Markers(ClassStats.of(np.full(6, 50), means, within))(Samples.of(values)).match
+    means, within, values = rng.gamma(1, 1, (9, 400)), rng.uniform(0.5, 1, 400), rng.gamma(1, 1, (5, 400))
+    found = Markers(ClassStats.of(np.full(9, 50), means, within))(Samples.of(values)).match
     for at, own in enumerate(means):
         base, spread = np.quantile([sorted(x)[:-1] for x in means.T], 0.8, axis=1), within + np.median(within)
         rise = np.maximum(own - base, 0)
