@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from daskelm._api.files import check_output as check_output
     from daskelm._api.files import is_model_file as is_model_file
     from daskelm._api.files import read_hierarchy as read_hierarchy
+    from daskelm._api.files import read_markers as read_markers
     from daskelm._api.files import read_panel as read_panel
     from daskelm._api.files import read_renames as read_renames
     from daskelm._api.validation.folds import cross_validate as cross_validate
@@ -32,7 +33,7 @@ _EXPORTS = {
     "describing.fit_plan": ["FitPlan"],
     "describing.summary": ["Summary"],
     "estimator": ["ELMEnsembleClassifier", "load_model"],
-    "files": ["check_output", "is_model_file", "read_hierarchy", "read_panel", "read_renames"],
+    "files": ["check_output", "is_model_file", "read_hierarchy", "read_markers", "read_panel", "read_renames"],
     "validation.folds": ["cross_validate"],
     "validation.result": ["Evaluation"],
 }

@@ -43,6 +43,7 @@ _ARGUMENTS = {flag: f"{flag.replace('-', '_')}=" for flag in f"{_READING} {_SAME
     "no-formula-guard": "formula_guard=False",
     "overwrite": "overwrite=True",
     "permutations": "n_permutations=",
+    "profiles": "fit_profiles",
     "prune": "pruning=",
     "repeats": "n_repeats=",
     "seed": "random_state=",

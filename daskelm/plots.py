@@ -22,7 +22,7 @@ require_matplotlib()
 
 from matplotlib.figure import Figure  # noqa: E402
 
-from daskelm._report import cluster_figure, model_figures, score_figures  # noqa: E402
+from daskelm._report import cluster_figure, marker_figure, model_figures, score_figures  # noqa: E402
 
 __all__ = [
     "calibration",
@@ -32,6 +32,7 @@ __all__ = [
     "dissimilarity",
     "ensemble_size",
     "genes",
+    "markers",
     "roc",
     "scores",
     "sweep",
@@ -75,6 +76,13 @@ def genes(
         raise DataError(f"labels names {listing(wanted)}, but the classes are {listing(model.classes, 12)}.")
     table = explanation(model, top)
     return model_figures.genes(table[table["label"].isin(wanted)])
+
+
+def markers(model: ELMEnsembleClassifier) -> Figure:
+    """The dot plot of each type's markers in each call, for a model of `fit_markers` or `fit_profiles`."""
+    if (fitted := _findings(model).model).provenance.seeding is None:
+        raise DataError("This model learned from labels, and so has no markers to draw. Use plots.genes.")
+    return marker_figure.dots(fitted)
 
 
 def roc(result: Evaluation) -> Figure:

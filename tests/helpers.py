@@ -19,7 +19,7 @@ import scipy.sparse as sp
 import zarr
 from forked import run_forked
 
-from daskelm import convert
+from daskelm import convert, read_markers
 from daskelm._api.training.fitting import prepare_fit
 from daskelm._core.recipes import RECIPES
 from daskelm._data.simulation import SimulatedMatrix
@@ -155,3 +155,19 @@ def assert_holds(dataset, table):
     assert (list(data.obs_names), list(data.var_names)) == (list(table.index), list(table.columns))
     np.testing.assert_allclose(values_of(data), table, rtol=1e-12)
     return data
+
+
+def blood(sizes=None, n_genes=400, seed=0):
+    """Cells of some of the packaged table's types, in runs. Each type has its markers and 20 other genes of its own."""
+    sizes = sizes or {"B cell": 120, "NK cell": 80, "classical monocyte": 160, "platelet": 40}
+    table, rng = read_markers("blood"), np.random.default_rng(0)
+    genes = pd.Index([*dict.fromkeys(x.strip("-") for own in table.values() for x in own)])
+    means = pd.DataFrame(0.02, list(table), genes.append(pd.Index([f"g{at}" for at in range(n_genes)])))
+    means.iloc[:, len(genes) :] = rng.lognormal(-1.5, 1, n_genes)
+    for at, (name, own) in enumerate(table.items()):
+        means.loc[name, genes.intersection(own)] = 3
+        means.iloc[at, len(genes) + 20 * at : len(genes) + 20 * at + 20] += 1.5
+    labels = np.repeat(list(sizes), list(sizes.values()))
+    counts = np.random.default_rng(seed + 1).poisson(means.loc[labels])
+    obs = pd.DataFrame({"label": labels}, [f"cell{at}" for at in range(len(labels))])
+    return anndata.AnnData(sp.csr_matrix(counts, dtype=np.float32), obs=obs, var=pd.DataFrame(index=means.columns))

@@ -23,6 +23,7 @@ from daskelm._api.querying.calls import Thresholds
 from daskelm._api.querying.into_anndata import annotate_in_place, check_key
 from daskelm._api.querying.preparing import prepare_query
 from daskelm._api.querying.query import Query
+from daskelm._api.training import seeding
 from daskelm._api.training.adapting import adapted
 from daskelm._api.training.fitting import prepare_fit
 from daskelm._api.training.parameters import checked_parameters, trainable
@@ -122,7 +123,7 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
     n_selection_ : int
     selection_score_ : float
         The whole pool's balanced accuracy on the selection predictions. With ``selection="training"`` it is a
-        training score, and no estimate of accuracy.
+        training score, and no estimate of accuracy. After `fit_markers` or `fit_profiles` it is NaN.
     diversity_ : dict
         The pool's diversity measures.
     recipe_, scale_ : str
@@ -524,6 +525,8 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
             return pd.concat(sample_explanations(self._model, query, top, verbose=self.verbose), ignore_index=True)
         return explanation(model_of(self), top)
 
+    fit_markers = seeding.fit_markers
+    fit_profiles = seeding.fit_profiles
     annotate_to = writing.annotate_to
     explain_to = writing.explain_to
 

@@ -10,6 +10,7 @@ from daskelm import _files
 from daskelm._data.outputs import WRITTEN, require_true_suffix, table_writer
 from daskelm._data.stores.publishing import check_replaceable
 from daskelm._data.tables.lists import read_gene_list, read_pairs
+from daskelm._data.tables.markers import markers_of
 from daskelm._errors import DataError, require_choice
 from daskelm._files import Location, resolve
 from daskelm._model.file import is_model_file as is_model_file
@@ -29,6 +30,11 @@ def read_renames(path: Location) -> dict[str, str]:
 def read_hierarchy(path: Location) -> dict[str, str]:
     """Read a file of two columns, child and parent, for the estimator's ``hierarchy``."""
     return _mapping_in(resolve(path), "hierarchy")
+
+
+def read_markers(path: Location) -> dict[str, list[str]]:
+    """Read a file of markers, or a packaged table by its name, as the dict that `fit_markers` takes."""
+    return markers_of(path).genes
 
 
 def _mapping_in(location: str, role: str) -> dict[str, str]:

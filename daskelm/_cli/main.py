@@ -7,6 +7,7 @@ import warnings
 import click
 
 from daskelm import __version__
+from daskelm._cli.annotating import annotate
 from daskelm._cli.data import convert, inspect, simulate
 from daskelm._cli.demo import demo
 from daskelm._cli.evaluation import cv, explain, report, validate
@@ -17,7 +18,7 @@ from daskelm._errors import ClusterError, DataError, redact, speak_of_flags, wor
 
 
 @click.group(
-    commands=[demo, inspect, convert, simulate, train, update, adapt, predict, cv, validate, explain, report],
+    commands=[demo, inspect, convert, simulate, annotate, train, update, adapt, predict, cv, validate, explain, report],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, prog_name="daskelm")
@@ -27,7 +28,8 @@ def cli() -> None:
 
 def main() -> None:
     running = cli.commands.get("".join(sys.argv[1:2]), cli)
-    owners = {flag: command for command in (train, predict, running) for each in command.params for flag in each.opts}
+    commands = (annotate, train, predict, running)
+    owners = {flag: command for command in commands for each in command.params for flag in each.opts}
     speak_of_flags({flag[2:]: f"daskelm {owner.name}" for flag, owner in owners.items() if owner is not running})
     _send_notices_to_stderr()
     make_writes_whole()

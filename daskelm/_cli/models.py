@@ -1,5 +1,7 @@
 """Commands that make and use models: train, update, adapt and predict."""
 
+from __future__ import annotations
+
 from contextlib import nullcontext
 from typing import Any
 
@@ -9,7 +11,7 @@ import daskelm
 from daskelm._cli import options as shared
 from daskelm._cli.clusters import check_device, cluster, cluster_options, cluster_size, is_remote, job_script_section
 from daskelm._cli.labels import added_label_parameters
-from daskelm._cli.options import SHARE, Command, estimator, given, query_arguments
+from daskelm._cli.options import SHARE, Command, Options, estimator, given, query_arguments, together
 from daskelm._cli.output import check_outputs, output_option, overwrite_option
 from daskelm._cli.reading import open_model, open_studies, query_options, reading_options
 from daskelm._errors import redact
@@ -95,45 +97,61 @@ def adapt(model_path: str, data: str, output: str, **options: Any) -> None:
     click.echo(daskelm.Summary(site.summary(history=False), model=redact(output)))
 
 
-@click.command(cls=Command)
-@click.argument("model_path", metavar="MODEL")
-@click.argument("data", nargs=-1, required=True)
-@output_option
-@reading_options
-@query_options
-@shared.alignment_options
-@click.option("--min-confidence", type=SHARE, metavar="P", help="Leave less probable labels unassigned (2/3).")
-@click.option(
-    "--novelty-quantile",
-    type=SHARE,
-    metavar="Q",
-    help="Leave unassigned what resembles its class less than this share of training samples, and ignore its match.",
+call_options = together(
+    output_option,
+    click.option("--min-confidence", type=SHARE, metavar="P", help="Leave less probable labels unassigned (2/3)."),
+    click.option(
+        "--novelty-quantile",
+        type=SHARE,
+        metavar="Q",
+        help="Leave unassigned what resembles its class less than this share of training samples, "
+        "and ignore its match.",
+    ),
+    click.option("--unassigned", metavar="WORD", help="The word for no call (unassigned)."),
+    click.option("--probabilities", is_flag=True, help="Add a column for each class."),
+    click.option("--member-labels", is_flag=True, help="Add a column for each kept member."),
+    click.option("--clusters", metavar="COLUMN", help="Add the call of each cluster's majority."),
+    overwrite_option,
+    click.option(
+        "--report", metavar="FILE.html", help="Also write a report with a map, and a page for each of a few samples."
+    ),
 )
-@click.option("--unassigned", metavar="WORD", help="The word for no call (unassigned).")
-@click.option("--probabilities", is_flag=True, help="Add a column for each class.")
-@click.option("--member-labels", is_flag=True, help="Add a column for each kept member.")
-@click.option("--clusters", metavar="COLUMN", help="Add the call of each cluster's majority.")
-@overwrite_option
-@click.option(
-    "--report", metavar="FILE.html", help="Also write a report with a map, and a page for each of a few samples."
-)
-@shared.device_option
-@cluster_options
-def predict(model_path: str, data: tuple[str, ...], output: str, **options: Any) -> None:
-    """Label every sample of DATA, in order. An output that ends in .zarr also gets probabilities and the embedding."""
-    check_device(options)
-    kind = "store" if output.rstrip("/").lower().endswith(".zarr") else "table"
-    check_outputs(report=options["report"], **{kind: output})
-    model = open_model(model_path, options)
+
+
+def check_calls(options: Options, **others: str | None) -> None:
+    """Refuse before the work the outputs of `call_options`, and any others, that cannot be written."""
+    kind = "store" if options["output"].rstrip("/").lower().endswith(".zarr") else "table"
+    check_outputs(report=options["report"], **{kind: options["output"]}, **others)
+
+
+def write_calls(model: daskelm.ELMEnsembleClassifier, data: Any, options: Options, **arguments: Any) -> daskelm.Summary:
     summary = model.annotate_to(
-        output,
-        open_studies(data, options, model),
+        options["output"],
+        data,
         formula_guard=not options["no_formula_guard"],
-        cluster=cluster(options),
-        **query_arguments(options),
+        **arguments,
         **given(options, ["min_confidence", "novelty_quantile", "unassigned", "clusters"]),
         **given(options, ["probabilities", "member_labels", "report", "overwrite"]),
     )
-    if output != "-":
-        summary["written_to"] = redact(output)
-    click.echo(summary, err=output == "-")
+    if options["output"] != "-":
+        summary["written_to"] = redact(options["output"])
+    return summary
+
+
+@click.command(cls=Command)
+@click.argument("model_path", metavar="MODEL")
+@click.argument("data", nargs=-1, required=True)
+@call_options
+@reading_options
+@query_options
+@shared.alignment_options
+@shared.device_option
+@cluster_options
+def predict(model_path: str, data: tuple[str, ...], **options: Any) -> None:
+    """Label every sample of DATA, in order. An output that ends in .zarr also gets probabilities and the embedding."""
+    check_device(options)
+    check_calls(options)
+    model = open_model(model_path, options)
+    dataset = open_studies(data, options, model)
+    summary = write_calls(model, dataset, options, cluster=cluster(options), **query_arguments(options))
+    click.echo(summary, err=options["output"] == "-")

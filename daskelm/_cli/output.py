@@ -58,7 +58,7 @@ def check_outputs(**outputs: str | None) -> None:
     """Refuse before the work those that cannot be written. The keywords are the kinds of `daskelm.check_output`."""
     context = click.get_current_context()
     inputs = [*context.params.get("data", ()), *context.params.get("labels", ())]
-    inputs += given(context.params, ["model_path", "gene_map", "genes", "scheduler_file", "site"]).values()
+    inputs += given(context.params, ["model_path", "gene_map", "genes", "profiles", "scheduler_file", "site"]).values()
     context.meta[OUTPUTS] = named = given(outputs, outputs)
     overwrite, places = context.params.get("overwrite", False), set()
     for kind, path in named.items():
@@ -66,7 +66,8 @@ def check_outputs(**outputs: str | None) -> None:
         waits = kind != "store" and path != "-" and context.params.get("data") and os.path.isfile(path)
         places.add(daskelm.check_output(path, None if waits else kind, inputs=inputs, overwrite=overwrite))
     if len(places) < len(named):
-        raise click.UsageError("--report and --output name the same file. Give each its own.")
+        flags = "--report, --save" if "save" in context.params else "--report"
+        raise click.UsageError(f"{flags} and --output name the same file. Give each its own.")
 
 
 def check_outputs_again() -> None:

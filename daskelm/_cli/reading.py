@@ -51,7 +51,7 @@ def open_model(path: str, options: Options) -> daskelm.ELMEnsembleClassifier:
 
 
 def open_data(
-    path: str | Sequence[str], options: Options, model: daskelm.ELMEnsembleClassifier | None = None
+    path: str | Sequence[str], options: Options, model: daskelm.ELMEnsembleClassifier | list[str] | None = None
 ) -> daskelm.Dataset:
     columns = filter(None, [*map(options.get, ("label", "group", "batch", "clusters", "cv")), parent_column(options)])
     arguments = given(options, signature(daskelm.open_dataset).parameters)

@@ -63,6 +63,11 @@ def together(blocks: list[tuple[Ref, BlockSpan]]) -> list[tuple[list[Ref], tuple
     return [([source for source, _ in few], tuple(place for _, place in few)) for few in groups]
 
 
+def add_draw(reader: Reader, rows: Array) -> list[Ref]:
+    """Read some sorted rows, in a piece for each block that holds any."""
+    return [reader.graph.call("draw", BlockSpan.read, x, source, x.among(rows)) for source, x in reader.holding(rows)]
+
+
 def _load(source: Matrix, place: BlockSpan, _after: object) -> MemoryMatrix:
     return MemoryMatrix(source.read(place.start, place.stop), place.start)
 

@@ -50,6 +50,7 @@ def _to_version_3(document: Document) -> Document:
     columns += [study.get("label") for study in provenance["data"]]
     provenance |= {
         "studies": [unknown | study for study in provenance["data"]],
+        "seeding": None,
         "files": provenance.get("studies", [provenance["source"]]),
         "updates": [x | {"study": unknown | x | {"name": x["source"]}} for x in provenance.get("updates", [])],
     }

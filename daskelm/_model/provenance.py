@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from daskelm._core.arrays import Array2D
+
 
 @dataclass(frozen=True)
 class Study:
@@ -26,6 +28,22 @@ class Update:
 
 
 @dataclass(frozen=True)
+class Seeding:
+    """The markers or profiles by which the training cells were chosen, and how the model then called the drawn ones."""
+
+    kind: str  # "markers" or "profiles"
+    source: str | None  # a packaged table's name, or a file's without its folder
+    markers: dict[str, list[str]]  # by type, those that the data has; a negative one ends in a minus
+    ontology: dict[str, str]  # by type, any Cell Ontology id
+    absent: list[str]  # the types that got no seeds
+    n_unmarked: int  # drawn cells that have no type's markers
+    calls: list[list[Any]]  # pairs of a call, or None for no call, and its number of drawn cells
+    genes: list[str]
+    means: Array2D  # (calls, genes) of the logged values
+    shares: Array2D  # (calls, genes) of the cells that express the gene
+
+
+@dataclass(frozen=True)
 class Provenance:
     source: str  # a name for all the training data
     studies: list[Study]
@@ -38,6 +56,7 @@ class Provenance:
     warnings: list[str] | None
     updates: list[Update] = field(default_factory=list)
     adapted_to: str | None = None  # the samples of a laboratory, in words
+    seeding: Seeding | None = None
 
     @property
     def label(self) -> str | None:

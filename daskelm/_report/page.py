@@ -12,7 +12,7 @@ from daskelm._errors import printable
 from daskelm._html import facts_table
 from daskelm._model.ensemble import Ensemble
 from daskelm._model.schema import to_document
-from daskelm._report import model_figures, query_figures, repeating, score_figures
+from daskelm._report import marker_figure, model_figures, query_figures, repeating, score_figures
 from daskelm._report.canvas import COLOURS, as_svg
 from daskelm._report.findings import Findings, QueryFindings, SamplePage
 from daskelm._report.tables import html_table
@@ -30,6 +30,7 @@ def render(findings: Findings, facts: Mapping[str, str], genes: pd.DataFrame) ->
         "roc": partial(score_figures.roc, findings),
         "sweep": partial(score_figures.sweep, findings),
         "dissimilarity": partial(model_figures.dissimilarity, findings),
+        "dots": partial(marker_figure.dots, model),
         "size": partial(model_figures.ensemble_size, findings),
         "genes": partial(model_figures.genes, genes[genes["label"].isin(model_figures.largest_classes(model))]),
     }
@@ -37,6 +38,7 @@ def render(findings: Findings, facts: Mapping[str, str], genes: pd.DataFrame) ->
         model=model,
         selection=model.ensemble.selection,
         findings=findings,
+        seeding=model.provenance.seeding,
         validation=findings.validation,
         external=findings.validation and findings.validation.external,
         source=repeating.file_name(findings),
@@ -55,9 +57,14 @@ def render(findings: Findings, facts: Mapping[str, str], genes: pd.DataFrame) ->
 
 
 def render_query(findings: QueryFindings) -> str:
-    figures = {"calls": query_figures.calls, "map": query_figures.query_map}
+    figures = {
+        "calls": query_figures.calls,
+        "map": query_figures.query_map,
+        "dots": lambda _: marker_figure.dots(findings.model),
+    }
     return _template("query.html").render(
         findings=findings,
+        seeding=findings.model.provenance.seeding,
         most_colours=len(COLOURS),
         tones=_tones,
         ruler=_ruler,

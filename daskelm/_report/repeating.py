@@ -38,6 +38,8 @@ def command(findings: Findings) -> str | None:
     parameters, provenance, sources = model.parameters, model.provenance, _files(model)
     if provenance.updates or not sources or _given_as_values(findings) or isinstance(parameters.class_weight, list):
         return None
+    if provenance.seeding:
+        return None
     layers, renames = {study.layer for study in provenance.studies}, parameters.rename or []
     if parameters.pruning == OWN_RULE or (validation and "cv" in validation.design):
         return None
@@ -83,13 +85,17 @@ def python(findings: Findings) -> str:
     has_panel = bool(model.parameters.panel_genes and keywords.pop("panel"))
     lines += ["with open('panel.txt') as file:", "    panel = file.read().splitlines()"] if has_panel else []
     lines.append(f"model = daskelm.ELMEnsembleClassifier({_keywords(keywords)}{', panel=panel' * has_panel})")
+    layer = f", layer={layers if layers[1:] else layers[0]!r}" if any(layers) and not opened else ""
+    if seeding := model.provenance.seeding:
+        given = repr(seeding.source) if seeding.source else seeding.kind
+        return "\n".join([*lines, f"model.fit_{seeding.kind}(data, {given}{layer})"])
 
     data = "data, " + (
         "labels"
         if "labels" in values
         else repr(model.provenance.label or [study.label for study in model.provenance.studies])
     )
-    data += f", layer={layers if layers[1:] else layers[0]!r}" if any(layers) and not opened else ""
+    data += layer
     for role, name in (("group", "groups"), ("batch", "batches")):
         if (column := getattr(model.provenance, role)) is not None or name in values:
             data += f", {name}={name if column is None else repr(column)}"
@@ -125,6 +131,8 @@ def _validate_python(external: External) -> str:
 def _given_as_values(findings: Findings) -> list[str]:
     """The arguments that were not the name of a column. A model alone does not know whether it had groups."""
     provenance, is_grouped = findings.model.provenance, findings.validation and findings.validation.is_grouped
+    if seeding := provenance.seeding:
+        return [] if seeding.source else [seeding.kind]
     is_batched = len(provenance.batches) > len(provenance.studies)
     used = {
         "label": ("labels", not all(study.label for study in provenance.studies)),

@@ -9,7 +9,7 @@ import sys
 import numpy as np
 import pytest
 from forked import run_forked
-from helpers import ROOT, by_gene, cells, cohort, run
+from helpers import ROOT, blood, by_gene, cells, cohort, run
 
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])
 # These need a site, and `make test-deploy` tries what they show.
@@ -58,6 +58,8 @@ def folder(tmp_path):
         part.write_h5ad(tmp_path / f"{name}.h5ad")
     for at, name in enumerate(["droplets", "plates", "query"]):
         atlas[200 * at : 200 * at + 200].copy().write_h5ad(tmp_path / f"{name}.h5ad")
+    (pbmc := blood()).write_h5ad(tmp_path / "pbmc.h5ad")
+    pbmc.to_df().groupby(pbmc.obs["label"].to_numpy()).mean().to_csv(tmp_path / "means.csv")
     return tmp_path
 
 

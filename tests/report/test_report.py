@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
-from helpers import assert_same_model, cells, cohort, started
+from helpers import assert_same_model, blood, cells, cohort, started
 from sklearn.exceptions import NotFittedError
 
 from daskelm import DataError, ELMEnsembleClassifier, cross_validate, load_model, open_dataset
@@ -346,7 +346,8 @@ def test_without_matplotlib_the_extra_is_named_before_any_work(model, tmp_path, 
 
 @pytest.mark.parametrize("name", plots.__all__)
 def test_each_plot_shows_in_a_notebook_without_pyplot(result, name):
-    figure = plots.clusters(["B", "NK"], [1, 2]) if name == "clusters" else getattr(plots, name)(result)
+    source = ELMEnsembleClassifier(3, random_state=0).fit_markers(blood(), "blood") if name == "markers" else result
+    figure = plots.clusters(["B", "NK"], [1, 2]) if name == "clusters" else getattr(plots, name)(source)
     assert figure._repr_png_().startswith(b"\x89PNG")
     assert figure.canvas.manager is None
 

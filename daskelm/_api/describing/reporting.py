@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from daskelm._api.describing.explaining import explanation
-from daskelm._api.describing.summary import class_sizes, describe_counts, describe_members
+from daskelm._api.describing.summary import class_sizes, describe_counts, describe_members, seeding_facts
 from daskelm._api.files import check_output
 from daskelm._errors import listing
 from daskelm._files import Location, replacing
@@ -34,6 +34,7 @@ def data_facts(model: Model) -> dict[str, str]:
     return {
         "source": provenance.source,
         "data": f"{model.class_sizes.sum():,} samples x {model.n_genes:,} genes, {len(model.classes)} classes",
+        **seeding_facts(model),
         "classes": describe_counts(class_sizes(model)),
         **({"batches": listing(provenance.batches, 12)} if provenance.batches else {}),
         **{f"{role} column": name for role, name in columns.items() if name is not None},

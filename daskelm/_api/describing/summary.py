@@ -61,6 +61,17 @@ def describe_members(model: Model) -> str:
     return f"kept {selection.pruning.n_kept} of {len(selection.hits)}, {'unpruned' if rule == 'none' else f'by {rule}'}"
 
 
+def seeding_facts(model: Model) -> dict[str, str]:
+    if (seeding := model.provenance.seeding) is None:
+        return {}
+    n_drawn = sum(size for _, size in seeding.calls)
+    return {
+        "seeds": f"chosen among {n_drawn:,} cells, by the {seeding.kind} {seeding.source or 'that were given'}",
+        "unmarked": f"{seeding.n_unmarked / n_drawn:.0%} of those cells have no listed type's markers",
+        "absent": ", ".join(seeding.absent) or "none",
+    }
+
+
 def summarise_data(contents: Contents) -> dict[str, Any]:
     preview = preview_of(contents)
     return {
@@ -100,9 +111,11 @@ def summarise_suitability(model: ELMEnsembleClassifier, data: Any, scale: str) -
 
 def summarise_model(model: Model) -> dict[str, Any]:
     selection = model.ensemble.selection
+    score = "selection_score" if selection.is_held_out else f"{selection.method}_score"
     return {
         "trained_on": model.provenance.source,
         **({"adapted_to": model.provenance.adapted_to} if model.provenance.adapted_to else {}),
+        **seeding_facts(model),
         **({"batches": model.provenance.batches} if model.provenance.batches else {}),
         "samples": int(model.class_sizes.sum()),
         "genes": model.n_genes,
@@ -113,7 +126,7 @@ def summarise_model(model: Model) -> dict[str, Any]:
         "members": len(selection.hits),
         "kept": selection.pruning.kept.tolist(),
         "selection": selection.method,
-        "selection_score" if selection.is_held_out else f"{selection.method}_score": round(selection.score, 4),
+        **({} if selection.method == "seeds" else {score: round(selection.score, 4)}),
         "diversity": {name: None if pd.isna(x) else round(x, 4) for name, x in selection.diversity.items()},
         "parameters": shown_parameters(model),
         "versions": model.provenance.versions,

@@ -20,7 +20,7 @@ from daskelm._core.splits import Roles
 
 @dataclass(frozen=True)
 class Selection(Record):
-    method: str  # "folds" or "holdout"; or "training" or "simulation", whose scores are no estimate of accuracy
+    method: str  # "folds" or "holdout"; or "training", "simulation" or "seeds", which give no estimate of accuracy
     score: float  # the whole pool's balanced accuracy
     disagreement: Array2D  # (members, members)
     double_fault: Array2D  # (members, members)
@@ -40,9 +40,11 @@ class Selection(Record):
     @property
     def samples(self) -> str:
         """The word for them."""
-        return {"training": "training", "simulation": "simulated"}.get(self.method, "selection")
+        return {"training": "training", "simulation": "simulated", "seeds": "seed"}.get(self.method, "selection")
 
     def describe(self) -> str:
+        if self.method == "seeds":
+            return "none: the model learned from seeds, which are the easiest cells and have no true label"
         meaning = {
             "folds": "selection score, on inner folds",
             "holdout": "selection score, on held-out samples",

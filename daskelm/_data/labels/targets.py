@@ -21,6 +21,7 @@ VAGUE = re.compile(
     r"(un|not ?)(known|assigned|classified|labell?ed|annotated|determined|identified|defined|specified|reported"
     r"|available|applicable)( cells?| cell type)?|missing|no (label|data|call)|n ?a|nan|null|\?+"
 )
+PROFILES = " A class needs more than one sample. If each row is a type's mean profile, label cells with --profiles."
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,8 @@ def encode_levels(levels: Array, counts: Array, n_samples: int, *, drop_rare: bo
     _warn_of_twins(classes, name)
     if len(classes) >= 2 and (sizes < 2).any():
         rare = f"{name} has classes with only 1 sample: {listing(map(text_of, classes[sizes < 2]))}."
+        if (sizes < 2).all():
+            raise DataError(rare + PROFILES)
         if not drop_rare:
             raise DataError(f"{rare} Merge them into others, or leave them out with --drop-rare.")
         warn(f"{rare} They are left out of training.")
@@ -166,7 +169,7 @@ def _require_classes(classes: Array, sizes: Array, name: str, *, drop_rare: bool
         "values into a few classes."
     )
     if n_single and not drop_rare:
-        raise DataError(found)
+        raise DataError(found + (PROFILES if n_single == len(classes) and classes.dtype.kind not in "iuf" else ""))
     warn(f"{found} As it is, each value is a class.")
 
 
