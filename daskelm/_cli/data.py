@@ -1,5 +1,7 @@
 """Commands about data: inspect, convert and simulate."""
 
+from __future__ import annotations
+
 import json
 import logging
 from typing import Any

@@ -1,5 +1,7 @@
 """The demo command."""
 
+from __future__ import annotations
+
 import logging
 from pathlib import Path
 from typing import Any

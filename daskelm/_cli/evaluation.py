@@ -1,5 +1,7 @@
 """Commands that judge a model: cv, validate, explain and report."""
 
+from __future__ import annotations
+
 import json
 from typing import Any
 

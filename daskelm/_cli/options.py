@@ -1,5 +1,7 @@
 """Options that several commands share, each with the function that acts on it."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress

@@ -1,5 +1,7 @@
 """The options that say how to read the data."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from inspect import signature
 
