@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from daskelm._api.files import read_markers as read_markers
     from daskelm._api.files import read_panel as read_panel
     from daskelm._api.files import read_renames as read_renames
+    from daskelm._api.label_matching import match_labels as match_labels
     from daskelm._api.validation.folds import cross_validate as cross_validate
     from daskelm._api.validation.result import Evaluation as Evaluation
 
@@ -34,6 +35,7 @@ _EXPORTS = {
     "describing.summary": ["Summary"],
     "estimator": ["ELMEnsembleClassifier", "load_model"],
     "files": ["check_output", "is_model_file", "read_hierarchy", "read_markers", "read_panel", "read_renames"],
+    "label_matching": ["match_labels"],
     "validation.folds": ["cross_validate"],
     "validation.result": ["Evaluation"],
 }

@@ -95,7 +95,7 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         samples. Probabilities do not move with it, so a label may be the less probable one.
     updatable : bool
         Keep the sums that `update` needs.
-    rename : dict or None
+    rename : dict, the table of `match_labels`, or None
         Old label to new, for the labels of training, scoring and updates. A label renamed to None is left out. It can
         be changed after fitting, for another study's words.
     hierarchy : dict, str or None
@@ -155,7 +155,7 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         panel: Sequence[str] | int | None = None,
         sensitivity: Mapping[Any, float] | None = None,
         updatable: bool = False,
-        rename: Mapping[Any, Any] | None = None,
+        rename: Mapping[Any, Any] | pd.DataFrame | None = None,
         hierarchy: Mapping[Any, Any] | str | None = None,
         description: str | None = None,
         min_coverage: float | str = "auto",

@@ -1,4 +1,4 @@
-"""Commands that judge a model: cv, validate, explain and report."""
+"""Commands that judge a model: cv, validate, explain and report; and match, which judges labels."""
 
 from __future__ import annotations
 
@@ -125,3 +125,20 @@ def report(model_path: str, output: str) -> None:
     """Write one self-contained HTML file about a model."""
     check_outputs(report=output)
     daskelm.load_model(model_path).report(output)
+
+
+@click.command(cls=Command)
+@click.argument("data", nargs=-1, required=True)
+@shared.label_option
+@click.option("--scale", metavar="NAME", help="counts, log1p, log2p1, log10p1, intensity or none (detected).")
+@click.option("--seed", "random_state", type=click.IntRange(min=0), default=0, metavar="N", help="(0)")
+@output_option
+@reading_options
+@cluster_options
+def match(data: tuple[str, ...], output: str, **options: Any) -> None:
+    """Show which labels of each DATA are which of an earlier one, as a table to edit and give to --rename."""
+    check_outputs(table=output)
+    studies, guard = open_studies(data, options), not options["no_formula_guard"]
+    settings = given(options, ["scale", "random_state"])
+    with cluster(options):
+        daskelm.match_labels(studies, options["label"], output=output, formula_guard=guard, **settings)

@@ -10,7 +10,7 @@ from daskelm import __version__
 from daskelm._cli.annotating import annotate
 from daskelm._cli.data import convert, inspect, simulate
 from daskelm._cli.demo import demo
-from daskelm._cli.evaluation import cv, explain, report, validate
+from daskelm._cli.evaluation import cv, explain, match, report, validate
 from daskelm._cli.models import adapt, predict, train, update
 from daskelm._cli.output import make_writes_whole
 from daskelm._cli.stopping import stoppable
@@ -18,7 +18,10 @@ from daskelm._errors import ClusterError, DataError, redact, speak_of_flags, wor
 
 
 @click.group(
-    commands=[demo, inspect, convert, simulate, annotate, train, update, adapt, predict, cv, validate, explain, report],
+    commands=[
+        *(demo, inspect, convert, simulate, match, annotate, train, update, adapt),
+        *(predict, cv, validate, explain, report),
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, prog_name="daskelm")

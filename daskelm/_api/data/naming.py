@@ -8,6 +8,7 @@ import pandas as pd
 
 from daskelm._core.arrays import Array
 from daskelm._data.annotations import text_of
+from daskelm._data.labels.spellings import warn_of_twins
 from daskelm._data.labels.targets import Targets, class_numbers, is_missing, tidied
 from daskelm._errors import DataError, listing, suggestion, warn, wrong_argument
 from daskelm._model.ensemble import Model
@@ -16,11 +17,25 @@ from daskelm._model.hierarchy import lineage, tree_of
 
 def pairs_of(name: str, mapping: Any) -> list[list[Any]]:
     """Turn the parameter ``rename`` or ``hierarchy`` into pairs that JSON can hold: text, and a label or None."""
+    if name == "rename" and isinstance(mapping, pd.DataFrame):
+        mapping = _renames_in(mapping)
     pairs = list(mapping.items()) if isinstance(mapping, Mapping | pd.Series) else None
     if pairs is None or not all(pd.api.types.is_scalar(label) for pair in pairs for label in pair):
         wanted = "old label to new" if name == "rename" else "child to parent, or the name of a column of parents"
         raise wrong_argument(name, mapping, f"a dict of {wanted}")
-    return [[text_of(key), _plain(value)] for key, value in pairs]
+    # A table of matching labels also lists those that stay as they are.
+    return [[text_of(key), _plain(value)] for key, value in pairs if name != "rename" or text_of(key) != _plain(value)]
+
+
+def _renames_in(table: pd.DataFrame) -> pd.Series:
+    """Take the old and the new labels from a table such as `match_labels` gives."""
+    table = table.reset_index(allow_duplicates=True)
+    if not {"old", "new"} <= set(table.columns):
+        raise DataError(f"--rename is a table of {listing(table.columns)}. Give it the columns 'old' and 'new'.")
+    new = table.drop_duplicates(["old", "new"]).set_index("old")["new"]
+    for old in new.index[new.index.duplicated()]:
+        raise DataError(f"--rename gives {old!r} several names, {listing(new[old])}. Give it one in all its rows.")
+    return new
 
 
 def renamed(labels: Any, rename: Mapping[Any, Any] | None, *, warns: bool = False) -> Any:
@@ -92,6 +107,8 @@ def nodes_of(labels: Any, model: Model) -> Array:
     for at in np.flatnonzero(nodes == n_classes) if parents else ():
         own, *above = (places.get(name, len(names)) for name in lineage(_spelling(levels[at]), parents))
         nodes[at] = min([own, *(node for node in above if node < n_classes)])
+    unknown = [level for level, node in zip(levels, nodes, strict=False) if node == len(names)]
+    warn_of_twins([*names, *unknown] if unknown else [], "With these labels, the model", unknown)
     return nodes[codes]
 
 

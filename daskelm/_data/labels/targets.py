@@ -12,6 +12,7 @@ import pandas as pd
 
 from daskelm._core.arrays import Array
 from daskelm._data.annotations import MISSING_WORDS, text_of
+from daskelm._data.labels.spellings import warn_of_twins
 from daskelm._errors import DataError, listing, warn
 
 # R's missing integers, of 32 and 64 bits, reach other languages as these numbers.
@@ -62,7 +63,7 @@ def encode_levels(levels: Array, counts: Array, n_samples: int, *, drop_rare: bo
     sizes = np.bincount(codes + 1, counts, len(classes) + 1)[1:].astype(np.int64)
     n_unlabelled = n_samples - int(sizes.sum())
     _require_classes(classes, sizes, name, drop_rare=drop_rare)
-    _warn_of_twins(classes, name)
+    warn_of_twins(classes, name)
     if len(classes) >= 2 and (sizes < 2).any():
         rare = f"{name} has classes with only 1 sample: {listing(map(text_of, classes[sizes < 2]))}."
         if (sizes < 2).all():
@@ -116,6 +117,7 @@ def with_new_classes(labels: Any, classes: Array, n_withheld: int) -> tuple[Arra
         raise DataError("No new sample has a label, so there is nothing to learn.")
     if len(single := everything[np.bincount(numbers[is_new], minlength=len(everything)) == 1]):
         raise DataError(f"These new classes have only 1 sample: {listing(single)}. Add more, or leave them out.")
+    warn_of_twins(everything, "With the new labels, the model", np.delete(everything, places))
     if n_unlabelled := np.count_nonzero(numbers < 0) - n_withheld:
         warn(f"{n_unlabelled:,} of {len(numbers):,} samples have no label and are left out.")
     return everything.astype(classes.dtype.kind) if classes.dtype.kind in "SU" else everything, places, numbers
@@ -202,20 +204,12 @@ def confined_classes(targets: Targets, batches: Any) -> Array:
 
 def warn_of_batches(targets: Targets, batches: Any, kind: str) -> None:
     if len(confined := confined_classes(targets, batches)):
+        remedy = "Add"
+        if len(confined) > 1 and kind != "group":
+            remedy = "If two are words for one class, as match_labels or daskelm match would show, join them "
+            remedy += "(--rename). Otherwise add"
         warn(
             f"Each of these classes comes from a single {kind}: {listing(confined, 8)}. They are confounded with it: "
-            "the model may be learning the batch and not the class, and no score can tell the two apart. Add samples "
-            f"from another {kind}."
+            "the model may be learning the batch and not the class, and no score can tell the two apart. "
+            f"{remedy} samples from another {kind}."
         )
-
-
-def _warn_of_twins(classes: Array, name: str) -> None:
-    texts = pd.Index([text_of(label) for label in classes], dtype=object)
-    unspaced = texts.map(lambda text: tidied(text).replace(" ", ""))
-    is_recased = unspaced.to_series().groupby(unspaced.map(str.casefold)).transform("nunique").to_numpy() > 1
-    for difference, are_twins in (("white space", unspaced.duplicated(keep=False)), ("case", is_recased)):
-        if are_twins.any():
-            warn(
-                f"{name} has classes that differ only by {difference}: {listing(texts[are_twins], 8)}. "
-                "They are kept apart; spell them alike if they are one."
-            )
