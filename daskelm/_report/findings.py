@@ -51,6 +51,7 @@ class Validation:
     methods: str
     external: External | None
     levels: pd.DataFrame | None = None
+    suspects: pd.DataFrame | None = None  # the most doubtful of them
 
 
 @dataclass(frozen=True)

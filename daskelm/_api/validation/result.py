@@ -16,6 +16,7 @@ from daskelm._api.validation import tables
 from daskelm._api.validation.evidence import Evidence
 from daskelm._api.validation.levels import level_table
 from daskelm._api.validation.methods import methods_paragraph
+from daskelm._api.validation.suspects import first_suspects, suspect_table
 from daskelm._api.validation.transfer import transfer_table
 from daskelm._core.arrays import Array
 from daskelm._core.calls.calibration import calibration_error, reliability
@@ -81,6 +82,9 @@ class Evaluation:
         By sample, once a repeat: ``repeat``, ``fold``, ``truth``, ``label``, ``confidence`` and ``reason``.
     probabilities : DataFrame
         In the same rows, a column for each class.
+    suspects : DataFrame or None
+        Of a cross-validation, by sample whose label it doubts: the ``given`` label, the ``likely`` one, and its
+        ``confidence`` as a mean over the repeats. The most confident come first.
     calibration_error : float
         The mean gap between confidence and accuracy, over up to ten equal bins.
     comparison : DataFrame or None
@@ -146,6 +150,7 @@ class Evaluation:
             pd.Index(classes, name="truth"),
             pd.Index(classes, name="label"),
         )
+        self.suspects = None if _design.external else suspect_table(answers, self._truth, rows, self._ids, classes)
         self.levels = level_table(_model, self.confusion.to_numpy(), _design)
         self.calibration_error = calibration_error(self._reliability)
         self.p_value = permutation_p_value(self.scores["balanced_accuracy"].iloc[0], _permuted) if _permuted else None
@@ -194,6 +199,7 @@ class Evaluation:
             design | {name: _plain(getattr(self, name), name in ("folds", "sweep")) for name in SUMMARISED},
             positive=None if self.positive is None else text_of(self.positive),
             class_metrics=_plain(self.class_metrics),
+            suspects=None if self.suspects is None else _plain(self.suspects.reset_index(), as_list=True),
             parameters=shown_parameters(self._model),
         )
 
@@ -249,7 +255,8 @@ class Evaluation:
         return None if self.batches is None else self.batches.drop(columns=others, errors="ignore")
 
     def _extra_tables(self) -> list[pd.DataFrame]:
-        return [table for table in (self.levels, self.comparison, self.sweep_best) if table is not None]
+        extras = (self.levels, self.comparison, self.sweep_best, first_suspects(self.suspects, 10))
+        return [table for table in extras if table is not None]
 
     def _findings(self) -> Findings:
         design = self._design
@@ -286,6 +293,7 @@ class Evaluation:
             methods=self.methods,
             external=design.external,
             levels=self.levels,
+            suspects=first_suspects(self.suspects, 100),
         )
         return Findings(
             self._model, self.confusion.to_numpy() / design.n_repeats, self.classes, self._reliability, validation
@@ -310,6 +318,8 @@ class Evaluation:
             facts["baseline"] = design.baseline
         if self.p_value is not None:
             facts["permutations"] = f"p = {self.p_value:.3g} for balanced accuracy, from {design.n_permutations:,}"
+        if self.suspects is not None:
+            facts["suspects"] = f"{len(self.suspects):,} of the given labels are in doubt"
         return facts | {
             "calibration": f"confidence is off by {self.calibration_error:.3f} on average",
             "unassigned": f"{np.mean(self._reasons > 0):.1%} of the samples would be, at the default thresholds",
