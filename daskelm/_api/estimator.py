@@ -100,8 +100,8 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         be changed after fitting, for another study's words.
     hierarchy : dict, str or None
         Child to parent, to any depth; or the sample column that holds each label's parent. The classes are the
-        leaves, and `annotate` calls a parent where none of them is probable enough. Samples that are labelled only
-        with a parent are left out of training.
+        leaves, and `annotate` calls a parent where none of them is probable enough. A parent is a class too if the
+        samples that are labelled only with it are not just a mixture of its children; otherwise they are left out.
     description : str or None
         Kept in the model's file, for ``daskelm inspect``. It can be changed after fitting.
     min_coverage : float or "auto"
@@ -436,7 +436,7 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
             informs only the alignment. The mix of cells is inferred.
         min_confidence
             A sample whose label is less probable than this is left unassigned, or given the deepest parent in the
-            hierarchy whose classes together are that probable. "auto" is two thirds: twice as probable as the rest.
+            hierarchy whose classes together are that probable. "auto" is a half, and twice the next class's.
         novelty_quantile
             With "auto", a sample whose ``match`` is low is unlike training, and so is an odd bulk sample of the
             training platform. A number replaces that: a sample must then resemble its class more than this share of

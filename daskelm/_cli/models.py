@@ -99,7 +99,12 @@ def adapt(model_path: str, data: str, output: str, **options: Any) -> None:
 
 call_options = together(
     output_option,
-    click.option("--min-confidence", type=SHARE, metavar="P", help="Leave less probable labels unassigned (2/3)."),
+    click.option(
+        "--min-confidence",
+        type=SHARE,
+        metavar="P",
+        help="Leave less probable labels unassigned (0.5, and twice the next).",
+    ),
     click.option(
         "--novelty-quantile",
         type=SHARE,

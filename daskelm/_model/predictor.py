@@ -160,12 +160,12 @@ class Predictor(Record):
         )
         if novelty := self.ensemble.novelty:
             is_unlike |= novelty.foreignness(samples.placed[0].silent_share) > 0.95
-        has_cut = calibration.cut is not None
+        has_cut, runner_up = calibration.cut is not None, np.partition(probabilities, -2, axis=1)[:, -2]
         return Answers(
             labels=labels,
             confidence=probabilities[rows, labels],
             # An operating point is met only if its labels are given.
-            least_confidence=np.full(len(rows), 0.0 if has_cut else limits.confidence),
+            least_confidence=np.clip(2 * runner_up, 0.5, limits.confidence) * (not has_cut),
             is_cut=labels != probabilities.argmax(axis=1),
             agreement=tally.votes[rows, labels] / len(self.ensemble.members),
             typicality=np.where(is_unlike & samples.is_mapped, 0, typicality),

@@ -67,7 +67,7 @@ def labelled_contents(
     name = _name_of_labels(y, batching.parts if batching and batching.parts else [contents])
     parents = renamed(values["hierarchy"], rename) if "hierarchy" in values else None
     labels = renamed(values["y"], rename, warns=True)
-    labels, pairs, n_coarse = on_leaves(labels, hierarchy, parents, drop_rare=drop_rare)
+    labels, pairs, n_coarse = on_leaves(labels, hierarchy, parents, contents, drop_rare=drop_rare)
     targets = encode_targets(labels, values.get("groups"), drop_rare=drop_rare, name=name, n_withheld=n_coarse)
     targets = replace(targets, columns=columns, hierarchy=pairs)
     if targets.groups is not None:

@@ -1,13 +1,17 @@
 """Bring studies' words for their classes together, and place them in a hierarchy."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from daskelm._core.arrays import Array
+from daskelm._core.arrays import Array, dense
+from daskelm._core.evidence.coarse import FEWEST_SAMPLES, has_others
 from daskelm._data.annotations import text_of
+from daskelm._data.blocks import preview_of
+from daskelm._data.contents import Contents
 from daskelm._data.labels.spellings import warn_of_twins
 from daskelm._data.labels.targets import Targets, class_numbers, is_missing, tidied
 from daskelm._errors import DataError, listing, suggestion, warn, wrong_argument
@@ -55,9 +59,10 @@ def renamed(labels: Any, rename: Mapping[Any, Any] | None, *, warns: bool = Fals
 
 
 def on_leaves(
-    labels: Any, hierarchy: Any, column: Any, *, drop_rare: bool, model: Model | None = None
+    labels: Any, hierarchy: Any, column: Any, contents: Contents, *, drop_rare: bool, model: Model | None = None
 ) -> tuple[Any, list[list[str]], int]:
-    """The labels without those of parents, the pairs of child and parent, and how many labels were taken away.
+    """Return the labels without those of parents that their children make up, the pairs of child and parent, and how
+    many labels were taken away.
 
     ``column`` holds each sample's parent, where ``hierarchy`` is a column's name. The labels may add to a ``model``.
     """
@@ -73,14 +78,33 @@ def on_leaves(
     inner = parents_among([*trained, *known], parents)
     children = [*(texts.get(_spelling(child), child) for child, _ in pairs), *known]
     _require_known(children, parents, set(texts.values()), inner)
-    coarse = [at for at, level in enumerate(levels) if level is not None and text_of(level) in inner]
+    names = [None if level is None else text_of(level) for level in levels]
+
+    def stays(at: int) -> bool:
+        """A parent is a class too where it has samples of other kinds than its labelled children."""
+        below = [place for place, x in enumerate(names) if x and names[at] in lineage(x, parents)[1:] and sizes[place]]
+        if model:
+            return names[at] in known and names[at] not in giving_way([*known, *trained], parents, model)
+        if sizes[at] < FEWEST_SAMPLES:
+            return False
+        own, *others = (dense(preview_of(contents, np.flatnonzero(codes == x)).values) for x in (at, *below))
+        return has_others(own, others)
+
+    coarse = [at for at, name in enumerate(names) if name in inner and not stays(at)]
     if n_coarse := int(sizes[coarse].sum()):
         warn(
             f"{n_coarse:,} of {len(codes):,} samples are labelled only with a parent "
-            f"({listing(text_of(levels[at]) for at in coarse)}), and are left out: the model learns from the leaves."
+            f"({listing(text_of(levels[at]) for at in coarse)}), and are left out: the model learns from its children."
         )
         labels = _labels(codes, [None if at in coarse else level for at, level in enumerate(levels)])
     return labels, [[child, parent] for child, parent in sorted(parents.items())], n_coarse
+
+
+def giving_way(names: Iterable[str], parents: Mapping[str, str], model: Model) -> set[str]:
+    """Return those of the names that an update's children replace. One child alone cannot be all of its parent."""
+    before = parents_among(map(text_of, model.classes), dict(model.hierarchy))
+    n_below = Counter(above for name in set(names) for above in lineage(name, parents)[1:])
+    return {name for name, count in n_below.items() if count > 1 and name not in before}
 
 
 def parents_among(names: Iterable[str], parents: Mapping[str, str]) -> set[str]:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from daskelm._api.data.labelling import Batching, required_labels
-from daskelm._api.data.naming import on_leaves, parents_among, renamed
+from daskelm._api.data.naming import giving_way, on_leaves, renamed
 from daskelm._api.describing.contradictions import contradicted
 from daskelm._api.querying.preparing import prepare_query
 from daskelm._api.querying.query import Query
@@ -61,7 +61,7 @@ def updated(model: Model, X: Any, y: Any, given: Mapping[str, Any], **reading: A
     _warn_of_discord(answers, labels, places, classes, new_study=query.batching is not None)
     if seen := trained_on(model, query.parts(targets)):
         warn(f"The new samples seem to be those of {seen}, which the model has learned already. They now count twice.")
-    kept, added = _leaves(classes, hierarchy), [text_of(label) for label in np.delete(classes, places)]
+    kept, added = _leaves(classes, hierarchy, model), [text_of(label) for label in np.delete(classes, places)]
     _check_classes(model, query, labels, places, added, hierarchy)
     leaves = replace(targets, classes=classes[kept], labels=pd.Index(kept).get_indexer(labels))
     with runner_showing("Updating", verbose=parameters.verbose) as runner, naming_bad_values(query.contents):
@@ -190,13 +190,13 @@ def _on_leaves(query: Query, rename: Any, tree: Any, model: Model) -> tuple[Any,
         )
     elif tree is None or isinstance(tree, str):
         tree = {}
-    return on_leaves(labels, tree, column, drop_rare=False, model=model)
+    return on_leaves(labels, tree, column, query.contents, drop_rare=False, model=model)
 
 
-def _leaves(classes: Array, hierarchy: list[list[str]]) -> Array:
-    """As in training, a class whose children have samples is no longer one."""
+def _leaves(classes: Array, hierarchy: list[list[str]], model: Model) -> Array:
+    """Return the numbers of the classes that do not give way to their children."""
     names = list(map(text_of, classes))
-    is_parent = np.isin(names, list(parents_among(names, dict(hierarchy))))
+    is_parent = np.isin(names, list(giving_way(names, dict(hierarchy), model)))
     if np.count_nonzero(~is_parent) < 2:
         raise DataError(f"--hierarchy leaves only one of the classes ({listing(names)}) as a leaf. Two are needed.")
     if is_parent.any():

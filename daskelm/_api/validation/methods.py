@@ -70,7 +70,7 @@ def _choices(model: Model) -> Iterator[str]:
         pairs = (f"{old} was left out" if new is None else f"{old} became {new}" for old, new in renames)
         yield f"Of the labels, {', '.join(pairs)}."
     if model.hierarchy:
-        yield "The classes were the leaves of a hierarchy, and samples labelled only with a parent were not trained on."
+        yield "The labels formed a hierarchy, in which a parent was a class only if its children did not make it up."
     if isinstance(parameters.panel, int):
         yield f"A panel of {len(model.ensemble.panel)} genes was chosen inside each fit."
     for label, share in (parameters.sensitivity or {}).items():

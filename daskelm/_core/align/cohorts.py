@@ -20,7 +20,7 @@ from daskelm._core.transform import NO_LABEL, Samples, Step, Transform
 
 # Added to a gene's spread on both sides of a batch's gain, in median spreads.
 GAIN_FLOOR = 1.0
-# A model of one study is calibrated for no other platform, so a mapped sample's logits shrink by this factor.
+# No sample that is mapped alone was calibrated on, so its logits shrink by this factor.
 MAPPED_TRUST = 0.7
 
 
@@ -84,10 +84,8 @@ class ToReference(Alignment):
             values[:, self.genes] = np.where(np.isnan(scores), self.stats.middle, scores * gain + shift)
         else:
             values[np.ix_(changed, self.genes)] = map_alone(scores[changed], self.stats)
-        # A model of several studies is calibrated on whole studies that it aligned.
-        is_discounted = is_mapped & (is_alone or self.scale.method != "ranks")
         # A cell, most of whose genes are not seen, has had its scores shrunk by its own noise already.
-        trust = np.where(is_discounted & ~_are_cells(given), MAPPED_TRUST, 1)
+        trust = np.where(is_mapped & is_alone & ~_are_cells(given), MAPPED_TRUST, 1)
         # A platform's offsets lengthen a sample's vector, and add nothing along its class's.
         stretch = np.where(is_mapped, np.sqrt(1 + PLATFORM), 1)
         is_mapped &= ~samples.is_empty & is_alone

@@ -7,7 +7,7 @@ from daskelm._core.arrays import Record
 
 @dataclass(frozen=True)
 class Limits(Record):
-    # The label is twice as probable as all the others together.
+    # A label must be the more probable half, and twice as probable as the next. This much is always enough.
     confidence: float = 2 / 3
     # For a sample on the training platform, the share of held-out ones that may be less like their class.
     typicality: float = 0.05

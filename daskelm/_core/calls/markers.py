@@ -52,9 +52,7 @@ class Markers(Step):
         """
         means = np.maximum(self.stats.means, 0) * (self.present & (self.stats.spread > 0))
         spread = floored(self.stats.within * self.present, 1.0)
-        # Only a class near the top can have a gene as a marker, so its others are taken to be all but the highest.
-        # Among few classes, one relative may still share it.
-        base = np.quantile(np.sort(means, axis=0)[:-1], min(OTHERS, 1 - 1 / max(len(means) - 2, 1)), axis=0)
+        base = _quantile_of_others(means)
         rise = np.maximum(means - base, 0)
         # The offset keeps a gene that is hardly seen in the class from counting as specific to it.
         markers = rise / spread * (rise / (means + 0.1)) ** 2
@@ -66,7 +64,18 @@ class Markers(Step):
         span, noise = np.sum(markers * rise, axis=1), np.linalg.norm(markers * self.stats.within, axis=1)
         # Markers that hardly stand out of a cell's noise, as where a panel lacks the good ones, can show nothing.
         span[span <= 2 * noise] = np.nan
-        return np.vstack([markers, others]).T.astype(np.float32), markers @ base, span
+        return np.vstack([markers, others]).T.astype(np.float32), np.sum(markers * base, axis=1), span
+
+
+def _quantile_of_others(means: Array) -> Array:
+    """Return (classes, genes) that of all the classes but one. Of three classes, one relative may share a marker."""
+    n_classes, ordered = len(means), np.sort(means, axis=0)
+    place, share = divmod(OTHERS * (n_classes - 2) * (n_classes > 3), 1)
+    low, high = (
+        np.where(means > ordered[at], ordered[at], ordered[min(at + 1, n_classes - 1)])
+        for at in (int(place), int(place) + 1)
+    )
+    return low + share * (high - low)
 
 
 def best_correlation(values: Array, means: Array) -> float:

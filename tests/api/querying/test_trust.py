@@ -43,7 +43,7 @@ def test_match_is_what_its_definition_gives():
     means, within, values = rng.gamma(1, 1, (9, 400)), rng.uniform(0.5, 1, 400), rng.gamma(1, 1, (5, 400))
     found = Markers(ClassStats.of(np.full(9, 50), means, within))(Samples.of(values)).match
     for at, own in enumerate(means):
-        base, spread = np.quantile([sorted(x)[:-1] for x in means.T], 0.8, axis=1), within + np.median(within)
+        base, spread = np.quantile(np.delete(means, at, axis=0), 0.8, axis=0), within + np.median(within)
         rise = np.maximum(own - base, 0)
         weights = rise / spread * (rise / (own + 0.1)) ** 2
         weights[np.argsort(weights)[:-N_MARKERS]] = 0

@@ -135,3 +135,32 @@ def test_training_on_scaled_cells_names_the_layer():
     bulk = np.log1p(cohort(60, 100)[0])
     with warnings.catch_warnings(action="error"):
         small().fit((bulk - bulk.mean()) / bulk.std(), cohort(60, 100)[1])
+
+
+@pytest.mark.parametrize("children", [["type1"], ["type1", "type2"]], ids=len)
+def test_a_parent_with_other_kinds_than_its_labelled_children_is_called(children):
+    (X, y), (query, truth) = cohort(160, n_classes=4), cohort(80, n_classes=4, seed=1)
+    labels = y.where(y.isin(["type0", *children]) & (np.arange(160) < 60) | (y == "type0"), "T")
+    model = ELMEnsembleClassifier(9, hierarchy=dict.fromkeys(children, "T"), updatable=True, random_state=0).fit(
+        X, labels
+    )
+    assert set(model.annotate(query[truth == "type3"])["call"]) == {"T"}
+    assert "T" in model.update(query, truth.replace({"type3": "T", "type2": "T"})).classes_
+
+
+def test_a_parent_that_its_children_make_up_is_no_class():
+    for seed in range(5):
+        X, y = cohort(120, seed=seed)
+        labels = y.where((y == "type0") | (np.arange(120) < 60), "T")
+        with pytest.warns(UserWarning, match="40 of 120 samples are labelled only with a parent"):
+            assert "T" not in ELMEnsembleClassifier(1, hierarchy={"type1": "T", "type2": "T"}).fit(X, labels).classes_
+
+
+@pytest.mark.filterwarnings("ignore:New classes")
+def test_a_class_does_not_give_way_to_one_child():
+    X, y = cohort(120)
+    model = ELMEnsembleClassifier(9, updatable=True, random_state=0).fit(
+        X[:60], y[:60].replace({"type1": "T", "type2": "T"})
+    )
+    model.set_params(hierarchy={"type1": "T"}).update(X[60:][y[60:] == "type1"], ["type1"] * 20)
+    assert set(model.annotate(X[y == "type2"])["call"]) <= {"T", "unassigned"} and "T" in model.classes_
