@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cosine
 
-from daskelm._core.calls.novelty import LOUDER, cosines, fit_novelty
+from daskelm._core.calls.novelty import Novelty, cosines, fit_novelty
 
 
 @pytest.mark.parametrize("quantile", [0.01, 0.05, 0.5])
@@ -18,7 +18,7 @@ def test_the_cut_loses_its_quantile_of_each_class_however_tight_the_class(quanti
 
 def test_a_cell_far_louder_than_held_out_ones_is_strange_whatever_its_angle():
     novelty = fit_novelty(np.linspace(1, 2, 100), np.linspace(0, 0.04, 100), np.zeros(100, int), 1)
-    assert_allclose(novelty.typicality(np.zeros(3), LOUDER * np.array([0, 0.02, 0.05])), [1, 0.5, 0], atol=1e-6)
+    assert_allclose(novelty.typicality(np.zeros(3), Novelty.louder * np.array([0, 0.02, 0.05])), [1, 0.5, 0], atol=1e-6)
 
 
 def test_cosines_are_zero_at_the_centre():

@@ -17,9 +17,10 @@ from daskelm._core.embedding.projection import Embedding
 from daskelm._core.stats import ClassStats, floored
 from daskelm._core.transform import Samples, Step
 
-# A class's markers are so many genes. They are measured against this quantile of the other classes, so that a few
-# close relatives may share them.
-N_MARKERS, OTHERS = 60, 0.8
+N_MARKERS = 60
+# They are measured against the first of these quantiles of the other classes at which they stand out of a cell's noise
+# by so many times. Close relatives then share their markers, however many of them there are.
+QUANTILES_OF_OTHERS, CLEAR = (0.8, 0.4, 0.0), 4
 
 
 @dataclass(frozen=True)
@@ -52,29 +53,31 @@ class Markers(Step):
         """
         means = np.maximum(self.stats.means, 0) * (self.present & (self.stats.spread > 0))
         spread = floored(self.stats.within * self.present, 1.0)
-        base = _quantile_of_others(means)
-        rise = np.maximum(means - base, 0)
-        # The offset keeps a gene that is hardly seen in the class from counting as specific to it.
-        markers = rise / spread * (rise / (means + 0.1)) ** 2
-        np.put_along_axis(markers, np.argsort(markers, axis=1)[:, :-N_MARKERS], 0, axis=1)
+        markers, ordered = np.zeros(means.shape), np.sort(means, axis=0)
+        low, span, best = np.zeros((3, len(means)))
+        for quantile in QUANTILES_OF_OTHERS:
+            if not len(rows := np.flatnonzero(best < CLEAR)):
+                break
+            base = _of_others(means[rows], ordered, quantile)
+            rise = np.maximum(means[rows] - base, 0)
+            # The offset keeps a gene that is hardly seen in the class from counting as specific to it.
+            weights = rise / spread * (rise / (means[rows] + 0.1)) ** 2
+            np.put_along_axis(weights, np.argsort(weights, axis=1)[:, :-N_MARKERS], 0, axis=1)
+            markers[rows], low[rows], span[rows] = weights, *(np.sum(weights * x, axis=1) for x in (base, rise))
+            best[rows] = span[rows] / np.maximum(np.linalg.norm(weights * self.stats.within, axis=1), 1e-30)
         others = means / spread**2
         # On a small panel every gene that a class has may be a marker, and its level is then that of them all.
         others *= (markers == 0) | ~np.any(others * (markers == 0), axis=1, keepdims=True)
         others /= np.maximum(np.sum(others * means, axis=1, keepdims=True), 1e-30)
-        span, noise = np.sum(markers * rise, axis=1), np.linalg.norm(markers * self.stats.within, axis=1)
-        # Markers that hardly stand out of a cell's noise, as where a panel lacks the good ones, can show nothing.
-        span[span <= 2 * noise] = np.nan
-        return np.vstack([markers, others]).T.astype(np.float32), np.sum(markers * base, axis=1), span
+        # Markers that hardly stand out even so, as where a panel lacks the good ones, can show nothing.
+        return np.vstack([markers, others]).T.astype(np.float32), low, np.where(best > CLEAR / 2, span, np.nan)
 
 
-def _quantile_of_others(means: Array) -> Array:
-    """Return (classes, genes) that of all the classes but one. Of three classes, one relative may share a marker."""
-    n_classes, ordered = len(means), np.sort(means, axis=0)
-    place, share = divmod(OTHERS * (n_classes - 2) * (n_classes > 3), 1)
-    low, high = (
-        np.where(means > ordered[at], ordered[at], ordered[min(at + 1, n_classes - 1)])
-        for at in (int(place), int(place) + 1)
-    )
+def _of_others(means: Array, ordered: Array, quantile: float) -> Array:
+    """Return for each row of ``means`` the quantile of the ``ordered`` ones (classes, genes) without it."""
+    place, share = divmod(quantile * (len(ordered) - 2), 1)
+    places = (int(place), int(place) + 1)
+    low, high = (np.where(means > ordered[at], ordered[at], ordered[min(at + 1, len(ordered) - 1)]) for at in places)
     return low + share * (high - low)
 
 
