@@ -67,7 +67,7 @@ def test_an_option_of_another_call_comes_with_that_call(tmp_path):
 
 def test_a_flag_of_another_command_comes_with_that_command(tmp_path):
     X, y = cohort(12, 300)
-    ELMEnsembleClassifier(3, random_state=0).fit(X, y).save(model := tmp_path / "model.delm")
+    ELMEnsembleClassifier(3, min_coverage=0.1, random_state=0).fit(X, y).save(model := tmp_path / "model.delm")
     query = saved(tmp_path / "query.tsv", by_gene(X.iloc[:, :3]))
     assert (
         "(--gene-map), or train on the genes that the query has (daskelm train's --genes), or accept less with --"

@@ -16,7 +16,7 @@ from daskelm._model.ensemble import Model
 
 logger = logging.getLogger(__name__)
 
-# The share of the importance that "auto" asks for where a model has no class means to judge by.
+# A smaller share of the importance draws a warning, or a refusal where a model has no class means to judge by.
 LEAST_IMPORTANCE = 0.1
 
 
@@ -73,5 +73,7 @@ def require_enough(
             f"{has}, which cannot tell {listing(map(text_of, model.classes[is_lost]), 8)} from other classes. Such "
             "samples get no call, or their parent's if the model has a hierarchy."
         )
+    elif coverage.importance < LEAST_IMPORTANCE:
+        warn(f"{has}. The others are estimated from these, so expect lower accuracy.")
     elif coverage.importance < 1 - 1e-9:
         logger.info("%s. The others are estimated from these.", has)

@@ -94,7 +94,7 @@ def test_the_commands(tmp_path):
     written = xr.open_zarr(tmp_path / "calls.zarr", consolidated=False)
     calls = load_model(tmp_path / "m").annotate(tmp_path / "b.h5ad", clusters="kind")
     assert set(written.data_vars) == {*calls, "probability", "embedding"}
-    assert all(list(written[name].values) == list(calls[name]) for name in calls)
+    np.testing.assert_equal({name: list(written[name].values) for name in calls}, calls.to_dict("list"))
     assert "--overwrite" in run(*predict, cwd=tmp_path, expect=2).stderr
 
 

@@ -220,8 +220,9 @@ def test_a_comparison_equals_training_each_rival():
     rivals = {rule: {"pruning": rule} for rule in RULES if rule != "none"} | {
         "whole vote": {"pruning": "none"},
         "single ELM": {"n_members": 1, "n_keep": 1},
+        "best member": {"pruning": "g-mean", "n_keep": 1},
     }
-    assert set(result.comparison.index) == {*rivals, "logistic regression"}
+    assert set(result.comparison.index) == {*rivals, "discriminant alone", "logistic regression"}
     for name, parameters in rivals.items():
         expected = score_by_hand(result, clone(estimator).set_params(**parameters))
         assert result.comparison.loc[name, "balanced_accuracy"] == pytest.approx(expected), name
