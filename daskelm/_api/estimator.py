@@ -436,7 +436,8 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
             informs only the alignment. The mix of cells is inferred.
         min_confidence
             A sample whose label is less probable than this is left unassigned, or given the deepest parent in the
-            hierarchy whose classes together are that probable. "auto" is a half, and twice the next class's.
+            hierarchy whose classes together are that probable. "auto" is two thirds, or for a cell as little as
+            a half if that is twice the next class's.
         novelty_quantile
             With "auto", a sample whose ``match`` is low is unlike training, and so is an odd bulk sample of the
             training platform. A number replaces that: a sample must then resemble its class more than this share of

@@ -103,7 +103,7 @@ call_options = together(
         "--min-confidence",
         type=SHARE,
         metavar="P",
-        help="Leave less probable labels unassigned (0.5, and twice the next).",
+        help="Leave less probable labels unassigned (about 2/3).",
     ),
     click.option(
         "--novelty-quantile",

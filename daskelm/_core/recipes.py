@@ -48,7 +48,7 @@ class Recipe:
 
 
 _RELEVANT = GeneChoice(most=20_000, floor=0.2)
-_LEADING = GeneChoice(most=500, floor=0.2, takes_markers=True)
+_LEADING = GeneChoice(most=64, floor=0.2, takes_markers=True)
 _MARKERS = GeneChoice(most=3_000, floor=1.0, takes_markers=True)
 
 RECIPES = {
@@ -70,10 +70,14 @@ RECIPES = {
                     )
                     for power in (0.5, 1.5, 0.0)
                 ),
-                Slices(name="a slice of the genes", genes=_LEADING, activation="tanh", n_hidden=100, share=30),
-                TopGenes(
-                    name="a few top genes", genes=replace(_LEADING, most=64), activation="tanh", n_hidden=100, share=6
+                Slices(
+                    name="a slice of the genes",
+                    genes=replace(_RELEVANT, most=1_000),
+                    activation="tanh",
+                    n_hidden=100,
+                    share=30,
                 ),
+                TopGenes(name="a few top genes", genes=_LEADING, activation="tanh", n_hidden=100, share=6),
             ),
             fit_counts=by_library,
             aligner=ALIGNERS["cohort"],
@@ -115,7 +119,7 @@ RECIPES = {
             fit_counts=per_cell,
             aligner=ALIGNERS["cells"],
             novelty=NoveltyTest(has_silent_genes=True),
-            limits=Limits(typicality=0.0, match=0.3),
+            limits=Limits(least_confidence=0.5, typicality=0.0, match=0.3),
         ),
         Recipe(
             name="paper",

@@ -99,7 +99,7 @@ def _ensemble_to_version_3(ensemble: Document, sizes: Array) -> None:
         "stats": to_document(stats),
         "novelty": novelty,
         "variation": ensemble["moments"],
-        "limits": to_document(Limits(confidence=0.5, judges_panels=False)),
+        "limits": to_document(Limits(least_confidence=0.5, confidence=0.5, judges_panels=False)),
         "tissue": None,
         "site": None,
     }

@@ -165,7 +165,7 @@ class Predictor(Record):
             labels=labels,
             confidence=probabilities[rows, labels],
             # An operating point is met only if its labels are given.
-            least_confidence=np.clip(2 * runner_up, 0.5, limits.confidence) * (not has_cut),
+            least_confidence=np.clip(2 * runner_up, limits.least_confidence, limits.confidence) * (not has_cut),
             is_cut=labels != probabilities.argmax(axis=1),
             agreement=tally.votes[rows, labels] / len(self.ensemble.members),
             typicality=np.where(is_unlike & samples.is_mapped, 0, typicality),

@@ -145,7 +145,7 @@ def test_an_update_takes_several_batches_and_keeps_the_models_own_settings(folde
     flags = ["--batch", "--min-coverage", 0.5, "-o", folder / "grown.delm"]
     run("update", folder / "grows.delm", *sites, *LABELS, *flags)
     grown = daskelm.load_model(folder / "grown.delm")
-    assert (grown.summary()["samples"], grown.min_coverage) == (180, 0.1)
+    assert (grown.summary()["samples"], grown.min_coverage) == (180, "auto")
 
 
 @pytest.mark.parametrize("command", ["predict", "explain", "validate --label kind", "update --label kind -o more.delm"])

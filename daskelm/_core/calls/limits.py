@@ -7,7 +7,8 @@ from daskelm._core.arrays import Record
 
 @dataclass(frozen=True)
 class Limits(Record):
-    # A label must be the more probable half, and twice as probable as the next. This much is always enough.
+    # A label must be twice as probable as the next class, but within these bounds.
+    least_confidence: float = 2 / 3
     confidence: float = 2 / 3
     # For a sample on the training platform, the share of held-out ones that may be less like their class.
     typicality: float = 0.05

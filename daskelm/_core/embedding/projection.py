@@ -110,17 +110,21 @@ class Embedding(Record):
             return self
         if not len(self.noise):
             return replace(self, centre=self.centre - (self.centre if usual is None else usual[self.genes]) * ~seen)
-        basis, loadings, covariance = self.basis, self.basis, self.covariance
-        if basis is None or loadings is None:
-            basis, loadings = np.eye(len(seen), dtype=np.float32), self.centroids.T
-            covariance = np.eye(len(self.centroids)) / len(self.centroids)
+        loadings, covariance = self.centroids.T, np.eye(len(self.centroids)) / len(self.centroids)
+        if self.basis is not None:
+            loadings, covariance = self.basis, self.covariance
         # The floor keeps a gene of next to no weight from turning the basis's rounding into evidence.
         spreads = np.hypot(self.noise[seen, None].astype(np.float64), 1e-3 * self.noise.max() or 1.0)
         whitened = loadings[seen] / spreads
         precision = np.eye(len(covariance)) + covariance @ (whitened.T @ whitened)
-        lost = np.linalg.solve(precision, covariance @ (loadings[~seen].T.astype(np.float64) @ basis[~seen]))
-        basis = basis[seen]
-        basis += (whitened / spreads).astype(basis.dtype) @ lost.astype(basis.dtype)
+        factors = np.linalg.solve(precision.T, (whitened / spreads).T).T @ covariance
+        if self.basis is None:
+            # Each gene that is present stays as it is, so the basis is sparse.
+            columns = sp.hstack([sp.eye_array(len(factors)), sp.csr_array(factors @ loadings[~seen].T)], format="csr")
+            basis = columns[:, np.argsort(np.argsort(~seen, kind="stable"))]
+        else:
+            basis = self.basis[seen]
+            basis += (factors @ (loadings[~seen].T.astype(np.float64) @ loadings[~seen])).astype(basis.dtype)
         kept = {name: getattr(self, name)[seen] for name in ("genes", "centre", "gain", "noise")}
         return replace(self, basis=basis, profiles=self.class_profiles()[:, seen], **kept)
 

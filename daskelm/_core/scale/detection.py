@@ -164,7 +164,7 @@ def _spread_of_totals(block: Block) -> float:
 def _chance_spread(block: Block) -> float:
     """Return what `_spread_of_totals` would be if the genes varied independently. Over many genes that is small too."""
     n_samples, means = block.shape[0], column_sums(block) / block.shape[0]
-    variance = np.sum(stored(block) ** 2) / n_samples - means @ means
+    variance = np.vdot(stored(block), stored(block)) / n_samples - means @ means
     return float(np.sqrt(max(variance, 0)) / means.sum()) if n_samples >= 5 else np.inf
 
 
