@@ -59,16 +59,20 @@ class Ensemble(Record):
         )
         matches = np.arange(len(scale.fill)) if matches is None else matches
         project, aligner = Project(self.embeddings, None if self.stats else scale.fill), self.aligner
-        if site and self.stats:
-            # Nothing is known of the laboratory's effect on a gene that it did not measure.
-            matches = np.where((site.gain > 0)[matches] | (self.stats.spread == 0)[matches], matches, -1)
-            project = project if aligner.is_dense else project.after([(site.gain, site.shift)] * len(self.embeddings))
-        match = MatchGenes(matches, given, scale)
+        if site and not aligner.is_dense:
+            project = project.after([(site.gain, site.shift)] * len(self.embeddings))
+        match = MatchGenes(self.readable(matches), given, scale)
         steps = (aligner if self.stats else Aligner()).steps(self, given, is_stated=is_stated)
         transform, present = Transform([match, *steps, project], compiled=compiled), match.repeats > 0
         if present.all():
             return transform
         return replace(transform, present=present, confusion=self.confusion(present))
+
+    def readable(self, matches: Array) -> Array:
+        """Return the matches less the genes that a laboratory did not measure, on which its effect is not known."""
+        if not (self.site and len(self.site.gain) and self.stats):
+            return matches
+        return np.where(((self.site.gain > 0) | (self.stats.spread == 0))[matches], matches, -1)
 
     def confusion(self, present: Array) -> Array | None:
         """Return what the classes are mistaken for where only these genes are ``present``, if the model can tell."""

@@ -172,7 +172,7 @@ class Predictor(Record):
             match=match,
             is_unlike=is_unlike,
             is_assumed=(samples.own_label != ANY_LABEL) & (samples.own_label != labels),
-            is_beyond_cut=samples.is_mapped & has_cut & (not (site and site.has_cut)),
+            is_beyond_cut=samples.is_mapped & has_cut & (not (site and site.has_cut and site.is_ranked)),
             is_mapped=samples.is_mapped,
             is_empty=samples.is_empty,
             n_missing=samples.n_missing,

@@ -59,7 +59,8 @@ def _of_a_query(name: str, facts: Any, source: str, model: Model | None) -> str:
     if name == "centred on itself":
         return (
             f"The genes of {source} were centred within it, which assumes that it has the training mix of classes, so "
-            "it gets labels but no calls. Give uncentred values; or, if you know its mix, --batch and --prevalence."
+            "it gets labels but no calls. Give uncentred values; or, if you know its mix, --batch and --prevalence"
+            f"{' to the model as it was before adapting' * bool(model.ensemble.site)}."
         )
     if name == "drift":
         return (

@@ -48,7 +48,7 @@ def require_enough(
     ensemble, coverage = model.ensemble, Coverage.of(model, matches, importance)
     if coverage.n_present == model.n_genes:
         return
-    has = f"{redact(contents.source)} has {coverage}"
+    has = f"{redact(contents.source)} has {coverage}" + " among those that it was adapted on" * bool(ensemble.site)
     confusion = ensemble.confusion(np.isin(np.arange(model.n_genes), matches))
     is_lost = np.zeros(len(model.classes), bool) if confusion is None else np.diag(confusion) < 1
     least = LEAST_IMPORTANCE if confusion is None and least == "auto" else least

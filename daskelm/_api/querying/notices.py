@@ -11,11 +11,13 @@ COUNTED = ("n_missing", "n_mapped", "n_assumed", "n_beyond_cut")
 def counts_of(answers: Answers) -> dict[str, Array]:
     """Return by sample what is `COUNTED`. A label that would be withheld in any case is no cause for a notice."""
     is_assumed = answers.is_assumed & (answers.confidence >= answers.least_confidence)
+    is_assumed &= ~answers.is_empty & ~answers.is_unlike
     return dict(zip(COUNTED, (answers.n_missing, answers.is_mapped, is_assumed, answers.is_beyond_cut), strict=True))
 
 
 def notices(predictor: Predictor) -> dict[str, str]:
     """Return the words that follow the number of each thing that is counted."""
+    site = predictor.ensemble.site
     remedy = "A whole cohort gets better labels when it is aligned (--batch), and single samples after adapt."
     mapped = (
         "samples lie far from the training data, as on another scale or platform, so each was mapped on to its "
@@ -27,12 +29,12 @@ def notices(predictor: Predictor) -> dict[str, str]:
         "n_missing": "missing values were filled with their gene's training mean.",
         "n_mapped": mapped,
         "n_assumed": "samples get no call, since their label rests only on the assumed mix of classes. If you know the "
-        "cohort's mix, give it (--prevalence).",
+        f"cohort's mix, give it{' when you adapt the original model' * bool(site)} (--prevalence).",
         "n_beyond_cut": "samples get no call, since the cut for --sensitivity does not hold on their platform. Align "
         "their cohort (--batch), or set a cut from a few of the laboratory's samples with adapt.",
     }
     # Centred values have had their own notice, and a model that was adapted to a platform expects it.
-    known = ["n_assumed"] * bool(predictor.centred) + ["n_mapped"] * bool(predictor.ensemble.site)
+    known = ["n_assumed"] * bool(predictor.centred) + ["n_mapped"] * bool(site and site.is_ranked)
     return {name: text for name, text in words.items() if name not in known}
 
 

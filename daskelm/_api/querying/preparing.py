@@ -58,6 +58,7 @@ def prepare_query(
     with_embedding: bool = False,
     with_members: bool = False,
     with_match: bool = True,
+    has_labels: bool = False,
 ) -> Query:
     """``columns`` are further arguments, each a column's name or a value for each sample, for the query's ``values``.
 
@@ -71,10 +72,13 @@ def prepare_query(
     tree, importance = tree_of(model), cache(partial(gene_importance, model))
     clustered = None if clusters is None else clusters_of(values["clusters"], batching.parts if batching else (), tree)
     batching, matching = _batching(model, contents, batching) if is_aligned else batching, _matching(model, contents)
+    matching, site = replace(matching, genes=model.ensemble.readable(matching.genes)), model.ensemble.site
     mix, coverage = _mix(model, prevalence, is_aligned), Coverage.of(model, matching.genes, importance)
     stated, notes, overall = None if scale == "auto" else scale, matching.notes, preview_of(contents)
     require_choice("scale", stated or "auto", ("auto", *SCALES))
     layout, verdicts, transforms = Layout.of(contents.matrix.shape, overall.values), [], []
+
+    has_mix = mix is not None or has_labels or bool(site and len(site.gain) and not site.assumes_mix)
 
     @cache
     def transform_of(given: str, matches: bytes, is_stated: bool) -> Transform:
@@ -95,7 +99,7 @@ def prepare_query(
             measured = np.where(is_blank & ~is_blank.all(), -1, matching.genes[has])
             require_enough(model, own, measured, min_coverage, importance)
             matches[has] = measured if is_aligned else matching.genes[has]
-            verdicts.append(verdict := _judged(model, own, preview, matches[has], stated, has_mix=mix is not None))
+            verdicts.append(verdict := _judged(model, own, preview, matches[has], stated, has_mix=has_mix))
             transforms.append(transform_of(verdict.scale, matches.tobytes(), verdict.is_obeyed))
         if not with_match and not is_aligned:
             transforms = [transform.without(Markers) for transform in transforms]
@@ -170,6 +174,8 @@ def _batching(model: Model, contents: Contents, batching: Batching | None) -> Ba
 def _mix(model: Model, prevalence: Mapping[Any, float] | None, is_aligned: bool) -> Array | None:
     if prevalence is None:
         return None
+    if model.ensemble.site:
+        raise DataError("This model is adapted already. Give --prevalence when you adapt the original one.")
     if not is_aligned:
         raise DataError("A class mix (--prevalence) serves only to align a batch. Add --batch, or leave it out.")
     shares = dict(prevalence) if isinstance(prevalence, Mapping | pd.Series) else {}

@@ -36,7 +36,12 @@ def adapted(model: Model, X: Any, y: Any, sensitivity: Any, given: Mapping[str, 
         raise DataError("A cut for --sensitivity is set on samples of that class. Give their labels (--label).")
     if y is not None and reading["prevalence"] is not None:
         raise DataError("The labels show the mix of classes. Leave out --prevalence.")
-    options = {"min_coverage": given["min_coverage"], "device": given["device"], "batches": True}
+    options = {
+        "min_coverage": given["min_coverage"],
+        "device": given["device"],
+        "batches": True,
+        "has_labels": y is not None,
+    }
     query = prepare_query(model, X, columns={"y": y}, **options, **reading)
     if query.batching and len(query.batching.names) > 1:
         raise DataError("A model is adapted to one laboratory at a time. Give one data set.")
@@ -80,7 +85,8 @@ def _site(query: Query, values: Block, labels: Array | None, *, has_cut: bool) -
                 "Samples of one class cannot show how a laboratory shifts the others. Add some of another class, or "
                 "set a cut on these with --sensitivity."
             )
-        return Site(np.empty(0), np.empty(0), has_cut=True)
+        is_ranked = bool(query.predictor.embed(values).is_mapped.mean() > 0.5)
+        return Site(np.empty(0), np.empty(0), is_ranked, has_cut=True)
     alignment = query.predictor.align([values], 0, query.mix, labels)
     if alignment is None:
         raise DataError("The samples have none of the genes that vary in the model. Check their names.")

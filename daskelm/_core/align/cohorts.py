@@ -39,6 +39,7 @@ class ToReference(Alignment):
     maps_all: bool = False  # whether those apply to the reference's quantiles, or else to the model's own scale
     assumes_mix: bool = False
     shows_classes: bool = True
+    is_elsewhere: bool = False  # whether the samples are known to be of another laboratory, mapped or not
     tissue: Tissue | None = None  # on the genes
 
     @property
@@ -72,7 +73,11 @@ class ToReference(Alignment):
         is_mapped, is_alone = is_mapped | self.maps_all, not self.correction
         scores[is_mapped] = on_quantiles(given[is_mapped], self.stats)
         match = self._match(given, scores, is_alone)
-        least = np.where(is_mapped | (not is_alone), self.tissue.least if self.tissue else LEAST_CORRELATION, np.nan)
+        least = np.where(
+            is_mapped | (not is_alone) | self.is_elsewhere,
+            self.tissue.least if self.tissue else LEAST_CORRELATION,
+            np.nan,
+        )
         own_label = samples.own_label if self.shows_classes else np.full(len(given), NO_LABEL)
         samples = replace(samples, match=match[:, None], least_match=least, own_label=own_label)
         if is_alone and not is_mapped.any():
@@ -160,9 +165,10 @@ class CohortAligner(Aligner):
         genes = np.flatnonzero(stats.spread)
         tissue = tissue and replace(tissue, weights=tissue.weights[genes])
         step = ToReference(stats.on(genes), genes, scale, scale.fill, is_stated, tissue=tissue)
-        if site and len(site.gain):
-            correction = site.gain[genes], site.shift[genes]
+        if site:
+            correction = (site.gain[genes], site.shift[genes]) if len(site.gain) else None
             step = replace(step, correction=correction, maps_all=site.is_ranked, assumes_mix=site.assumes_mix)
+            step = replace(step, is_elsewhere=True)
         return [*super().steps(reference, given, is_stated=is_stated), step]
 
     def fit(

@@ -130,11 +130,18 @@ def _is_balanced(values: Block) -> bool:
 
 
 def _is_centred_on_itself(values: Block) -> bool:
-    """Say whether the genes' means or medians are far nearer to zero than chance would leave them."""
-    if sp.issparse(values) or len(values) < 3 or not (values := values[:, np.ptp(values, axis=0) > 0]).size:
+    """Say whether the genes' means or medians are nearer to zero than chance would leave them.
+
+    Chance leaves each about two thirds of its standard error away. Dropping a sample in ten afterwards leaves a fifth.
+    """
+    if sp.issparse(values) or np.count_nonzero(values < 0) <= CENTRED_SHARE * np.count_nonzero(~np.isnan(values)):
         return False
-    offsets = np.minimum(np.abs(values.mean(axis=0)), np.abs(np.median(values, axis=0))) / values.std(axis=0)
-    return bool(np.mean(values < 0) > CENTRED_SHARE and np.mean(offsets * len(values) ** 0.5 < 0.05) > 0.9)
+    values = np.nan_to_num(values[np.nan_to_num(values).any(axis=1)])
+    values = values[:, np.ptp(values, axis=0) > 0]
+    if len(values) < 3 or values.shape[1] < FEW_GENES:
+        return False
+    errors = values.std(axis=0) / len(values) ** 0.5
+    return any(np.median(np.abs(centre(values, axis=0)) / errors) < 0.3 for centre in (np.mean, np.median))
 
 
 def _mixture(values: Block, preview: Preview, stated: str | None) -> dict[str, Any]:

@@ -228,3 +228,32 @@ def test_an_update_learns_a_new_tissue_and_not_a_new_platform():
         model.update(study(2, "C" * 10, "linear"), "label")
     liver = study(3, "C" * 60, tissue=1)
     assert shares(model.update(liver[:30], "label").annotate(liver[30:]), "C")[0] > 0.8
+
+
+@pytest.mark.parametrize("lost", ["dropped", "blank"])
+def test_centring_is_recognised_after_a_few_samples_are_lost(of_cohort, lost):
+    query = study(8, "A" * 60, "centred").drop(columns="label")
+    query = query[3:] if lost == "dropped" else query.mask(pd.Series(np.arange(60) < 3, query.index), axis=0)
+    with warnings.catch_warnings(action="ignore"):
+        assert set(of_cohort.annotate(query)["call"]) == {"unassigned"}
+
+
+def test_a_cut_from_controls_holds_in_their_laboratory_and_on_no_other_platform(of_cohort):
+    local = study(0, "AB" * 65, effect=0.35)[50:]
+    local.iloc[:, :-1] += np.random.default_rng(5).normal(0, 0.4, 300)
+    site = of_cohort.adapt(local[:18:2], "label", sensitivity={"A": 0.9})
+    assert "unlike training" not in set(site.annotate(local[18:])["reason"])
+    assert set(site.annotate(study(2, platform="linear"))["reason"]) == {"other platform"}
+
+
+def test_a_model_that_was_told_the_mix_of_centred_values_calls_them(of_cohort):
+    query = study(7, "AB" * 30, "centred", effect=0.35)
+    for site in (of_cohort.adapt(query, prevalence={"A": 0.5, "B": 0.5}), of_cohort.adapt(query, "label")):
+        assert shares(site.annotate(query), query["label"])[0] > 0.7
+
+
+def test_genes_that_a_model_was_not_adapted_on_do_not_count_as_present(of_cohort):
+    query = study(7, effect=0.35)
+    site = of_cohort.adapt(query.iloc[:, [*range(100), 300]], "label")
+    with pytest.raises(DataError, match=r"0 of the model's 300 genes .* among those that it was adapted on"):
+        site.annotate(query.iloc[:, 100:])
