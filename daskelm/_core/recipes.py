@@ -119,7 +119,7 @@ RECIPES = {
             fit_counts=per_cell,
             aligner=ALIGNERS["cells"],
             novelty=NoveltyTest(has_silent_genes=True),
-            limits=Limits(least_confidence=0.5, typicality=0.0, match=0.3),
+            limits=Limits(least_confidence=0.5, typicality=0.0, match=0.3, likeness=0.15),
         ),
         Recipe(
             name="paper",

@@ -160,6 +160,10 @@ class Predictor(Record):
         )
         if novelty := self.ensemble.novelty:
             is_unlike |= novelty.foreignness(samples.placed[0].silent_share) > 0.95
+            is_unlike |= (
+                samples.placed[0].cosines[rows, labels]
+                < limits.likeness * np.maximum(1 - novelty.typical, 1e-6)[labels]
+            )
         has_cut, runner_up = calibration.cut is not None, np.partition(probabilities, -2, axis=1)[:, -2]
         return Answers(
             labels=labels,

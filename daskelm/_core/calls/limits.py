@@ -15,5 +15,7 @@ class Limits(Record):
     # A cell's markers are raised by so much of what its class's are. Its neighbours' median is surer, so must be more.
     match: float = float("-inf")
     match_in_batch: float = 0.4
+    # Its cosine to its class is this share of held-out cells'. No change of platform takes it so near to nothing.
+    likeness: float = float("-inf")
     # Whether classes that a query's genes cannot tell apart share their probability.
     judges_panels: bool = True
