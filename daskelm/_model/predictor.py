@@ -160,10 +160,9 @@ class Predictor(Record):
         )
         if novelty := self.ensemble.novelty:
             is_unlike |= novelty.foreignness(samples.placed[0].silent_share) > 0.95
-            is_unlike |= (
-                samples.placed[0].cosines[rows, labels]
-                < limits.likeness * np.maximum(1 - novelty.typical, 1e-6)[labels]
-            )
+            # The cosine is of the cell as it came, with whatever offset its batch has.
+            least_cosines = limits.likeness * np.maximum(1 - novelty.typical, 1e-6)
+            is_unlike |= is_own & (samples.placed[0].cosines[rows, labels] < least_cosines[labels])
         has_cut, runner_up = calibration.cut is not None, np.partition(probabilities, -2, axis=1)[:, -2]
         return Answers(
             labels=labels,
