@@ -38,7 +38,9 @@ def padded_counts(counts: Block, means: Array, classes: Array, least: Array) -> 
     """``means`` (classes, genes) are counts in any unit, 0 where unknown. Genes are held to ``least``, in that unit."""
     known = with_values(counts, np.nan_to_num(stored(counts)))
     depths = known @ means.any(axis=0).astype(known.dtype) / _single_counts(known)
-    return _search(counts, depths[:, None], least / np.maximum(means.sum(axis=1, keepdims=True), 1e-30), classes)
+    # A sample's counts are only of the genes that were measured, which may be a small panel.
+    totals = means @ (column_sums(known) > 0)
+    return _search(counts, depths[:, None], least / np.maximum(totals[:, None], 1e-30), classes)
 
 
 def padded_levels(values: Block, is_high: Array, classes: Array) -> Padding | None:
