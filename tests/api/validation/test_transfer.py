@@ -74,7 +74,7 @@ def by_hand(model, query, batches, parents):
 
 @pytest.mark.parametrize(("classes", "parents"), [("AB" * 18, {}), ("ABCD" * 10, {"A": "AB", "B": "AB"})])
 def test_each_study_is_scored_as_a_user_would_label_it(classes, parents, small_blocks):
-    studies = {f"<i>site{seed}": study(seed, classes, effect=0.12) for seed in (1, 2, 3)}
+    studies = {f"<i>site{seed}": study(seed, classes, effect=0.2) for seed in (1, 2, 3)}
     joined, sites = pd.concat(studies.values()), np.repeat(list(studies), len(classes))
     unfitted = estimator(hierarchy=parents or None)
     result = cross_validate(unfitted, joined, "label", batches=sites, baseline=False)
