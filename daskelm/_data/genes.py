@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import product
 
 import numpy as np
@@ -240,18 +240,19 @@ def _are_comparable(ours: list[str], theirs: list[str]) -> bool:
 def _best_matching(pairs: Iterable[tuple[Naming, Naming]]) -> Matching | None:
     best = None
     for (theirs, query_names), (ours, model_names) in pairs:
-        matching = _match_names(model_names, query_names)
+        matching = _match_names(tuple(model_names), tuple(query_names))
         # Ids come first, and are the surer, so a later pair must be clearly better.
         if best is None or matching.n_matched > 1.02 * best.n_matched:
-            if (theirs, ours) != ("ids", "ids"):
-                matching.notes.append(f"Genes are matched by the data's {theirs} and the model's {ours}.")
-            best = matching
+            note = f"Genes are matched by the data's {theirs} and the model's {ours}."
+            best = Matching(matching.genes.copy(), matching.notes + [note] * ((theirs, ours) != ("ids", "ids")))
         if best.n_matched == len(model_names):
             break
     return best
 
 
-def _match_names(model_names: list[str], query_names: list[str]) -> Matching:
+# Samples that come one at a time all have the same genes.
+@lru_cache(maxsize=16)
+def _match_names(model_names: tuple[str, ...], query_names: tuple[str, ...]) -> Matching:
     model_keys, query_keys, notes = gene_keys(model_names), gene_keys(query_names), []
     genes = _positions(model_keys, query_keys)
     if n_versioned := sum(at >= 0 and name != model_names[at] for name, at in zip(query_names, genes, strict=True)):

@@ -53,7 +53,7 @@ def table_writer(file: IO[bytes], name: str, *, guard: bool = True) -> Iterator[
             table = table.round(4).reset_index(allow_duplicates=True)
             n_guarded += _guard(table) if guard else 0
             # Python's csv quotes a carriage return only if the line ending has one.
-            has_return = any(table.iloc[:, at].astype(str).str.contains("\r").any() for at in _text_columns(table))
+            has_return = any("\r" in "".join(map(str, table.iloc[:, at].to_numpy())) for at in _text_columns(table))
             quoting: Any = csv.QUOTE_NONNUMERIC if has_return else csv.QUOTE_MINIMAL
             text = table.to_csv(sep=separator, header=is_first, index=False, lineterminator="\n", quoting=quoting)
             if file.isatty():
