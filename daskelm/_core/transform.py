@@ -74,6 +74,7 @@ class Samples(Record):
 
 class Step(Record):
     is_dense: ClassVar[bool] = False  # whether it fills in a sparse block
+    supersedes: ClassVar[tuple[type, ...]] = ()  # the kinds of step whose results it overwrites
 
     def __call__(self, samples: Samples) -> Samples:
         raise NotImplementedError
@@ -202,7 +203,7 @@ class Transform(Record):
         """Return it with this step in the place of one of its kind, or else at the end."""
         if step is None:
             return self
-        steps = [step if type(own) is type(step) else own for own in self.steps]
+        steps = [step if type(own) is type(step) else own for own in self.steps if type(own) not in step.supersedes]
         return replace(self, steps=steps if self.step(type(step)) else [*steps, step])
 
     def without(self, kind: type[Step]) -> Transform:

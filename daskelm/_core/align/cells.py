@@ -24,6 +24,7 @@ from daskelm._core.transform import Project, Samples, Step, Transform
 
 NEIGHBOURS = 15
 DIRECTIONS = 30
+CELLS_PER_GROUP = 16
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,8 @@ class Uncentre(Step):
 
 @dataclass(frozen=True)
 class CellAlignment(Alignment):
+    supersedes = (Markers,)
+
     own_space: Embedding  # the draw's principal directions, in which neighbours are found
     n_neighbours: int
     places: Array  # (drawn, DIRECTIONS) of unit length
@@ -156,11 +159,17 @@ def _pooled(own: Array, drawn: Array, near: Array, is_mutual: Array) -> Array:
 
 
 def _nearest(places: Array, drawn: Array, count: int) -> tuple[Array, Array]:
+    """Return the nearest drawn cells and their cosines. They all lie in the ``count`` groups whose best are best."""
     near, closeness = np.empty((len(places), count), np.int64), np.empty((len(places), count), np.float32)
-    for rows in (slice(*rows) for rows in spans(len(places), 256)):
-        to_all = places[rows] @ drawn.T
-        near[rows] = np.argpartition(to_all, -count, axis=1)[:, -count:]
-        closeness[rows] = np.take_along_axis(to_all, near[rows], axis=1)
+    n_groups = max(-(-len(drawn) // CELLS_PER_GROUP), count)
+    room = np.full((128, CELLS_PER_GROUP * n_groups), -np.inf, np.float32)
+    for start, stop in spans(len(places), len(room)):
+        to_all, rows = room[: stop - start], np.arange(stop - start)[:, None]
+        np.matmul(places[start:stop], drawn.T, out=to_all[:, : len(drawn)])
+        groups = np.argpartition(to_all.reshape(len(rows), -1, n_groups).max(axis=1), -count)[:, -count:]
+        cells = (groups[:, :, None] + n_groups * np.arange(CELLS_PER_GROUP)).reshape(len(rows), -1)
+        best = np.argpartition(cosines := to_all.take(cells + rows * room.shape[1]), -count)[:, -count:]
+        near[start:stop], closeness[start:stop] = cells[rows, best], cosines[rows, best]
     return near, closeness
 
 
