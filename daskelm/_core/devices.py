@@ -70,6 +70,11 @@ def like(values: Any, array: Any) -> Any:
     return xp.astype(xp.asarray(values, device=device(array)), array.dtype, copy=False)
 
 
+def product(left: Any, right: Any, spare: Any = None) -> Any:
+    """Return left @ right, in the memory of a ``spare`` array of that shape where its library allows that."""
+    return np.matmul(left, right, out=spare) if isinstance(left, np.ndarray) else left @ right
+
+
 def overwriting(function: Callable[..., Any], array: Any, *others: Any) -> Any:
     """An elementwise function's result, in the array's own memory where its library allows that."""
     return function(array, *others, out=array) if isinstance(array, np.ndarray) else function(array, *others)

@@ -13,7 +13,7 @@ from daskelm._core.scale.mixtures import Logged, Unlogged
 BLOCK_VALUES = 2**22
 MOST_BLOCK_ROWS = 8192
 # From this many values on, compiled kernels win back the time that they take to load.
-COMPILED_FROM = 2**25
+COMPILED_FROM = 2**24
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from daskelm._core.align.aligner import Aligner
 from daskelm._core.align.cells import CellAligner
 from daskelm._core.align.cohorts import CohortAligner
@@ -13,7 +15,7 @@ from daskelm._core.arrays import Array, Block
 from daskelm._core.calls.limits import Limits
 from daskelm._core.calls.novelty import NoveltyTest
 from daskelm._core.embedding.relevance import GeneChoice
-from daskelm._core.members.kinds import Discriminant, Kind, Projected, Published, Shape, Slices, TopGenes
+from daskelm._core.members.kinds import Discriminant, Kind, Projected, Published, Shape, Slices, TopGenes, deal
 from daskelm._core.scale.detection import FEW_GENES, Profile
 from daskelm._core.scale.normalisation import Scale, by_library, per_cell
 
@@ -29,6 +31,7 @@ class Recipe:
     aligner: Aligner
     novelty: NoveltyTest | None
     limits: Limits = field(default_factory=Limits)
+    least_draw: int = 10_000  # of samples for a member, where there are so many
 
     @property
     def is_published(self) -> bool:
@@ -38,7 +41,10 @@ class Recipe:
     def suited_to(self, shape: Shape, n_members: int, **layer: Any) -> Recipe:
         """Settle its sizes. The ``layer``'s activation and nodes replace every kind's, unless they are "auto"."""
         chosen = {name: value for name, value in layer.items() if value != "auto"}
-        return replace(self, kinds=tuple(replace(kind.suited_to(shape), **chosen) for kind in self.kinds[:n_members]))
+        kinds = self.kinds[:n_members]
+        counts = np.bincount(deal(kinds, n_members)).tolist()
+        counted = (replace(kind, n_members=count) for kind, count in zip(kinds, counts, strict=True))
+        return replace(self, kinds=tuple(replace(kind.suited_to(shape), **chosen) for kind in counted))
 
     def of_panel(self, size: int, excluded: Array) -> Recipe:
         """Return it with so many genes, none of them ``excluded``. So few genes cannot show a foreign tissue."""
@@ -93,7 +99,7 @@ RECIPES = {
                     n_components=50,
                     n_drawn=4_000,
                     activation="relu",
-                    n_hidden=512,
+                    n_hidden=256,
                     share=2,
                 ),
                 Projected(
@@ -120,6 +126,8 @@ RECIPES = {
             aligner=ALIGNERS["cells"],
             novelty=NoveltyTest(has_silent_genes=True),
             limits=Limits(least_confidence=0.5, typicality=0.0, match=0.3, likeness=0.15),
+            # The discriminants learn from all the gathered cells, and leave less to the members.
+            least_draw=2_000,
         ),
         Recipe(
             name="paper",

@@ -20,6 +20,9 @@ from daskelm._graphs.reading import LEAST_BLOCKS_TO_GROUP, Reader, together
 from daskelm._plan.memory import SUMS_FAN_IN
 from daskelm._plan.plan import Plan
 
+# The drawn samples for an embedding that only serves to judge the members, and is not kept.
+ENOUGH_TO_JUDGE = 1_000
+
 
 @dataclass(frozen=True)
 class Embeddings:
@@ -61,7 +64,7 @@ def add_embeddings(reader: Reader, plan: Plan) -> Embeddings:
     graph.stage = "basis"
     pieces = [graph.call("basis-samples", _values, *b, sent, genes) for b in reader.holding(plan.roles.basis, genes)]
     # One task takes all the pieces: they are small, and a tree would copy them at every level.
-    drawn, by_kind = graph.call("gather-basis-samples", np.concatenate, pieces), list[list[Ref]]()
+    drawn, by_kind = graph.call("gather-basis-samples", stack, pieces), list[list[Ref]]()
     for kind in pool.kinds:
         by_kind.append([])
         for fit, (pooled, chosen) in enumerate(zip(fits, scores[kind.genes], strict=True)):
@@ -159,17 +162,17 @@ def _embedding(
     """``drawn`` are the basis samples' values on ``genes``."""
     rows = np.flatnonzero(plan.roles.parts[plan.roles.basis] != fit)
     # The draw is as large as the most demanding kind's, and each other kind takes every so many of it.
-    rows = rows[:: max(len(rows) // kind.n_drawn, 1)] if kind.n_drawn else rows[:0]
-    if not kind.n_drawn:
-        drawn = np.empty((0, len(scores.genes)), np.float32)
-    elif len(scores.genes) < len(genes):
-        drawn = drawn.take(np.searchsorted(genes, scores.genes), axis=1)
-    drawn = drawn[rows]
+    wanted = kind.n_drawn if fit == plan.pool.n_fits - 1 else min(kind.n_drawn, ENOUGH_TO_JUDGE)
+    rows = rows[:: max(len(rows) // wanted, 1)] if wanted else rows[:0]
+    values, columns = np.empty((len(rows), len(scores.genes)), np.float32), np.searchsorted(genes, scores.genes)
+    # Row by row, which is faster than an index on both axes and makes no second copy.
+    for row, own in zip(rows, values, strict=True):
+        drawn[row].take(columns, out=own, mode="clip")
     if pooled.corrections:
-        pooled.corrections.apply(drawn, plan.batches_of(plan.roles.basis[rows]), scores.genes, scores.mean)
+        pooled.corrections.apply(values, plan.batches_of(plan.roles.basis[rows]), scores.genes, scores.mean)
     labels = plan.roles.labels[plan.roles.basis[rows]]
-    embedding = kind.embed(scores, drawn, labels, random_stream(plan.pool.seed, "basis"), directions)
-    if plan.recipe.novelty is None:
+    embedding = kind.embed(scores, values, labels, random_stream(plan.pool.seed, "basis"), directions)
+    if plan.recipe.novelty is None or kind.name != plan.pool.kinds[0].name:
         return embedding
     # A gene that only batches outside the fit have is not known to be silent.
     silent = plan.recipe.novelty.silent_genes(pooled.stats)

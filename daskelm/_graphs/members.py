@@ -1,6 +1,7 @@
 """From the embeddings to a task for each member. Its samples are gathered for it, or else summed block by block."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -10,17 +11,19 @@ from daskelm._core.align.batches import Corrections
 from daskelm._core.arrays import Array, by_batch, in_row_order, join_rows, spans
 from daskelm._core.devices import open_device
 from daskelm._core.embedding.projection import Embedding, Placed
-from daskelm._core.members import shards, streaming
-from daskelm._core.members.elm import HiddenLayer, Member
+from daskelm._core.members import streaming
+from daskelm._core.members.elm import HiddenLayer
 from daskelm._core.members.pool import coordinates_of, train_member
 from daskelm._core.transform import Normalise, Project, Transform
 from daskelm._data.blocks import BlockSpan
 from daskelm._data.matrix import Matrix
 from daskelm._graphs.embedding import Embeddings
 from daskelm._graphs.graph import Ref
-from daskelm._graphs.reading import Reader, together
-from daskelm._plan.memory import SUMS_FAN_IN
+from daskelm._graphs.reading import Reader
+from daskelm._plan.memory import FAN_IN, SUMS_FAN_IN
 from daskelm._plan.plan import Plan
+
+FEWEST_PLACED = 768
 
 
 def add_gathered_members(reader: Reader, plan: Plan, embeddings: Embeddings) -> tuple[list[Ref], list[Ref]]:
@@ -29,8 +32,12 @@ def add_gathered_members(reader: Reader, plan: Plan, embeddings: Embeddings) -> 
     sent, roles = graph.send("plan", plan), graph.send("roles", plan.roles)
     distinct = list(dict.fromkeys(ref for by_fit in embeddings.by_kind for ref in by_fit))
     graph.stage, corrections = "coordinates", embeddings.corrections * len(pool.kinds)
-    blocks = reader.holding(plan.roles.gathered, distinct[0])
-    pieces = [graph.call("embed-block", _place, *block, sent, distinct, corrections) for block in blocks]
+    blocks, pieces = reader.holding(plan.roles.gathered, distinct[0]), []
+    for source, block in blocks:
+        # A block or two would leave workers idle, so their rows are divided.
+        n_rows = len(block.among(plan.roles.gathered))
+        for part in spans(n_rows, max(math.ceil(n_rows / max(FAN_IN // len(blocks), 1)), FEWEST_PLACED)):
+            pieces.append(graph.call("embed-block", _place, source, block, slice(*part), sent, distinct, corrections))
     gathered, coordinates = graph.tree("gather-coordinates", join_rows, pieces), []
     for kind, by_fit in zip(pool.kinds, embeddings.by_kind, strict=True):
         arguments = (gathered, tuple(map(distinct.index, by_fit)), by_fit, kind, plan.layout.shape[1], roles, pool)
@@ -38,21 +45,6 @@ def add_gathered_members(reader: Reader, plan: Plan, embeddings: Embeddings) -> 
     graph.stage = "member"
     members = [graph.call("member", train_member, n, coordinates[kind], pool) for n, kind in enumerate(pool.kind_of)]
     return list(map(graph.milestone, members)), coordinates
-
-
-def add_shards(reader: Reader, plan: Plan, corrections: list[Ref], embeddings: list[Ref], kept: Ref) -> Ref:
-    """The kept members, solved again from sums over every labelled sample."""
-    graph, sent = reader.graph, reader.graph.send("plan", plan)
-    graph.stage = "shards"
-    corrections = corrections[-1:] * len(embeddings)
-    groups = together(reader.one_pass(plan.labelled_blocks, kept))
-    placed = [graph.call("embed-shard", _shard_inputs, *few, sent, embeddings, corrections, kept) for few in groups]
-    teams = []
-    for team in (range(*places) for places in spans(plan.most_kept, plan.shard_team_size)):
-        leaves = [graph.call("least-squares", _reduce_shards, one, kept, team, sent) for one in placed]
-        shares = graph.tree("merge-least-squares", shards.merge_shares, leaves, SUMS_FAN_IN)
-        teams.append(graph.call("solve-kept", shards.solve_team, shares, kept, team, plan.pool))
-    return graph.call("kept-members", shards.join_teams, teams)
 
 
 def add_streamed_members(reader: Reader, plan: Plan, embedding: Ref) -> list[Ref]:
@@ -97,13 +89,13 @@ def add_streamed_members(reader: Reader, plan: Plan, embedding: Ref) -> list[Ref
 def _place(
     source: Matrix,
     block: BlockSpan,
+    part: slice,
     plan: Plan,
     embeddings: list[Embedding],
     corrections: list[Corrections],
-    rows: Array | None = None,
 ) -> list[Placed]:
-    """Place labelled samples under each embedding, with the ``corrections`` that go with it, if there are batches."""
-    rows = block.among(plan.roles.gathered) if rows is None else rows
+    """Place part of the gathered samples under each embedding, after its ``corrections`` if there are batches."""
+    rows = block.among(plan.roles.gathered)[part]
     values, labels, pieces = block.read(source, rows), plan.roles.labels[rows], []
     for batch, at in by_batch(plan.batches_of(rows)):
         project = Project(embeddings)
@@ -117,31 +109,6 @@ def _place(
         ).placed
         pieces.append((at, [replace(x, cosines=np.take_along_axis(x.cosines, labels[at, None], 1)) for x in placed]))
     return in_row_order(pieces)
-
-
-def _shard_inputs(
-    sources: list[Matrix],
-    blocks: Sequence[BlockSpan],
-    plan: Plan,
-    embeddings: list[Embedding],
-    corrections: list[Corrections],
-    kept: list[Member],
-) -> tuple[dict[int, Array], Array, int]:
-    """Return the inputs of the kept members by embedding, the labels, and the first row."""
-    read, inputs, labels = sorted({member.embedding for member in kept}), [], []
-    embeddings, corrections = [embeddings[at] for at in read], corrections[: len(read)]
-    for source, block in zip(sources, blocks, strict=True):
-        rows = plan.roles.labelled(block.start, block.stop)
-        placed = _place(source, block, plan, embeddings, corrections, rows)
-        inputs.append([embedding.inputs(one.coordinates) for embedding, one in zip(embeddings, placed, strict=True)])
-        labels.append(plan.roles.labels[rows])
-    return dict(zip(read, join_rows(inputs), strict=True)), np.concatenate(labels), blocks[0].start
-
-
-def _reduce_shards(
-    samples: tuple[dict[int, Array], Array, int], kept: list[Member], team: range, plan: Plan
-) -> shards.Shares:
-    return shards.reduce_shards(*samples, kept, team, plan.class_sizes, plan.pool)
 
 
 def _nodes(source: Matrix, block: BlockSpan, plan: Plan, embedding: Embedding, layer: HiddenLayer) -> Array:

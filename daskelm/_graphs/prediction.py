@@ -112,5 +112,7 @@ def _vote(places: Sequence[int], predictor: Predictor, inputs: list[Array]) -> T
 
 
 def _vote_and_answer(predictor: Predictor, embedded: Samples, teams: Sequence[Sequence[int]]) -> Answers:
+    if predictor.needs_only_labels:
+        return predictor.answer(embedded, predictor.short_tally(embedded))
     inputs = _inputs(predictor, embedded)
     return predictor.answer(embedded, merge_tallies([predictor.vote(inputs, team) for team in teams]))

@@ -15,7 +15,7 @@ from daskelm._data.matrix import Matrix
 from daskelm._graphs.embedding import add_embeddings, add_ranges
 from daskelm._graphs.graph import Graph, Ref, few_at_a_time
 from daskelm._graphs.growth import add_training_variation
-from daskelm._graphs.members import add_gathered_members, add_shards, add_streamed_members
+from daskelm._graphs.members import add_gathered_members, add_streamed_members
 from daskelm._graphs.reading import Reader
 from daskelm._model.ensemble import Ensemble
 from daskelm._plan.plan import Plan
@@ -74,8 +74,6 @@ def add_training(graph: Graph, matrix: Matrix, plan: Plan) -> Training:
     if plan.judges_novelty:
         novelty = graph.call("novelty", selection.held_out_novelty, coordinates[0], plan.pool.n_classes)
     kept = graph.call("kept-members", getattr, votes, "members")
-    if plan.is_sharded:
-        kept = add_shards(reader, plan, embeddings.corrections, final, kept)
     n_missing, value_sum = (graph.call("totals", getattr, embeddings.survey, x) for x in ("n_missing", "value_sum"))
     tissue = graph.call("tissue", _tissue, embeddings.survey, sent) if plan.batches else None
     ensemble = graph.call(

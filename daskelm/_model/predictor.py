@@ -73,6 +73,7 @@ class Predictor(Record):
     device: str = "cpu"
     with_members: bool = False
     centred: tuple[int, ...] = ()  # the batches whose genes were centred within themselves, at an unknown mix
+    needs_only_labels: bool = False  # whether the answers' confidence and agreement will go unread
 
     @classmethod
     def of(cls, ensemble: Ensemble) -> Predictor:
@@ -133,6 +134,19 @@ class Predictor(Record):
 
     def tally(self, coordinates: list[Array]) -> Tally:
         return self.vote(self.inputs(coordinates), range(len(self.ensemble.members)))
+
+    def short_tally(self, samples: Samples) -> Tally:
+        """Return one with the full vote's winners. Where a first majority of the members agrees, no more are asked."""
+        inputs, places = self.inputs(samples.coordinates), range(len(self.ensemble.members))
+        majority = len(places) // 2 + 1
+        tally = self.vote(inputs, places[:majority])
+        # A cut is on all the members' scores, and the notice of an assumed mix is of confident labels only.
+        needs_all = (samples.own_label != ANY_LABEL) | (self.ensemble.calibration.cut is not None)
+        if places[majority:] and len(rows := np.flatnonzero((tally.votes.max(axis=1) < majority) | needs_all)):
+            rest = self.vote(take_rows(inputs, rows), places[majority:])
+            tally.votes[rows] += rest.votes
+            tally.scores[rows] += rest.scores
+        return tally
 
     def vote(self, inputs: list[Array], places: Sequence[int]) -> Tally:
         """That of the members at these places."""

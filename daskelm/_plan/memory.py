@@ -97,7 +97,7 @@ def plan_memory(plan: Plan, capacity: Capacity) -> Memory:
     nodes = int(pool.sizes.sum(axis=1).max()) * pool.n_members * pool.n_hidden * sizes.item
     keeps_nodes = plan.is_streamed and nodes <= 0.2 * (capacity.memory or 0) * capacity.n_workers
     members = sizes.streamed(nodes * keeps_nodes) if plan.is_streamed else sizes.gathered()
-    return Memory(sizes.embedding_stages() | members | sizes.shards() | sizes.selection(), capacity, keeps_nodes)
+    return Memory(sizes.embedding_stages() | members | sizes.selection(), capacity, keeps_nodes)
 
 
 class _Sizes:
@@ -180,19 +180,6 @@ class _Sizes:
             ),
             "member": Stage(training, shared + coordinates, pool.n_members * self.trained, _NARROWER),
         }
-
-    def shards(self) -> dict[str, Stage]:
-        plan, pool = self.plan, self.plan.pool
-        if not plan.is_sharded:
-            return {}
-        n_rows = min(BLOCKS_TOGETHER * self.n_rows, plan.layout.shape[0])
-        inputs = 4 * n_rows * self.n_inputs
-        problems, slab = plan.shard_team_size * self.problem, max(2**20, 4 * plan.width**2)
-        embedding = self.read + 2 * inputs + 8 * self.n_rows * (plan.n_dimensions + pool.n_classes + MOST_DENSITIES)
-        working = max(embedding, 2 * inputs + problems + 3 * self.problem + 32 * slab, (SUMS_FAN_IN + 2) * problems)
-        shared = self.sent + self.embeddings + plan.most_kept * self.member
-        waiting = self.in_tree(plan.most_kept * self.problem) // 2 + 2 * inputs
-        return {"shards": Stage(working, shared, waiting, _NARROWER)}
 
     def streamed(self, kept_nodes: int) -> dict[str, Stage]:
         pool, n_nodes = self.plan.pool, self.plan.team_size * self.plan.pool.n_hidden

@@ -12,7 +12,6 @@ from daskelm._core.layout import Layout
 from daskelm._core.members.elm import needs_float64
 from daskelm._core.members.kinds import Shape
 from daskelm._core.members.pool import PoolDesign
-from daskelm._core.pruning.rules import n_kept
 from daskelm._core.recipes import Recipe, recipe_for
 from daskelm._core.scale.detection import Preview, Profile
 from daskelm._core.scale.normalisation import Scale, fit_scale, lowest_values, on_housekeepers
@@ -22,6 +21,7 @@ from daskelm._plan.census import MOST_CANDIDATES, Column, candidates, census
 from daskelm._plan.roles import (
     MOST_GATHERED_SAMPLES,
     basis_rows,
+    member_draw,
     most_gathered,
     most_held_out,
     of_taught_classes,
@@ -85,23 +85,9 @@ class Plan(Record):
         return int(np.clip(TEAM_VALUES // (widest * pool.n_hidden), 1, pool.n_members))
 
     @property
-    def is_sharded(self) -> bool:
-        """Whether the pool saw only draws, so that the kept members go on to divide all the samples among them."""
-        return not self.recipe.is_published and int(self.class_sizes.sum()) > self.pool.most_samples
-
-    @property
-    def most_kept(self) -> int:
-        return n_kept(self.parameters.pruning, self.parameters.n_keep, self.pool.n_members)
-
-    @property
     def width(self) -> int:
         """Of a member's H: its nodes, and any direct links."""
         return max(kind.n_hidden + kind.n_links for kind in self.pool.kinds)
-
-    @property
-    def shard_team_size(self) -> int:
-        """How many kept members' sums travel together."""
-        return int(np.clip(TEAM_VALUES // 2 // (self.width * (self.width + self.pool.n_classes)), 1, self.most_kept))
 
     @property
     def judges_novelty(self) -> bool:
@@ -155,7 +141,7 @@ def plan_training(
         n_members=parameters.n_members,
         kinds=kinds,
         ridge=parameters.ridge,
-        most_samples=int(np.clip(100 * n_classes, 1e4, 2e4)) if is_bounded else n_rows,
+        most_samples=member_draw(recipe, n_samples, n_classes, parameters.n_members) if is_bounded else n_rows,
         sizes=sizes,
         multipliers=multipliers,
         predicts_training=method == "training",

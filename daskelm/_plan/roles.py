@@ -8,11 +8,12 @@ import numpy as np
 from daskelm._core.arrays import Array, random_stream
 from daskelm._core.layout import Layout
 from daskelm._core.members.kinds import Kind
+from daskelm._core.recipes import Recipe
 from daskelm._core.splits import FEWEST_HELD_OUT, assign_folds, draw_rows, hold_out
 from daskelm._model.parameters import Parameters
 
 # As many of the inner folds are held out in turn as give so many selection samples.
-N_FOLDS, ENOUGH_HELD_OUT = 5, 2_000
+N_FOLDS, ENOUGH_HELD_OUT = 5, 1_000
 # Folds multiply the class sums.
 MOST_SUMS_FOR_FOLDS = 2**23
 MOST_HELD_OUT = 10_000
@@ -20,6 +21,7 @@ FEWEST_GATHERED_SAMPLES, MOST_GATHERED_SAMPLES = 20_000, 60_000
 MOST_GATHERED_VALUES = 2**24
 MOST_BASIS_VALUES, FEWEST_DRAWN = 2**25, 512
 MOST_BASIS_BLOCKS = 32
+MOST_FOR_MEMBER = 20_000
 
 
 def split(
@@ -42,7 +44,7 @@ def split(
     if method == "auto":
         n_held = min(math.ceil(ENOUGH_HELD_OUT * n_folds / n_samples), n_folds)
         # A fifth of a small cohort is too few samples to judge members on, however wide it is.
-        is_affordable = n_held * n_classes * layout.shape[1] <= MOST_SUMS_FOR_FOLDS or n_samples < ENOUGH_HELD_OUT / 4
+        is_affordable = n_held * n_classes * layout.shape[1] <= MOST_SUMS_FOR_FOLDS or n_samples < ENOUGH_HELD_OUT / 2
         method = "folds" if n_held > 1 and is_affordable else "holdout"
     if method == "training":
         return method, 0, np.ones(len(labels), np.int8)
@@ -50,7 +52,7 @@ def split(
         folds = assign_folds(labels, groups, n_folds, rng)
         n_held = min(n_held, int(folds.max()) + 1)
         return method, n_held, np.where(folds < n_held, folds, n_held + 1).astype(np.int8)
-    size = min(n_samples // N_FOLDS, max(n_samples // 10, ENOUGH_HELD_OUT), most_held_out(n_classes))
+    size = min(n_samples // N_FOLDS, max(n_samples // 20, ENOUGH_HELD_OUT), most_held_out(n_classes))
     return method, 1, np.where(hold_out(labels, groups, max(size, 1), rng), np.int8(0), np.int8(2))
 
 
@@ -60,7 +62,7 @@ def sizes_by_fit(
     """(fits, classes) training samples, from the ``sizes`` of the classes."""
     held = [np.bincount(labels[(parts == k) & (labels >= 0)], minlength=len(sizes)) for k in range(n_held_parts)]
     # Members are kept as trained only where what was held out is a small loss, for every class.
-    is_refitted = method != "holdout" or bool(held[0].sum() > 0.12 * sizes.sum() or np.any(held[0] > 0.3 * sizes))
+    is_refitted = method != "holdout" or bool(held[0].sum() > 0.06 * sizes.sum() or np.any(held[0] > 0.3 * sizes))
     # A class's centroid without a sample or two, beside its mean with them, would give them away.
     is_refitted = is_refitted or bool(np.any((held[0] > 0) & (held[0] < FEWEST_HELD_OUT)))
     return np.array([sizes - of_part for of_part in held] + [sizes] * (is_refitted or always_refit))
@@ -73,6 +75,12 @@ def of_taught_classes(held: Array, parts: Array, sizes: Array) -> Array:
 
 def most_held_out(n_classes: int) -> int:
     return max(MOST_HELD_OUT, 100 * n_classes)
+
+
+def member_draw(recipe: Recipe, n_samples: int, n_classes: int, n_members: int) -> int:
+    """A member trains on enough samples for its nodes and classes, and for the pool to see each twice."""
+    needed = max(recipe.least_draw, 8 * max(kind.n_hidden for kind in recipe.kinds), 100 * n_classes)
+    return min(max(needed, 2 * n_samples // n_members), MOST_FOR_MEMBER)
 
 
 def most_gathered(n_dimensions: int) -> int:

@@ -64,7 +64,6 @@ def test_the_kernels_are_numpys(activation, dtype, n_links, n_samples):
 def test_a_fit_and_its_calls_are_numpys(senders, monkeypatch, tmp_path, recipe, expected):
     draw_few(monkeypatch)
     monkeypatch.setattr("daskelm._plan.plan.MOST_VALUES_FOR_ONE_TASK", 0)
-    monkeypatch.setattr("daskelm._plan.plan.Plan.is_sharded", recipe == "cells")
     data, options = cells(200, 60, 3), {"recipe": recipe, "selection": "holdout"}
     probabilities = estimator(**options).fit(data, "label").predict_proba(data)
     assert not senders

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -117,7 +117,8 @@ class Query:
                 warn(f"{counts[name]:,} {f'of {self.layout.shape[0]:,} ' * text.startswith('samples')}{text}")
 
     def labels(self, *, verbose: bool) -> Array:
-        return np.concatenate([answers.labels for answers in self.answers(verbose=verbose)])
+        query = replace(self, predictor=replace(self.predictor, needs_only_labels=True))
+        return np.concatenate([answers.labels for answers in query.answers(verbose=verbose)])
 
     def tables(self, thresholds: Thresholds, *, verbose: bool) -> Iterator[pd.DataFrame]:
         """Each block's calls."""

@@ -67,7 +67,7 @@ def _dominant_rows(values: Array, rank: int, rng: np.random.Generator) -> Array:
 
 def gram_directions(gram: Array, n_samples: int, least: int, most: int, rng: np.random.Generator) -> Array:
     """From ``least`` to ``most`` columns, as many as the samples' structure calls for."""
-    count = int(np.clip(DIRECTIONS_PER_SPIKE * n_spikes(gram, n_samples), least, most))
+    count = int(np.clip(DIRECTIONS_PER_SPIKE * n_spikes(gram, n_samples), least, most)) if most > least else most
     span = rng.standard_normal((len(gram), min(count + 10, len(gram))), np.float32)
     for _ in range(4):
         span = np.linalg.qr(gram @ span).Q

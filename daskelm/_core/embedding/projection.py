@@ -8,10 +8,21 @@ from typing import TYPE_CHECKING
 import numpy as np
 import scipy.sparse as sp
 
-from daskelm._core.arrays import UNSAVED, Array, Array1D, Array2D, Block, Record, dense_columns, random_stream, row_sums
+from daskelm._core.arrays import (
+    UNSAVED,
+    Array,
+    Array1D,
+    Array2D,
+    Block,
+    Record,
+    dense_columns,
+    random_stream,
+    row_sums,
+    stored,
+    with_values,
+)
 from daskelm._core.embedding.directions import extended, shared_directions, tempered_residuals
 from daskelm._core.embedding.discriminant import Prototypes
-from daskelm._core.scale.normalisation import undo_log
 
 if TYPE_CHECKING:
     from daskelm._core.embedding.relevance import GeneScores
@@ -90,7 +101,8 @@ class Embedding(Record):
             return np.zeros(scaled.shape[0])
         is_silent = np.zeros(scaled.shape[1], scaled.dtype)
         is_silent[self.silent] = 1
-        scaled = undo_log(scaled, "log1p") if self.silent_in_counts else scaled
+        # NumPy vectorises exp, and not expm1.
+        scaled = with_values(scaled, np.exp(stored(scaled)) - 1) if self.silent_in_counts else scaled
         return scaled @ is_silent / np.maximum(row_sums(scaled), 1e-12)
 
     def after(self, gain: Array, shift: Array) -> Embedding:

@@ -9,7 +9,7 @@ from functools import reduce
 import numpy as np
 
 from daskelm._core.arrays import SLAB_VALUES, Array, Array1D, Array2D, Record, spans
-from daskelm._core.devices import CPU, Device, like, namespace_of, overwriting
+from daskelm._core.devices import CPU, Device, like, namespace_of, overwriting, product
 
 ACTIVATIONS = ("sigmoid", "rbf", "tanh", "relu")
 # ridge="auto" is this multiple of trace(H'WH) / samples.
@@ -31,9 +31,9 @@ class HiddenLayer(Record):
         own, links = _split(inputs, len(self.weights))
         return namespace_of(inputs).concat([self.nodes(own), links], axis=1) if links.size else self.nodes(own)
 
-    def nodes(self, inputs: Array) -> Array:
+    def nodes(self, inputs: Array, spare: Array | None = None) -> Array:
         xp, weights, bias = namespace_of(inputs), like(self.weights, inputs), like(self.bias, inputs)
-        nodes = inputs @ weights
+        nodes = product(inputs, weights, spare)
         if self.activation == "rbf":
             nodes *= 2
             nodes -= xp.sum(xp.square(inputs), axis=1, keepdims=True)
@@ -122,10 +122,12 @@ def scores_side_by_side(members: Sequence[Member], inputs: Array) -> Array:
     # Once, and not for each slab.
     layer = replace(layer, weights=like(layer.weights, inputs), bias=like(layer.bias, inputs))
     (own, links), (of_nodes, of_links) = _split(inputs, layer.weights.shape[0]), _split(outputs, n_nodes)
-    scores = links @ of_links
-    for rows in (slice(*rows) for rows in spans(inputs.shape[0], max(SLAB_VALUES // 4 // layer.bias.shape[0], 64))):
-        nodes = xp.reshape(layer.nodes(own[rows, :]), (-1, len(members), n_nodes))
-        scores[:, rows, :] += xp.permute_dims(nodes, (1, 0, 2)) @ of_nodes
+    scores, nodes = links @ of_links, None
+    for start, stop in spans(inputs.shape[0], max(SLAB_VALUES // 4 // layer.bias.shape[0], 64)):
+        # By default Dask's workers hand large arrays back to the system, and new pages cost as much as the product.
+        nodes = layer.nodes(own[start:stop, :], None if nodes is None else nodes[: stop - start, :])
+        by_member = xp.permute_dims(xp.reshape(nodes, (-1, len(members), n_nodes)), (1, 0, 2))
+        scores[:, start:stop, :] += by_member @ of_nodes
     return scores
 
 
@@ -207,12 +209,11 @@ def reduce_samples(
     labels: Array,
     class_weights: Array,
     *,
-    is_all: bool = True,
     device: Device = CPU,
 ) -> LeastSquares:
-    """H is made a slab at a time, which stays in the cache. ``is_all`` says that no other samples will be merged in."""
+    """H is made a slab at a time, which stays in the cache."""
     n_nodes = len(hidden.bias) + inputs.shape[1] - len(hidden.weights)
-    if is_all and len(inputs) < n_nodes:
+    if len(inputs) < n_nodes:
         system = np.hstack(_weighted(device.get(hidden(device.put(inputs))).astype(np.float64), labels, class_weights))
         return LeastSquares(system, n_nodes, len(inputs), True)
     slabs = [slice(*rows) for rows in spans(len(inputs), max(2**20 // n_nodes, 4 * n_nodes))]

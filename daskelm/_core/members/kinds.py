@@ -4,6 +4,7 @@ To add one, subclass `Kind` or set a `Projected`'s fields, and list it in a reci
 embeddings and weights that the kinds made, so it opens without them.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -42,6 +43,7 @@ class Kind:
     share: int = 1  # of the pool, beside the other kinds' shares
     n_drawn: int = 0  # samples whose values `embed` needs
     # The rest are set by `suited_to`.
+    n_members: int = 0
     n_dimensions: int = 0  # the most that its embedding can have
     n_inputs: int = 0  # of the random layer
     n_links: int = 0  # inputs that pass straight to the output layer
@@ -81,6 +83,12 @@ class Kind:
         return np.eye(embedding.n_dimensions, self.n_inputs, dtype=np.float32)
 
 
+def deal(kinds: Sequence[Kind], n_members: int) -> Array:
+    """Each member's kind. The kinds are dealt out in proportion to their shares, so any first few are a mixture."""
+    turns = np.arange(n_members)[:, None] / [kind.share for kind in kinds]
+    return np.argsort(turns, axis=None, kind="stable")[:n_members] % len(kinds)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Slices(Kind):
     """Of n slices, the first has the genes ranked 1, 1 + n, 1 + 2n and so on. A platform's effect differs by slice."""
@@ -96,7 +104,8 @@ class Slices(Kind):
 
     @property
     def _count(self) -> int:
-        return int(np.clip(self.n_inputs // self.fewest_genes, 1, self.n_slices))
+        # With more slices than members, some of the best genes would go unread.
+        return max(min(self.n_inputs // self.fewest_genes, self.n_slices, self.n_members), 1)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,7 +16,7 @@ from daskelm._core.arrays import Array, Record, random_stream, spans
 from daskelm._core.devices import open_device
 from daskelm._core.embedding.projection import Embedding, Placed
 from daskelm._core.members.elm import HiddenLayer, Member, class_weights, needs_float64, reduce_samples, rounded, solve
-from daskelm._core.members.kinds import Kind, Published
+from daskelm._core.members.kinds import Kind, Published, deal
 from daskelm._core.splits import Roles, draw_rows
 
 
@@ -48,9 +48,7 @@ class PoolDesign:
 
     @cached_property
     def kind_of(self) -> Array:
-        """Each member's kind. The kinds are dealt out in proportion to their shares, so any first few are a mixture."""
-        turns = np.arange(self.n_members)[:, None] / [kind.share for kind in self.kinds]
-        return np.argsort(turns, axis=None, kind="stable")[: self.n_members] % len(self.kinds)
+        return deal(self.kinds, self.n_members)
 
     def layer(self, number: int) -> HiddenLayer:
         """A member's random weights follow from the seed and its number."""

@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from helpers import assert_same_model, cells, draw_few, graph_of, prepared, values_of
-from sklearn.neighbors import NearestNeighbors
 
 from daskelm import ELMEnsembleClassifier, load_model
+from daskelm._core.align.cells import _nearest
 from daskelm._core.embedding.directions import n_spikes
 from daskelm._core.embedding.discriminant import fit_prototypes
 from daskelm._core.embedding.relevance import score_genes, score_markers
-from daskelm._core.members import shards
-from daskelm._core.members.elm import least_squares, solve
+from daskelm._core.splits import draw_rows
 from daskelm._core.stats import ClassStats, survey
+from daskelm._model.predictor import Predictor
 from daskelm._plan import census
 from daskelm._runtime.runner import ThreadRunner
 
@@ -115,34 +115,47 @@ def test_many_cells_teach_the_states_within_classes(tmp_path):
     assert_same_model(load_model(tmp_path / "model.delm"), many)
 
 
-def test_every_sample_reaches_a_kept_member_and_a_rare_one_reaches_all(monkeypatch):
+def test_each_member_has_its_own_draw_and_a_rare_class_reaches_them_all(monkeypatch):
     X, y = states(12_000, 3, 1, 60)
     y[:30] = 3
-    seen, reduce = [], shards.reduce_samples
+    draws = []
 
-    def noting(hidden, inputs, labels, weights, **options):
-        seen.append((hidden.bias.tobytes(), inputs, labels, weights))
-        return reduce(hidden, inputs, labels, weights, **options)
+    def noting(*arguments, **options):
+        draws.append(draw_rows(*arguments, **options))
+        return draws[-1]
 
-    monkeypatch.setattr(shards, "reduce_samples", noting)
-    monkeypatch.setattr("daskelm._core.layout.MOST_BLOCK_ROWS", 500)
-    monkeypatch.setattr(shards, "quotas", lambda sizes, *_: np.minimum(sizes, 100))
-    ensemble = estimator(selection="holdout", recipe="cells").fit(X, y)._model.ensemble
-    members, labels = ensemble.members, np.concatenate([labels for _, _, labels, _ in seen])
-    assert list(np.bincount(labels)) == [*np.bincount(y)[:3], 3 * 30]
-    # Each kind has coordinates of its own, so a sample is known by the nearest of those that the model gives.
-    reached = set()
-    for member in members:
-        embedding = ensemble.embeddings[member.embedding]
-        known = NearestNeighbors(n_neighbors=1).fit(embedding.inputs(embedding(ensemble.scale(X))))
-        own = np.concatenate([inputs for key, inputs, _, _ in seen if key == member.hidden.bias.tobytes()])
-        reached.update(known.kneighbors(own)[1].ravel())
-    assert len(reached) == 12_000
-    for member in members:
-        _, inputs, labels, weights = zip(*(one for one in seen if one[0] == member.hidden.bias.tobytes()), strict=True)
-        nodes = member.hidden(np.concatenate(inputs))
-        expected = solve(least_squares(nodes, np.concatenate(labels), weights[0]), "auto")
-        np.testing.assert_allclose(nodes @ member.output, nodes @ expected, atol=0.01)
+    monkeypatch.setattr("daskelm._core.members.pool.draw_rows", noting)
+    estimator(selection="training", recipe="cells", n_members=15).fit(X, y)
+    assert [len(rows) for rows in draws] == pytest.approx([2000] * 15, abs=2)
+    assert all(set(range(30)) <= set(rows) for rows in draws)
+    assert len(np.unique(np.concatenate(draws))) > 0.9 * len(y)
+
+
+@pytest.mark.parametrize("options", [{"n_keep": 1}, {"n_keep": 4}, {"n_keep": 7}, {"sensitivity": {0: 0.9}}], ids=str)
+def test_a_short_vote_has_the_full_votes_labels(monkeypatch, options):
+    X, y = states(2500, 2 if "sensitivity" in options else 5, 6, depth=40)
+    model = estimator(n_members=9, **options).fit(X[:500], y[:500])
+    monkeypatch.setattr("daskelm._graphs.prediction.LEAST_BLOCKS_TO_GROUP", 1)
+    full, asked, vote = model.annotate(X), [], Predictor.vote
+
+    def counting(predictor, inputs, places):
+        asked.append(len(inputs[0]) * len(places))
+        return vote(predictor, inputs, places)
+
+    monkeypatch.setattr(Predictor, "vote", counting)
+    np.testing.assert_array_equal(model.predict(X), full["label"])
+    if options.get("n_keep", 1) > 1:
+        assert full["agreement"].min() < 0.6
+        assert sum(asked) < len(y) * options["n_keep"]
+
+
+@pytest.mark.parametrize(("n_drawn", "count"), [(20, 1), (20, 15), (241, 15), (1000, 7)])
+def test_the_nearest_cells_are_those_of_a_full_sort(n_drawn, count):
+    rng = np.random.default_rng(0)
+    places, drawn = (rng.standard_normal((n, 5), np.float32) for n in (300, n_drawn))
+    near, closeness = _nearest(places, drawn, count)
+    np.testing.assert_array_equal(np.sort(near), np.sort(np.argsort(places @ drawn.T)[:, -count:]))
+    np.testing.assert_allclose(closeness, np.take_along_axis(places @ drawn.T, near, 1), atol=1e-5)
 
 
 @pytest.mark.parametrize("n_drawn", [len(DATA), len(DATA) // 6])
