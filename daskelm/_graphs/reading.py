@@ -1,5 +1,6 @@
 """How a pass over a matrix gets its blocks."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -59,7 +60,7 @@ class Reader:
 
 def together(blocks: list[tuple[Ref, BlockSpan]]) -> list[tuple[list[Ref], tuple[BlockSpan, ...]]]:
     """A few blocks for each task, where a task's result is too large to make for every block."""
-    groups = few_at_a_time(blocks, BLOCKS_TOGETHER)
+    groups = few_at_a_time(blocks, math.ceil(len(blocks) / math.ceil(len(blocks) / BLOCKS_TOGETHER)))
     return [([source for source, _ in few], tuple(place for _, place in few)) for few in groups]
 
 

@@ -79,8 +79,11 @@ def n_spikes(gram: Array, n_samples: int) -> int:
     """The eigenvalues of the genes' correlations above Marchenko and Pastur's edge, by Sylvester's law of inertia."""
     shifted = gram.copy()
     np.fill_diagonal(shifted, np.diag(gram) * (1 - (1 + (len(gram) / n_samples) ** 0.5) ** 2))
-    blocks = scipy.linalg.ldl(shifted, overwrite_a=True, check_finite=False)[1]
-    return int(np.count_nonzero(scipy.linalg.eigvalsh_tridiagonal(np.diag(blocks), np.diag(blocks, 1)) > 0))
+    # SciPy's ldl would spend most of its time on the triangular factor, which is not needed.
+    factorise = scipy.linalg.get_lapack_funcs("sytrf", (shifted,))
+    factor, pivots, _ = factorise(shifted.T, lwork=64 * len(gram), overwrite_a=True)
+    # Two negative pivots mark a block of two rows, which has an eigenvalue of each sign.
+    return int(np.count_nonzero(np.diag(factor)[pivots > 0] > 0) + np.count_nonzero(pivots < 0) // 2)
 
 
 def extended(basis: Array, vectors: Array) -> Array:

@@ -17,7 +17,7 @@ def gram_of(
     kept = _first_chosen(scores)
     centre, gain = (values[kept] for values in gene_weights(scores, kind.power))
     gram = device.put(np.zeros((len(kept), len(kept)), np.float32))
-    for rows in (slice(*rows) for rows in spans(scaled.shape[0], 2048)):
+    for rows in (slice(*rows) for rows in spans(scaled.shape[0], 4096)):
         values = dense_columns(scaled[rows], scores.genes[kept])
         if corrections:
             corrections.apply(values, batches[rows], scores.genes[kept], centre)

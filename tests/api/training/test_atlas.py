@@ -96,6 +96,15 @@ def test_spikes_are_the_eigenvalues_above_the_noise():
     assert n_spikes(gram, 4000) == np.sum(np.linalg.eigvalsh(correlations) > (1 + (60 / 4000) ** 0.5) ** 2) == 7
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_spikes_are_counted_rightly_whatever_the_pivots(seed):
+    rng = np.random.default_rng(seed)
+    values = rng.normal(size=(300, 12)) @ rng.normal(size=(12, 40)) + rng.normal(size=(300, 40))
+    gram = (values.T @ values).astype(np.float32)
+    correlations = gram / np.sqrt(np.outer(np.diag(gram), np.diag(gram)))
+    assert n_spikes(gram, 300) == np.sum(np.linalg.eigvalsh(correlations) > (1 + (40 / 300) ** 0.5) ** 2)
+
+
 def test_the_links_gradient_is_their_slope():
     rng, labels = np.random.default_rng(0), np.arange(900) % 3
     centroids = rng.normal(size=(3, 4))
