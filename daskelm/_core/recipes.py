@@ -99,7 +99,7 @@ RECIPES = {
                     n_components=50,
                     n_drawn=4_000,
                     activation="relu",
-                    n_hidden=256,
+                    n_hidden=512,
                     share=2,
                 ),
                 Projected(

@@ -172,7 +172,7 @@ class Discriminant(Projected):
         n_states = n_samples // SAMPLES_PER_PROTOTYPE - shape.n_classes
         return replace(
             kind,
-            n_hidden=self.n_hidden - int(np.clip(n_states, 0, self.n_hidden // 2)),
+            n_hidden=self.n_hidden - int(np.clip(n_states, 0, 3 * self.n_hidden // 4)),
             n_dimensions=min(most + shape.n_classes, shape.n_genes),
             n_links=shape.n_classes,
             n_gram=n_gram,
