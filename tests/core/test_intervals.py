@@ -45,6 +45,12 @@ def test_intervals_are_those_of_scikit_learns_scores_on_resampled_samples():
     assert_allclose(np.array(found)[:, 1:], limits, atol=0.015)
 
 
+def test_two_classes_have_one_auc_however_their_probabilities_are_rounded():
+    truth, second = np.array([0, 1, 0, 1]), np.array([1e-10, 1e-9, 0.3, 0.9], np.float32)
+    areas = intervals(resampled(truth, np.column_stack([1 - second, second])).by_class)["auc"][:, 0]
+    assert_allclose(areas, roc_auc_score(truth, second))
+
+
 def test_copies_narrow_an_interval_only_if_they_are_not_grouped():
     truth, probabilities = answers(200, 3)
     copies = np.repeat(np.arange(200), 9)

@@ -175,7 +175,9 @@ def _shuffled_within(values: Array, strata: Array, rng: np.random.Generator) -> 
 def _unit_sums(truth: Array, units: Array, labels: Array, probabilities: Array) -> Array:
     """(units, 6, classes)."""
     sums = np.zeros((units.max() + 1, 6, probabilities.shape[1]))
-    for label, column in enumerate(probabilities.T):
+    # Two classes have one curve, though rounding may tie samples in only one of their columns.
+    columns = probabilities.T if probabilities.shape[1] != 2 else (-probabilities[:, 1], probabilities[:, 1])
+    for label, column in enumerate(columns):
         is_own, is_called = truth == label, labels == label
         own, others = column[is_own], column[~is_own]
         of_own = {OWN: None, HITS: is_called[is_own], OWN_PLACES: _share_below(own, others)}
