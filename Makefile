@@ -49,6 +49,7 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/peers.py
+	$(BIN)/python benchmarks/curves.py
 	$(BIN)/python benchmarks/reading.py
 	$(BIN)/python benchmarks/projection.py
 	if [ -d ../shared/check ]; then $(BIN)/python ../shared/check/speed.py; fi

@@ -2,6 +2,7 @@
 
 import copy
 import sys
+import tempfile
 import time
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 import scipy.sparse as sp
 import zarr
 from measure import DASKELM, SHARED, measure, run_named, scratch
-from scale import simulated
+from scale import CAP, simulated
 from sklearn.linear_model import SGDClassifier
 from sklearn.metrics import f1_score
 
@@ -73,17 +74,29 @@ def million():
     print(f"streamed SGD  {seconds:5.1f} s, macro-F1 {_f1(truth, peer.predict(log_normalised(test))):.1f}")
 
 
-def workers():
-    """Training on 1,000,000 cells with one single-threaded worker and with two, in turn"""
-    data = daskelm.open_dataset(simulated(1_000_000))
+def command():
+    """The whole command on 1,000,000 cells and two workers, beside the labels alone on workers that are running"""
+    store, model = simulated(1_000_000), scratch() / "million.delm"
+    with local_cluster(2, memory=2 * 10**9):
+        fitted = daskelm.ELMEnsembleClassifier(random_state=0).fit(store, "label")
+        print(f"predict in Python {timed(lambda: fitted.predict(store), 1)[0]:6.1f} s", flush=True)
+    fitted.save(model)
+    for name, options in (("daskelm predict  ", []), ("with --batch     ", ["--batch"])):
+        print(
+            name, measure(*DASKELM, "predict", model, store, "-o", scratch() / "calls.tsv", *CAP, *options), flush=True
+        )
 
-    def seconds(n_workers):
-        with local_cluster(n_workers, memory=2 * 10**9):
-            return timed(lambda: daskelm.ELMEnsembleClassifier(random_state=0).fit(data, "label"))[0]
 
-    rounds = np.array([[seconds(1), seconds(2)] for _ in range(3)])
-    for name, (one, two) in [*zip("123", rounds, strict=True), ("median", np.median(rounds, axis=0))]:
-        print(f"{name:<8}{one:.1f} s and {two:.1f} s: {one / two:.2f}x")
+def waits():
+    """The first training after installing, when numba compiles; and one cell under a loaded model"""
+    store, model = simulated(30_000), scratch() / "model.delm"
+    with tempfile.TemporaryDirectory() as cache:
+        train = ["env", f"NUMBA_CACHE_DIR={cache}", *DASKELM, "train", store, "--label", "label", "-o", model]
+        print("train 30,000 cells: {:.1f} s at first, then {:.1f} s".format(*(measure(*train).seconds for _ in "12")))
+    loaded, cell = daskelm.load_model(model), daskelm.open_dataset(store)[np.arange(30_000) < 1].to_anndata()
+    for name, query in (("all its genes", cell), ("half of them", cell[:, ::2].copy())):
+        first, later = (timed(lambda query=query: loaded.annotate(query), repeats)[0] for repeats in (1, 5))
+        print(f"one cell with {name}: {first:.2f} s at first, then {later:.2f} s")
 
 
 def pruned():
@@ -138,4 +151,4 @@ def _f1(truth, labels):
 
 
 if __name__ == "__main__":
-    run_named([million, workers, pruned, decoding, small])
+    run_named([million, command, waits, pruned, decoding, small])

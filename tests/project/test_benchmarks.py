@@ -65,5 +65,15 @@ def test_the_papers_pool_votes_as_the_estimator_does():
     )
 
 
+@pytest.mark.slow
+def test_the_curves_are_measured_and_drawn(tmp_path, monkeypatch):
+    monkeypatch.setenv("BENCH_DIR", str(tmp_path))
+    curves = importlib.import_module("curves")
+    points = curves.by_cells(["daskelm", "sgd"], [400])
+    lines = curves.draw(points, points[:1]).axes[0].lines
+    assert [(line.get_label(), *line.get_xdata()) for line in lines] == [("daskelm", 400), ("SGD", 400)]
+    assert points["Peak memory, GB"].between(0.05, 5).all()
+
+
 def test_the_projection_builds_its_graph(benchmark):
     assert re.search(r"\b\d blocks, [\d,]+ tasks", benchmark("projection.py", 20_000))
