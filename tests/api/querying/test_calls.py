@@ -222,7 +222,8 @@ def test_the_commands_take_a_panel_the_thresholds_and_the_override(tmp_path):
 
     query = query[importance_of(model).index[:50]]
     query.to_csv(few)
-    assert "at least 10% by importance is needed" in run("predict", path, few, expect=2).stderr
+    assert "which tell none of its classes apart" in run("predict", path, few, expect=2).stderr
+    assert "at least 10% by importance is needed" in run("predict", path, few, "--min-coverage", 0.1, expect=2).stderr
     least = model.annotate(query)["confidence"].mean()
     thresholds = ["--min-confidence", least, "--novelty-quantile", 0, "--unassigned", "unsure"]
     printed = run("predict", path, few, "--min-coverage", 0, "--probabilities", *thresholds)

@@ -38,12 +38,18 @@ def test_studies_that_share_samples_score_noise_as_noise(copy):
 
 @pytest.mark.parametrize("n_genes", [300, 12])
 def test_copies_stay_in_one_fold(n_genes):
-    values, labels = np.tile(np.log1p(NOISE.iloc[:, :n_genes]), (3, 1)), np.tile(Y, 3)
-    with pytest.warns(UserWarning, match="120 copies of its own samples: sample number 61 has the values of number 1"):
-        result = cross_validate(small(), values, labels, **QUICK)
-        assert small().fit(values, labels).selection_score_ < 0.7
-    assert not np.ptp(result.predictions["fold"].to_numpy().reshape(3, -1), axis=0).any()
-    assert result.metrics.loc["accuracy", "low"] < 0.5
+    labels, scores = np.tile(Y, 3), []
+    # One table in forty scores clearly above chance by luck, and a leak would raise them all.
+    for seed in range(4):
+        values = np.tile(np.log1p(cohort(60, 300, effect=0, n_classes=2, seed=seed)[0].iloc[:, :n_genes]), (3, 1))
+        with pytest.warns(
+            UserWarning, match="120 copies of its own samples: sample number 61 has the values of number 1"
+        ):
+            result = cross_validate(small(), values, labels, **QUICK)
+            assert small().fit(values, labels).selection_score_ < 0.7
+        assert not np.ptp(result.predictions["fold"].to_numpy().reshape(3, -1), axis=0).any()
+        scores.append(result.metrics.loc["accuracy", "estimate"])
+    assert np.mean(scores) < 0.6
 
 
 def test_copies_join_the_groups_that_have_them():
