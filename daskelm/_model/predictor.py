@@ -163,8 +163,9 @@ class Predictor(Record):
     def answer(self, samples: Samples, tally: Tally) -> Answers:
         calibration, limits, site = self.ensemble.calibration, self.ensemble.limits, self.ensemble.site
         labels, rows = calibration.labels(tally), np.arange(len(tally.votes))
-        probabilities, typicality = np.empty(tally.scores.shape), self._typicality(samples, labels)
-        for batch, at in by_batch(samples.batch):
+        probabilities, typicality = np.zeros(tally.scores.shape), self._typicality(samples, labels)
+        is_unread = self.needs_only_labels and np.all(samples.own_label == ANY_LABEL)
+        for batch, at in () if is_unread else by_batch(samples.batch):
             confusion = self.transforms[batch].confusion
             probabilities[at] = calibration.probabilities(take_rows(tally, at), samples.trust[at, None], confusion)
         match, is_own = np.broadcast_to(samples.match, probabilities.shape)[rows, labels], np.isnan(samples.least_match)
