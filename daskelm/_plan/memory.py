@@ -168,15 +168,16 @@ class _Sizes:
         training = width * (32 * slab + 48 * min(self.plan.width, n_samples) + 16 * 1024) + 6 * self.trained
         training += 12 * n_samples * n_dimensions + 32 * n_gathered
         shared, coordinates = self.sent + self.embeddings, row * n_gathered
+        # The gathered rows have no links yet. A task joins them all, or makes one kind's inputs through a few copies.
+        n_links = sum(kind.n_links for kind in pool.kinds)
+        joined = coordinates - n_links * self.item * self.n_fits * n_gathered
+        finishing = joined + max(joined, (self.n_fits + 3) * n_dimensions * self.item * n_gathered)
         return {
             "coordinates": Stage(
-                max(
-                    embedding,
-                    3 * coordinates + 8 * n_gathered * MOST_DENSITIES * any(kind.n_links for kind in pool.kinds),
-                ),
+                max(embedding, finishing + 8 * n_gathered * MOST_DENSITIES * bool(n_links)),
                 self.sent + embeddings,
                 coordinates,
-                "use --selection=holdout",
+                "use --selection=holdout" if self.plan.roles.method == "folds" else "train on fewer classes",
             ),
             "member": Stage(training, shared + coordinates, pool.n_members * self.trained, _NARROWER),
         }

@@ -62,7 +62,9 @@ def sizes_by_fit(
     """(fits, classes) training samples, from the ``sizes`` of the classes."""
     held = [np.bincount(labels[(parts == k) & (labels >= 0)], minlength=len(sizes)) for k in range(n_held_parts)]
     # Members are kept as trained only where what was held out is a small loss, for every class.
-    is_refitted = method != "holdout" or bool(held[0].sum() > 0.06 * sizes.sum() or np.any(held[0] > 0.3 * sizes))
+    # The loss matters less where there are more samples than are gathered, and a second fit takes more memory.
+    most = (0.06 if sizes.sum() <= MOST_GATHERED_SAMPLES else 0.12) * sizes.sum()
+    is_refitted = method != "holdout" or bool(held[0].sum() > most or np.any(held[0] > 0.3 * sizes))
     # A class's centroid without a sample or two, beside its mean with them, would give them away.
     is_refitted = is_refitted or bool(np.any((held[0] > 0) & (held[0] < FEWEST_HELD_OUT)))
     return np.array([sizes - of_part for of_part in held] + [sizes] * (is_refitted or always_refit))

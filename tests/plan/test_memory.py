@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 from helpers import cells, prepared, write_store
 
-from daskelm import DataError, ELMEnsembleClassifier
+from daskelm import DataError, Dataset, ELMEnsembleClassifier
 from daskelm._core.scale.detection import Profile, detect_scale
+from daskelm._data.contents import Hints
+from daskelm._data.simulation import simulated_contents
 from daskelm._graphs.graph import ClientData, Graph
 from daskelm._plan.memory import BASELINE, USABLE, Capacity, Memory, Stage, plan_memory
 from daskelm._runtime.runner import ThreadRunner
@@ -31,11 +33,12 @@ def sparse(n_samples, n_genes, n_classes):
     [
         (lambda: sparse(22_000, 4000, 40), ELMEnsembleClassifier(9)),
         (lambda: sparse(3300, 4000, 40), ELMEnsembleClassifier(3)),
+        (lambda: sparse(12_000, 2000, 150), ELMEnsembleClassifier(3)),
         (lambda: dense(150, 40_000), ELMEnsembleClassifier(4)),
         (lambda: dense(9000, 700), ELMEnsembleClassifier.from_paper("velm-ap", n_members=9)),
         (lambda: dense(3000, 50), ELMEnsembleClassifier.from_paper("elm", n_hidden=600)),
     ],
-    ids=["cells", "many blocks", "wide cohort", "streamed paper", "small paper"],
+    ids=["cells", "many blocks", "many classes", "wide cohort", "streamed paper", "small paper"],
 )
 def test_no_task_allocates_more_than_planned(make, model, tmp_path, request):
     if request.node.callspec.id == "many blocks":
@@ -69,6 +72,13 @@ def test_a_wide_matrix_s_scale_is_detected_in_a_few_copies_of_its_probe():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 3 * probe.nbytes
+
+
+def test_hundreds_of_classes_fit_small_workers():
+    atlas = Dataset(lambda _: simulated_contents(200_000, 20_000, 500, 0.05, 0), Hints())
+    plan = prepared(ELMEnsembleClassifier(random_state=0), atlas, "label").plan
+    plan_memory(plan, Capacity(2, 1, 2 * 10**9, is_cluster=True)).require_fit()
+    assert plan.pool.n_fits == 1
 
 
 def test_what_cannot_fit_is_refused_with_the_setting_to_change():
