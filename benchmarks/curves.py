@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 from measure import measure
 from peers import PEERS
 from scale import simulated
@@ -66,9 +67,12 @@ def draw(of_cells, of_workers):
         cells.set(xlabel="Cells", ylabel=cost)
         for axis in (cells.xaxis, cells.yaxis):
             axis.set_major_formatter("{x:,.7g}")
+        cells.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        cells.yaxis.set_minor_formatter("")
+        workers.margins(y=0.1)
         workers.bar_label(workers.bar(of_workers["Workers"].astype(str), of_workers[cost], 0.5), fmt="%.1f")
         workers.set(xlabel=f"daskelm's workers, for {of_workers['Cells'].max():,} cells", ylabel=cost)
-    top[0].legend()
+    top[1].legend()
     return figure
 
 
