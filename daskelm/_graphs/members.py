@@ -23,6 +23,7 @@ from daskelm._graphs.reading import Reader
 from daskelm._plan.memory import FAN_IN, SUMS_FAN_IN
 from daskelm._plan.plan import Plan
 
+# Fewer rows are not worth a task of their own.
 FEWEST_PLACED = 768
 
 

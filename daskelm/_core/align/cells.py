@@ -24,6 +24,7 @@ from daskelm._core.transform import Project, Samples, Step, Transform
 
 NEIGHBOURS = 15
 DIRECTIONS = 30
+# This sets only the speed of the search for neighbours, which is exact.
 CELLS_PER_GROUP = 16
 
 

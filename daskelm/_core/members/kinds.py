@@ -42,8 +42,8 @@ class Kind:
     n_hidden: int
     share: int = 1  # of the pool, beside the other kinds' shares
     n_drawn: int = 0  # samples whose values `embed` needs
+    n_members: int = 0  # of this kind in the pool, which the recipe sets
     # The rest are set by `suited_to`.
-    n_members: int = 0
     n_dimensions: int = 0  # the most that its embedding can have
     n_inputs: int = 0  # of the random layer
     n_links: int = 0  # inputs that pass straight to the output layer
