@@ -23,12 +23,6 @@ def most_drawn(reader: Reader) -> int:
     return int(np.clip(MOST_DRAWN_VALUES // reader.layout.row_values, 50, MOST_DRAWN))
 
 
-def add_draw(reader: Reader, rows: Array) -> list[Ref]:
-    """Return pieces of the values of some sorted rows."""
-    blocks = reader.holding(rows)
-    return [reader.graph.call("draw-samples", BlockSpan.read, x, source, x.among(rows)) for source, x in blocks]
-
-
 def add_alignments(reader: Reader, model: Ref, batches: Array, prevalence: Array | None) -> dict[int, Ref]:
     """By batch, in one pass. ``batches`` gives each sample's, or -1."""
     graph, most = reader.graph, most_drawn(reader)

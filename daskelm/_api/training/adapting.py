@@ -18,7 +18,8 @@ from daskelm._core.splits import draw_rows
 from daskelm._data.blocks import naming_bad_values
 from daskelm._data.labels.targets import Targets
 from daskelm._errors import DataError, listing, redact, warn
-from daskelm._graphs.prediction import add_draw, most_drawn
+from daskelm._graphs.prediction import most_drawn
+from daskelm._graphs.reading import add_draw
 from daskelm._graphs.task import one_blas_thread
 from daskelm._model.ensemble import Ensemble, Model
 from daskelm._runtime.choosing import runner_showing
