@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -47,6 +48,18 @@ class Ensemble(Record):
     @property
     def aligner(self) -> Aligner:
         return ALIGNERS[self.aligner_name]
+
+    @cached_property
+    def class_means(self) -> Array:
+        """(classes, genes) on the model's scale. A model without sums has a basis that spans them, or none at all."""
+        if self.stats:
+            return self.stats.means
+        means = np.tile(self.scale.fill.astype(np.float64), (len(self.embeddings[0].centroids), 1))
+        for embedding in self.embeddings:
+            # A gene of next to no weight would magnify the basis's rounding.
+            gain = np.where(embedding.gain > 1e-4 * embedding.gain.max(), embedding.gain, np.inf)
+            means[:, embedding.genes] = embedding.centre + embedding.class_profiles() / gain
+        return means
 
     def transform(
         self, given: str | None = None, matches: Array | None = None, *, is_stated: bool = False, compiled: bool = False

@@ -39,8 +39,9 @@ def member_weights(model: Model, member: Member) -> Array:
     )
     if embedding.basis is None:
         return slopes * np.abs(shifts)
-    # The basis spans the centroids, or what in them is no noise, so this recovers their shifts gene by gene.
-    return (slopes.astype(np.float32) @ embedding.basis.T) * np.abs(shifts.astype(np.float32) @ embedding.basis.T)
+    means = model.ensemble.class_means[:, embedding.genes] * embedding.gain
+    by_gene = means - np.average(means, axis=0, weights=model.class_sizes)
+    return (slopes.astype(np.float32) @ embedding.basis.T) * np.abs(by_gene.astype(np.float32))
 
 
 def _slopes(embedding: Embedding, member: Member, points: Array, labels: Array) -> Array:

@@ -5,7 +5,7 @@ import numpy as np
 from daskelm._core.arrays import Array
 from daskelm._core.scale.detection import FEW_GENES, Preview
 from daskelm._core.scale.normalisation import Scale, undo_log
-from daskelm._core.scale.padding import Padding, least_class_means, padded_counts, padded_in_training, padded_levels
+from daskelm._core.scale.padding import Padding, padded_counts, padded_in_training, padded_levels
 from daskelm._data.annotations import text_of
 from daskelm._data.blocks import name_of
 from daskelm._data.contents import Contents
@@ -31,8 +31,7 @@ def warn_of_padded_query(model: Model, contents: Contents, preview: Preview, giv
         return
     scale, alike = model.ensemble.scale, np.zeros(len(preview.rows), int)
     means = scale.fill.astype(np.float64)
-    stats = model.ensemble.stats
-    least = stats.means.min(axis=0) if stats else least_class_means(model.ensemble.embeddings[0], means)
+    least = model.ensemble.class_means.min(axis=0)
     if scale.of_counts:
         lowered = np.expm1(np.maximum(least, 0)) / np.maximum(np.expm1(means), 1e-30)
         shares, floors = (np.append(x, 0)[matches] for x in (scale.share, scale.share * np.minimum(lowered, 1)))

@@ -26,7 +26,7 @@ def sample_pages(
 ) -> Iterator[SamplePage]:
     """Yield a page for every sample. The ``trace`` has their probabilities, and ``explained`` is `genes_behind`'s."""
     calls, ids = call_columns(trace.answers, model.classes, thresholds, query.tree), query.contents.table
-    embedding, means, names = model.ensemble.embeddings[0], _class_means(model), gene_names(model)
+    embedding, means, names = model.ensemble.embeddings[0], model.ensemble.class_means, gene_names(model)
     drawn = quotas(model.class_sizes, RECIPES[model.recipe].kinds[0].n_drawn, power=0.5)
     for row, sample in enumerate(ids_of(ids, 0, len(ids))):
         answer, (label, genes, added, values) = take_rows(trace.answers, row), take_rows(explained, row)
@@ -46,17 +46,6 @@ def sample_pages(
             genes=pd.DataFrame(means[compared][:, genes].T, names[genes], compared).assign(sample=values)[is_shown],
             places={x: place_between(embedding, drawn / drawn.sum(), point, x, label) for x in compared[1:]},
         )
-
-
-def _class_means(model: Model) -> Array:
-    """Return them (classes, genes) on the model's scale. Without sums, it has only those of the genes that it reads."""
-    if model.ensemble.stats:
-        return model.ensemble.stats.means
-    means = np.zeros((len(model.classes), model.n_genes))
-    for embedding in model.ensemble.embeddings:
-        gain = np.where(embedding.gain, embedding.gain, np.inf)
-        means[:, embedding.genes] = embedding.centre + embedding.class_profiles() / gain
-    return means
 
 
 def _held_out(model: Model, confidence: float) -> Array | None:

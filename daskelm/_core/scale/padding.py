@@ -11,7 +11,6 @@ import numpy as np
 import scipy.sparse as sp
 
 from daskelm._core.arrays import Array, Block, column_sums, dense_columns, stored, with_values
-from daskelm._core.embedding.projection import Embedding
 from daskelm._core.scale.detection import FEW_GENES, Profile
 
 IMPROBABLE = 15
@@ -60,16 +59,6 @@ def padded_in_training(linear: Block, labels: Array, profile: Profile, *, of_cou
     n_seen = np.array([column_sums(with_values(rows, stored(rows) > 0)) for rows in members])
     is_high = (n_seen >= 2) & (totals > n_seen * profile.median / 2)
     return padded_levels(linear, is_high, classes) if profile.zero < 0.6 else None
-
-
-def least_class_means(embedding: Embedding, means: Array) -> Array:
-    """Each gene's mean in the class that has least of it. Genes outside the embedding differ little between classes."""
-    shifts = embedding.centroids if embedding.basis is None else embedding.centroids @ embedding.basis.T
-    # A gene of next to no weight would magnify the basis's rounding.
-    is_clear = embedding.gain > 1e-4 * embedding.gain.max()
-    least = means.copy()
-    least[embedding.genes] = embedding.centre + shifts.min(axis=0) / np.where(is_clear, embedding.gain, np.inf)
-    return least
 
 
 def _single_counts(counts: Block) -> Array:

@@ -10,7 +10,7 @@ from helpers import SHARED, cells, needs_shared, run
 
 from daskelm import DataError, ELMEnsembleClassifier
 from daskelm._data.simulation import SimulatedMatrix
-from daskelm._model.explanation import member_weights
+from daskelm._model.explanation import _slopes, member_weights
 
 SMALL = {"n_members": 12, "n_hidden": 100, "n_keep": 7, "random_state": 0}
 
@@ -73,6 +73,21 @@ def test_a_members_weights_add_up_to_the_rise_of_its_score(activation):
         rise = np.diag(member.scores(embedding(means)) - member.scores(embedding(centre)))
         parts = member_weights(fitted, member) * np.sign(means - centre)[:, embedding.genes]
         np.testing.assert_allclose(parts.sum(axis=1), rise, rtol=0.03)
+
+
+def test_the_weights_of_cells_rest_on_the_true_class_means():
+    data = cells(600, 400, 4, density=0.3)
+    fitted = ELMEnsembleClassifier(**SMALL, recipe="cells").fit(data, "label")._model
+    counts = data.X.toarray()
+    X = pd.DataFrame(np.log1p(counts / counts.sum(axis=1, keepdims=True) * data.n_vars))
+    means, centre = X.groupby(data.obs["label"].to_numpy()).mean().to_numpy(), X.mean().to_numpy()[None]
+    for member in fitted.ensemble.members:
+        embedding = fitted.ensemble.embeddings[member.embedding]
+        shifts = (means - centre)[:, embedding.genes]
+        path = [embedding(centre + step * (means - centre)) for step in (np.arange(16) + 0.5) / 16]
+        slopes = np.mean([_slopes(embedding, member, points, np.arange(4)) for points in path], axis=0)
+        expected = slopes @ embedding.basis.T * embedding.gain * np.abs(shifts)
+        np.testing.assert_allclose(member_weights(fitted, member), expected, atol=0.01 * np.abs(expected).max())
 
 
 def test_stability_counts_the_members_that_agree(model):
