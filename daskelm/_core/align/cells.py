@@ -84,7 +84,7 @@ class CellAlignment(Alignment):
         return replace(
             samples,
             placed=[replace(own, coordinates=part) for own, part in zip(samples.placed, parts, strict=True)],
-            match=np.vstack([np.median(self.match[near[slice(*rows)]], axis=1) for rows in spans(len(near), 1024)]),
+            match=np.column_stack([_median(of_class[near]) for of_class in np.ascontiguousarray(self.match.T)]),
             least_match=np.full(len(near), self.least_match),
             tolerance=self.tolerance * samples.tolerance,
         )
@@ -157,6 +157,12 @@ def _pooled(own: Array, drawn: Array, near: Array, is_mutual: Array) -> Array:
     entries = (is_mutual.ravel().astype(drawn.dtype), near.ravel(), np.arange(0, near.size + 1, weight))
     sums = sp.csr_array(entries, (len(near), len(drawn))) @ drawn
     return (weight * own + sums) / (weight + is_mutual.sum(axis=1, keepdims=True))
+
+
+def _median(rows: Array) -> Array:
+    """NumPy sorts short rows several times faster than it finds their medians."""
+    rows.sort()
+    return (rows[:, (rows.shape[1] - 1) // 2] + rows[:, rows.shape[1] // 2]) / 2
 
 
 def _nearest(places: Array, drawn: Array, count: int) -> tuple[Array, Array]:

@@ -76,16 +76,24 @@ def _compiled(function: Callable[..., Any]) -> Any:
     return compiled
 
 
-@_compiled
-def _workspace(n_genes: int) -> tuple[Array, Array, Array, Array]:
-    """For a row's scaled values, its counts, their places in the table, and the table."""
-    scaled, counts = np.empty(n_genes, np.float32), np.empty(n_genes, np.float32)
-    return scaled, counts, np.empty(n_genes, np.uint32), np.empty(TABLED, np.float32)
+def workspace(n_genes: int) -> tuple[Array, ...]:
+    """Return room for a row's scaled values, its counts, their places in the table, and the table.
+
+    NumPy makes every array, since each kind of allocation in a kernel adds tenths of a second to compiling it.
+    """
+    return *np.empty((2, n_genes + 3), np.float32), np.empty(n_genes + 3, np.uint32), np.empty(TABLED, np.float32)
+
+
+def aligned_zeros(n_rows: int, width: int) -> Array:
+    """Return rows of whole vectors, at least so wide, in which no load straddles two cache lines."""
+    width = -(-width // LANES) * LANES
+    room = np.zeros(n_rows * width + LANES, np.float32)
+    return room[-room.ctypes.data // 4 % LANES :][: n_rows * width].reshape(n_rows, width)
 
 
 @_compiled
-def _normalise(values: Array, genes: Array, counted: Array, base: float, unit: float, work: tuple[Array, ...]) -> float:
-    """Write a row's scaled values to ``work[0]``, and return its total.
+def _normalise(values: Array, genes: Array, counted: Array, base: float, unit: float, work: tuple[Array, ...]) -> None:
+    """Write a row's scaled values to ``work[0]``.
 
     ``counted`` is 1 or 0 by gene, or empty where all count. ``base`` is the natural log of the values' base, or 0.
     Each loop does one thing, so that most become vector instructions.
@@ -111,7 +119,6 @@ def _normalise(values: Array, genes: Array, counted: Array, base: float, unit: f
     for at in range(n if n_untabled else 0):
         if places[at] != values[at]:
             scaled[at] = np.log(np.float32(1 + values[at] * factor))
-    return float(total)
 
 
 @_compiled
@@ -126,9 +133,10 @@ def sum_rows(
     strata: Array,
     sums: Array,
     squares: Array,
+    work: tuple[Array, ...],
 ) -> None:
     """Add each of these rows, scaled, to its group's sums and its stratum's squares."""
-    counted, work = np.ones(0, np.float32), _workspace(sums.shape[1])
+    counted = work[1][:0]
     for row in rows:
         genes, of_group, of_stratum = indices[indptr[row] : indptr[row + 1]], sums[groups[row]], squares[strata[row]]
         _normalise(data[indptr[row] : indptr[row + 1]], genes, counted, base, unit, work)
@@ -141,7 +149,8 @@ def sum_rows(
 @_compiled
 def _add_product(values: Array, places: Array, n: int, basis: Array, product: Array) -> None:
     """Add the first ``n`` values times their rows of the basis. There is room for three more."""
-    values[n : n + 3], places[n : n + 3] = 0, 0
+    for at in range(n, n + 3):
+        values[at], places[at] = 0, 0
     # Four at a time, the product is loaded and stored a quarter as often.
     for at in range(0, n, 4):
         a, b, c, d = places[at], places[at + 1], places[at + 2], places[at + 3]
@@ -163,22 +172,21 @@ def project_rows(
     slots: Array,
     centre: Array,
     gain: Array,
-    basis: Array,
-) -> tuple[Array, Array]:
-    """Each scaled row's (x * gain) @ basis; and its total, its share in the silent genes, and what its non-zero values
-    add to the squared length of (x - centre) * gain. ``slots`` gives each gene's row of the basis, or -1."""
-    n_rows, room = len(indptr) - 1, len(slots) + 3
-    # Numba aligns its own arrays, so in rows of whole vectors no load straddles two cache lines.
-    weighted = np.zeros((len(basis), -(-basis.shape[1] // LANES) * LANES), np.float32)
-    for slot in range(len(basis)):
-        for k in range(basis.shape[1]):
-            weighted[slot, k] = gain[slot] * basis[slot, k]
-    products, facts = np.zeros((n_rows, weighted.shape[1]), np.float32), np.zeros((n_rows, 3))
-    work, values, places = _workspace(room), np.empty(room, np.float32), np.zeros(room, np.uint32)
-    twice_centre, squared_gain = np.float32(2) * centre, gain * gain
-    for row in range(n_rows):
+    weighted: Array,
+    products: Array,
+    facts: Array,
+    work: tuple[Array, ...],
+) -> None:
+    """Add each scaled row's x @ weighted to the ``products``. ``slots`` gives each gene's row of that basis, or -1.
+
+    A row's ``facts`` are its share in the silent genes, and what its non-zero values add to the squared length of
+    (x - centre) * gain.
+    """
+    # Once a row is scaled, its counts and their places are free to hold the genes that are kept.
+    values, places = work[1], work[2]
+    for row in range(len(products)):
         genes = indices[indptr[row] : indptr[row + 1]]
-        total = _normalise(data[indptr[row] : indptr[row + 1]], genes, counted, base, unit, work)
+        _normalise(data[indptr[row] : indptr[row + 1]], genes, counted, base, unit, work)
         n_kept, everything, loud, length = np.uint64(0), np.float32(0), np.float32(0), np.float32(0)
         for at in range(len(genes)):
             value, slot = work[0][at], slots[genes[at]]
@@ -189,11 +197,7 @@ def project_rows(
             values[n_kept], places[n_kept] = value, slot
             n_kept += np.uint64(slot >= 0)
         for at in range(np.int64(n_kept)):
-            length += values[at] * (values[at] - twice_centre[places[at]]) * squared_gain[places[at]]
+            value, slot = values[at], places[at]
+            length += value * (value - np.float32(2) * centre[slot]) * gain[slot] * gain[slot]
         _add_product(values, places, np.int64(n_kept), weighted, products[row])
-        facts[row, 0], facts[row, 1], facts[row, 2] = (
-            total,
-            loud / ((unit if in_counts else everything) + 1e-12),
-            length,
-        )
-    return np.ascontiguousarray(products[:, : basis.shape[1]]), facts
+        facts[row, 0], facts[row, 1] = loud / ((unit if in_counts else everything) + 1e-12), length

@@ -27,15 +27,15 @@ class Counts:
 
     def add_to_sums(self, groups: Array, strata: Array, sums: Array, squares: Array) -> None:
         """A negative group leaves a row out."""
-        from daskelm._core.embedding.compiled import sum_rows
+        from daskelm._core.embedding.compiled import sum_rows, workspace
 
         # Group by group, so that one group's sums stay in the processor's cache.
         rows = np.argsort(groups, kind="stable")[np.count_nonzero(groups < 0) :]
-        sum_rows(*self._rows(), rows, groups, strata, sums, squares)
+        sum_rows(*self._rows(), rows, groups, strata, sums, squares, workspace(sums.shape[1]))
 
     def placed(self, embedding: Embedding) -> Placed:
         """Return what `Embedding.place` would. The embedding must have a basis."""
-        from daskelm._core.embedding.compiled import project_rows
+        from daskelm._core.embedding.compiled import aligned_zeros, project_rows, workspace
 
         assert embedding.basis is not None
         n_genes, n_dimensions = len(self.scale.fill), embedding.n_dimensions
@@ -43,17 +43,18 @@ class Counts:
         slots, silent = np.full(n_genes + 1, -1, np.int32), np.zeros(n_genes + 1, np.float32)
         slots[embedding.genes], silent[embedding.silent] = np.arange(len(embedding.genes)), 1
         columns = embedding.basis if embedding.profiles is None else np.hstack([embedding.basis, embedding.profiles.T])
-        centre, gain, columns = (
-            np.ascontiguousarray(x, np.float32) for x in (embedding.centre, embedding.gain, columns)
-        )
+        centre, gain = (np.require(x, np.float32, ["C", "W"]) for x in (embedding.centre, embedding.gain))
+        n_rows, width = self.block.shape[0], columns.shape[1]
+        weighted, products, facts = aligned_zeros(*columns.shape), aligned_zeros(n_rows, width), np.zeros((n_rows, 2))
+        np.multiply(columns, gain[:, None], out=weighted[:, :width])
         counted = (matches >= 0).astype(np.float32) if matches.min() < 0 else np.ones(0, np.float32)
         of_genes = (counted, silent[matches], embedding.silent_in_counts, slots[matches])
-        products, facts = project_rows(*self._rows(), *of_genes, centre, gain, columns)
+        project_rows(*self._rows(), *of_genes, centre, gain, weighted, products, facts, workspace(len(matches)))
         origin = centre.astype(np.float64) * gain
-        products -= (origin @ columns).astype(np.float32)
-        coordinates, lengths = products[:, :n_dimensions], np.sqrt(np.maximum(facts[:, 2] + origin @ origin, 0))
+        products = products[:, :width] - (origin @ columns).astype(np.float32)
+        coordinates, lengths = products[:, :n_dimensions], np.sqrt(np.maximum(facts[:, 1] + origin @ origin, 0))
         dots = coordinates @ embedding.centroids.T if embedding.profiles is None else products[:, n_dimensions:]
-        return Placed(coordinates, embedding.cosines(dots, lengths), facts[:, 1])
+        return Placed(coordinates, embedding.cosines(dots, lengths), facts[:, 0])
 
     def are_empty(self) -> Array:
         block, is_stored = self.block, np.diff(self.block.indptr) > 0
