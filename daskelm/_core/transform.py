@@ -170,7 +170,7 @@ class Transform(Record):
         if self.present is not None:
             return self.ready()(block)
         steps = self.steps
-        if counts := self._counts(block):
+        if counts := self.counts(block):
             normalise = self.step(Normalise)
             start = replace(normalise.giving(Samples.of(block), counts), is_empty=counts.are_empty())
             return replace(
@@ -226,7 +226,7 @@ class Transform(Record):
                 samples = step(samples)
         return samples
 
-    def _counts(self, block: Block) -> Counts | None:
+    def counts(self, block: Block) -> Counts | None:
         """Return the block as the compiled pass takes it, if that can stand for the steps up to `Normalise`."""
         match, normalise = self.step(MatchGenes), self.step(Normalise)
         if not self.compiled or normalise is None or any(step.is_dense for step in self.steps):

@@ -13,7 +13,7 @@ from daskelm._data.blocks import BlockSpan
 from daskelm._data.matrix import Matrix
 from daskelm._graphs.graph import FAN_IN, Ref, few_at_a_time
 from daskelm._graphs.reading import LEAST_BLOCKS_TO_GROUP, Reader
-from daskelm._model.predictor import Alignments, Answers, Predictor, Trace
+from daskelm._model.predictor import Alignments, Answers, Predictor, Teams, Trace
 
 # A batch is aligned from a draw of at most so many samples, and of values.
 MOST_DRAWN, MOST_DRAWN_VALUES = 5_000, 2**23
@@ -52,14 +52,15 @@ def add_prediction(
     graph, answers = reader.graph, []
     model = graph.send("model", predictor)
     teams = few_at_a_time(range(len(predictor.ensemble.members)))
-    # Many blocks keep the workers busy, and then a block's tallies need not travel, if a single merge joins them.
-    is_grouped = len(reader.layout.blocks) >= LEAST_BLOCKS_TO_GROUP and len(teams) <= FAN_IN
+    # In large work the blocks keep the workers busy, and their tallies need not travel, if a single merge joins them.
+    is_large = reader.layout.is_compiled or len(reader.layout.blocks) >= LEAST_BLOCKS_TO_GROUP
+    is_grouped = is_large and len(teams) <= FAN_IN
     for source, block in reader.one_pass(blocks):
         own = batches_in(batches, slice(block.start, block.stop), alignments or {})
-        embedded = graph.call("embed-query", _embed, source, block, model, *own)
         if is_grouped:
-            answers.append(graph.call("vote-and-answer", _vote_and_answer, model, embedded, teams))
+            answers.append(graph.call("embed-and-vote", _answer, source, block, model, *own, teams))
         else:
+            embedded = graph.call("embed-query", _embed, source, block, model, *own)
             inputs = graph.call("member-inputs", _inputs, model, embedded)
             tally = graph.vote(_vote, merge_tallies, range(len(predictor.ensemble.members)), model, inputs)
             answers.append(graph.call("answer", Predictor.answer, model, embedded, tally))
@@ -105,8 +106,7 @@ def _vote(places: Sequence[int], predictor: Predictor, inputs: list[Array]) -> T
     return predictor.vote(inputs, places)
 
 
-def _vote_and_answer(predictor: Predictor, embedded: Samples, teams: Sequence[Sequence[int]]) -> Answers:
-    if predictor.needs_only_labels:
-        return predictor.answer(embedded, predictor.short_tally(embedded))
-    inputs = _inputs(predictor, embedded)
-    return predictor.answer(embedded, merge_tallies([predictor.vote(inputs, team) for team in teams]))
+def _answer(
+    source: Matrix, block: BlockSpan, predictor: Predictor, codes: Array, steps: Alignments, teams: Teams
+) -> Answers:
+    return predictor.answer_block(block.read(source), codes, steps, teams)

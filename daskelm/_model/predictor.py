@@ -23,14 +23,16 @@ from daskelm._core.arrays import (
     stack,
     take_rows,
 )
+from daskelm._core.calls.markers import Markers
 from daskelm._core.calls.novelty import cosines
 from daskelm._core.devices import open_device
 from daskelm._core.members.elm import scores_side_by_side
-from daskelm._core.members.voting import Tally, cast_vote, empty_tally
+from daskelm._core.members.voting import Tally, cast_vote, empty_tally, merge_tallies
 from daskelm._core.transform import ANY_LABEL, NO_LABEL, MatchGenes, Project, Samples, Transform
 from daskelm._model.ensemble import Ensemble
 
 Alignments = Sequence[Alignment | None]
+Teams = Sequence[Sequence[int]]
 
 
 @dataclass(frozen=True)
@@ -159,6 +161,22 @@ class Predictor(Record):
                 for scores in device.get(scores_side_by_side(own, device.put(values[start:stop]))):
                     cast_vote(Tally(tally.votes[start:stop], tally.scores[start:stop]), scores.argmax(axis=1), scores)
         return tally
+
+    def answer_block(self, block: Block, codes: Array, alignments: Alignments, teams: Teams) -> Answers:
+        """Embed, vote and answer at once. The block is then still at hand, to match each cell with its label alone."""
+        transform = self.transforms[0]
+        markers = transform.step(Markers) if len(self.transforms) == 1 and not alignments else None
+        counts = transform.counts(block) if markers and transform.present is None else None
+        embedder = replace(self, transforms=[transform.without(Markers)]) if counts else self
+        samples = embedder.embed(block, codes, alignments)
+        if self.needs_only_labels:
+            return self.answer(samples, self.short_tally(samples))
+        inputs = self.inputs(samples.coordinates)
+        tally = merge_tallies([self.vote(inputs, team) for team in teams])
+        if markers and counts:
+            match = markers.of_labels(counts, self.ensemble.calibration.labels(tally))
+            samples = replace(samples, match=match[:, None])
+        return self.answer(samples, tally)
 
     def answer(self, samples: Samples, tally: Tally) -> Answers:
         calibration, limits, site = self.ensemble.calibration, self.ensemble.limits, self.ensemble.site

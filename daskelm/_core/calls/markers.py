@@ -34,16 +34,24 @@ class Markers(Step):
         return replace(self, present=present)
 
     def __call__(self, samples: Samples) -> Samples:
-        columns, low, span = self._measures
+        columns = self._measures[0]
         if isinstance(samples.values, Counts):
             genes = np.flatnonzero(columns.any(axis=1))
             plain = Embedding(genes, 0.0 * genes, np.ones(len(genes)), np.zeros((0, columns.shape[1])), columns[genes])
             sums = samples.values.placed(plain).coordinates
         else:
             sums = samples.values @ columns
-        raised, level = np.hsplit(sums, 2)
-        match = (raised / np.maximum(level, 1e-5) - low) / span
-        return replace(samples, match=match.astype(np.float32))
+        return replace(samples, match=self._match(*np.hsplit(sums, 2)))
+
+    def of_labels(self, counts: Counts, labels: Array) -> Array:
+        """Return each cell's match with one class, at a cost that does not grow with the number of classes."""
+        columns = self._measures[0]
+        raised, level = counts.weighed(columns.T.reshape(2, -1, len(columns)), labels)
+        return self._match(raised, level, labels)
+
+    def _match(self, raised: Array, level: Array, classes: Array | slice = slice(None)) -> Array:
+        _, low, span = self._measures
+        return ((raised / np.maximum(level, 1e-5) - low[classes]) / span[classes]).astype(np.float32)
 
     @cached_property
     def _measures(self) -> tuple[Array, Array, Array]:

@@ -147,6 +147,32 @@ def sum_rows(
 
 
 @_compiled
+def weigh_rows(
+    data: Array,
+    indices: Array,
+    indptr: Array,
+    base: float,
+    unit: float,
+    counted: Array,
+    matches: Array,
+    rows: Array,
+    labels: Array,
+    weights: Array,
+    sums: Array,
+    work: tuple[Array, ...],
+) -> None:
+    """Give each of these rows, scaled, its two sums under its label's ``weights`` (2, classes, the model's genes)."""
+    for row in rows:
+        genes, first, second = indices[indptr[row] : indptr[row + 1]], weights[0, labels[row]], weights[1, labels[row]]
+        _normalise(data[indptr[row] : indptr[row + 1]], genes, counted, base, unit, work)
+        of_first, of_second = np.float32(0), np.float32(0)
+        for at in range(len(genes)):
+            of_first += work[0][at] * first[matches[genes[at]]]
+            of_second += work[0][at] * second[matches[genes[at]]]
+        sums[0, row], sums[1, row] = of_first, of_second
+
+
+@_compiled
 def _add_product(values: Array, places: Array, n: int, basis: Array, product: Array) -> None:
     """Add the first ``n`` values times their rows of the basis. There is room for three more."""
     for at in range(n, n + 3):

@@ -39,7 +39,7 @@ class Counts:
 
         assert embedding.basis is not None
         n_genes, n_dimensions = len(self.scale.fill), embedding.n_dimensions
-        matches = np.arange(n_genes) if self.matches is None else self.matches
+        matches, counted = self._genes()
         slots, silent = np.full(n_genes + 1, -1, np.int32), np.zeros(n_genes + 1, np.float32)
         slots[embedding.genes], silent[embedding.silent] = np.arange(len(embedding.genes)), 1
         columns = embedding.basis if embedding.profiles is None else np.hstack([embedding.basis, embedding.profiles.T])
@@ -47,7 +47,6 @@ class Counts:
         n_rows, width = self.block.shape[0], columns.shape[1]
         weighted, products, facts = aligned_zeros(*columns.shape), aligned_zeros(n_rows, width), np.zeros((n_rows, 2))
         np.multiply(columns, gain[:, None], out=weighted[:, :width])
-        counted = (matches >= 0).astype(np.float32) if matches.min() < 0 else np.ones(0, np.float32)
         of_genes = (counted, silent[matches], embedding.silent_in_counts, slots[matches])
         project_rows(*self._rows(), *of_genes, centre, gain, weighted, products, facts, workspace(len(matches)))
         origin = centre.astype(np.float64) * gain
@@ -55,6 +54,17 @@ class Counts:
         coordinates, lengths = products[:, :n_dimensions], np.sqrt(np.maximum(facts[:, 1] + origin @ origin, 0))
         dots = coordinates @ embedding.centroids.T if embedding.profiles is None else products[:, n_dimensions:]
         return Placed(coordinates, embedding.cosines(dots, lengths), facts[:, 0])
+
+    def weighed(self, weights: Array, labels: Array) -> Array:
+        """Return (2, samples) each row's sums under its label's ``weights`` (2, classes, genes)."""
+        from daskelm._core.embedding.compiled import weigh_rows, workspace
+
+        (matches, counted), sums = self._genes(), np.empty((2, len(labels)), np.float32)
+        # A gene that the model lacks counts as zero, so any weight serves for it.
+        genes, weights = np.maximum(matches, 0).astype(np.uint32), np.require(weights, np.float32, ["C", "W"])
+        rows = np.argsort(labels, kind="stable")
+        weigh_rows(*self._rows(), counted, genes, rows, labels.astype(np.int64), weights, sums, workspace(len(genes)))
+        return sums
 
     def are_empty(self) -> Array:
         block, is_stored = self.block, np.diff(self.block.indptr) > 0
@@ -65,6 +75,11 @@ class Counts:
         is_empty[is_stored] = block.data[firsts] * is_counted[block.indices[firsts]] == 0
         is_empty[is_empty] = block[np.flatnonzero(is_empty)] @ is_counted == 0
         return is_empty
+
+    def _genes(self) -> tuple[Array, Array]:
+        """Return the matches, and by gene whether it counts towards a row's total; or nothing, where all do."""
+        matches = np.arange(len(self.scale.fill)) if self.matches is None else self.matches
+        return matches, (matches >= 0).astype(np.float32) if matches.min() < 0 else np.ones(0, np.float32)
 
     def _rows(self) -> tuple[Array, Array, Array, float, float]:
         """Each argument has one type, so that a kernel is compiled once. Unsigned indices need no check of sign."""

@@ -79,7 +79,7 @@ def test_with_many_blocks_one_task_gives_the_trees_answers(model, small_blocks, 
     expected = model.predict_proba(DATA), model.annotate(DATA)
     monkeypatch.setattr("daskelm._graphs.prediction.LEAST_BLOCKS_TO_GROUP", 5)
     names = [key_split(key) for key in model.annotate_lazy(DATA).__dask_graph__()]
-    assert [names.count(name) for name in ("vote-and-answer", "vote")] == [5, 0]
+    assert [names.count(name) for name in ("embed-and-vote", "vote")] == [5, 0]
     np.testing.assert_array_equal(model.predict_proba(DATA), expected[0])
     pd.testing.assert_frame_equal(model.annotate(DATA), expected[1])
 

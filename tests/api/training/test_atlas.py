@@ -9,6 +9,7 @@ from helpers import assert_same_model, cells, draw_few, graph_of, prepared, valu
 
 from daskelm import ELMEnsembleClassifier, load_model
 from daskelm._core.align.cells import _nearest
+from daskelm._core.calls.markers import Markers
 from daskelm._core.embedding.directions import n_spikes
 from daskelm._core.embedding.discriminant import fit_prototypes
 from daskelm._core.embedding.relevance import score_genes, score_markers
@@ -56,6 +57,17 @@ def test_the_compiled_projection_is_numpys(model, given, genes):
     assert found["coordinates"].dtype == np.float32 != expected["coordinates"].dtype, "only one of them is compiled"
     for name in expected.keys() - {"given", "values", "placed"}:
         np.testing.assert_allclose(found[name], expected[name], atol=2e-5, err_msg=name)
+
+
+@pytest.mark.parametrize("given", ["counts", "log2p1"])
+@pytest.mark.parametrize("genes", [np.arange(200), np.r_[-1, 150:20:-1, -1]], ids=["same genes", "other genes"])
+def test_a_labels_own_match_is_that_among_all_classes(model, given, genes):
+    values, labels = values_of(DATA)[:, genes], np.arange(500) % len(model.classes_)
+    block = sp.csr_array(np.log2(1 + values) if given == "log2p1" else values, dtype=np.float32)
+    fast, slow = (model._model.ensemble.transform(given, genes, compiled=how).ready() for how in (True, False))
+    found, expected = fast.step(Markers).of_labels(fast.counts(block), labels), slow(block).match[range(500), labels]
+    assert np.isfinite(expected).any()
+    np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
 def test_the_compiled_sums_are_numpys(model):
