@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -12,29 +13,65 @@ import daskelm
 from daskelm._cli.clusters import cluster, cluster_options, is_here
 
 DATA = Path(__file__).parent.parent / "_demo"
+FILES = ("khan_train.csv.gz", "khan_test.csv.gz", "blood.h5ad")
 
 
 @click.command()
-@click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N", help="(0)")
+@click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N", help="The seed (0).")
+@click.option(
+    "--save-data",
+    type=click.Path(exists=True, file_okay=False, writable=True, path_type=Path),
+    metavar="FOLDER",
+    help="Only copy the demo's data, which the guides use, into this folder.",
+)
 @cluster_options
-def demo(seed: int, **options: Any) -> None:
-    """Train on 63 childhood tumours and label 20 more, on a local cluster of two workers."""
+def demo(seed: int, save_data: Path | None, **options: Any) -> None:
+    """Label childhood tumours, which are easy, and blood cells, which are not, on a local cluster of two workers."""
+    if save_data:
+        return _save_data(save_data)
     if is_here(options):
         options["workers"] = options["workers"] or 2
-    models = {
-        "One ELM (as published)": daskelm.ELMEnsembleClassifier.from_paper("elm", random_state=seed),
-        "Unpruned vote": daskelm.ELMEnsembleClassifier(pruning="none", random_state=seed),
-        "Pruned vote": daskelm.ELMEnsembleClassifier(random_state=seed),
-    }
     with cluster(options):
         logging.getLogger("daskelm").setLevel(logging.WARNING)
-        training, test = (daskelm.open_dataset(DATA / f"khan_{part}.csv.gz") for part in ("train", "test"))
-        labels = {name: model.fit(training, "label").predict(test) for name, model in models.items()}
-    click.echo("Small round blue cell tumours (Khan et al., Nature Medicine 2001; the copy in the ISLP package)")
-    click.echo(
-        f"Trained on {training.shape[0]} tumours x {training.shape[1]:,} genes; tested on {test.shape[0]} others.\n"
-    )
+        lines = [*_tumours(seed), "", *_cells(seed)]
+    click.echo("\n".join(lines))
+
+
+def _save_data(folder: Path) -> None:
+    for name in FILES:
+        if (target := folder / name).exists() and target.read_bytes() != (DATA / name).read_bytes():
+            raise daskelm.DataError(f"{target} is there already, and is not the demo's. Name another folder.")
+    for name in FILES:
+        if not (folder / name).exists():
+            daskelm.check_output(folder / name, size=(DATA / name).stat().st_size)
+            shutil.copyfile(DATA / name, folder / name)
+        click.echo(folder / name)
+
+
+def _tumours(seed: int) -> list[str]:
+    training, test = (daskelm.open_dataset(DATA / name) for name in FILES[:2])
+    models = {
+        "One ELM (as published)": daskelm.ELMEnsembleClassifier.from_paper("elm", random_state=seed),
+        "Pruned vote": daskelm.ELMEnsembleClassifier(random_state=seed),
+    }
+    lines = [f"Childhood tumours (Khan et al. 2001): trained on {len(training)}, and tested on {len(test)} others"]
     for name, model in models.items():
-        n_right = (labels[name] == test.samples["label"]).sum()
-        members = f"{len(model.kept_)} member{'s' * (len(model.kept_) > 1)}"
-        click.echo(f"{name:<24}{members:<13}{n_right:>2} of {test.shape[0]} right")
+        n_right = (model.fit(training, "label").predict(test) == test.samples["label"]).sum()
+        lines.append(f"  {name:<24}{n_right:>3} of {len(test)} right")
+    return lines
+
+
+def _cells(seed: int) -> list[str]:
+    cells, model = daskelm.open_dataset(DATA / FILES[2]), daskelm.ELMEnsembleClassifier(random_state=seed)
+    result = daskelm.cross_validate(model, cells, "label", n_folds=3, n_repeats=1)
+    is_right, is_called = result.predictions["label"] == result.predictions["truth"], result.predictions["reason"] == ""
+    counts = {
+        "Logistic regression": (round(len(cells) * result.scores.loc["logistic regression", "accuracy"]), len(cells)),
+        "Pruned vote": (is_right.sum(), len(cells)),
+        "  where it made a call": (is_right[is_called].sum(), is_called.sum()),
+        "  where it withheld one": (is_right[~is_called].sum(), (~is_called).sum()),
+    }
+    return [
+        f"Blood cells of {len(result.classes)} types (Zheng et al. 2017): each third is labelled from the rest",
+        *(f"  {name:<24}{n_right:>3} of {n_cells} right" for name, (n_right, n_cells) in counts.items()),
+    ]

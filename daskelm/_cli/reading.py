@@ -43,7 +43,10 @@ query_options = together(
         help="DATA's: counts, log1p, log2p1, log10p1, intensity or none (detected).",
     ),
     click.option(
-        "--min-coverage", type=SHARE, metavar="SHARE", help="Of the genes' importance that DATA must have (0.1)."
+        "--min-coverage",
+        type=SHARE,
+        metavar="SHARE",
+        help="The share of the genes' importance that DATA must have (enough to tell classes apart).",
     ),
 )
 

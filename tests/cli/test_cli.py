@@ -82,7 +82,18 @@ def test_bad_input_exits_2_and_harms_nothing(folder, command, message):
 
 @pytest.mark.slow
 def test_demo():
-    assert int(re.search(r"Pruned vote.* (\d+) of 20", run("demo").stdout)[1]) >= 19
+    printed = run("demo").stdout
+    assert int(re.search(r"Pruned vote.* (\d+) of 20", printed)[1]) >= 19
+    called, withheld = ([int(x) for x in pair] for pair in re.findall(r"where it .* (\d+) of (\d+)", printed))
+    assert called[1] + withheld[1] == 700 and called[0] / called[1] > withheld[0] / withheld[1] + 0.2
+
+
+def test_the_demos_data_is_saved_and_replaces_nothing(tmp_path):
+    for _ in range(2):
+        assert len(run("demo", "--save-data", tmp_path).stdout.splitlines()) == len(list(tmp_path.iterdir())) == 3
+    (tmp_path / "blood.h5ad").write_text("mine")
+    assert "Name another folder" in run("demo", "--save-data", tmp_path, expect=2).stderr
+    assert (tmp_path / "blood.h5ad").read_text() == "mine"
 
 
 @pytest.mark.slow
