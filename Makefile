@@ -8,7 +8,7 @@ SUITES ?= images kubernetes slurm jupyterhub
 # The slow tests start clusters, servers and a browser. `make test SLOW=1` runs them too.
 SLOW ?=
 
-.PHONY: demo test lint lint-deploy test-deploy bench
+.PHONY: demo test lint docs pictures lint-deploy test-deploy bench
 
 demo: $(VENV)/.installed
 	$(BIN)/daskelm demo
@@ -21,6 +21,13 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.installed-dev
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs build/docs
+
+# Draws the guides' pictures again. Needs Chromium, and R with SeuratObject.
+pictures: $(VENV)/.installed-dev
+	$(BIN)/python docs/run_guide.py docs/guides/*.md
 
 # Needs micromamba.
 lint-deploy:
@@ -43,13 +50,17 @@ $(VENV)/.installed-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@
 
-# About an hour. Run nothing else meanwhile.
+# About two hours. Run nothing else meanwhile.
 bench: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/accuracy.py
+	$(BIN)/python benchmarks/studies.py
+	$(BIN)/python benchmarks/calls.py
+	$(BIN)/python benchmarks/markers.py
+	$(BIN)/python benchmarks/labels.py
+	$(BIN)/python benchmarks/papers.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/peers.py
 	$(BIN)/python benchmarks/curves.py
 	$(BIN)/python benchmarks/reading.py
 	$(BIN)/python benchmarks/projection.py
-	if [ -d ../shared/check ]; then $(BIN)/python ../shared/check/speed.py; fi

@@ -113,6 +113,11 @@ def cells(*paths):
     show(rows)
 
 
+def many(*paths):
+    """Cells of dozens of classes: macro-F1 over 3 folds"""
+    cells(*paths)
+
+
 def transfer(reference_path, query_path):
     """Lineages in another study that has only some of the genes: means of 3 random draws of them"""
     reference, query = anndata.read_h5ad(reference_path), anndata.read_h5ad(query_path)
@@ -159,6 +164,7 @@ NEEDS = {
     microarrays: ["bulk/*.csv.gz"],
     rnaseq: ["rnaseq/*.csv.gz"],
     cells: ["cells/*.h5ad"],
+    many: ["many/*.h5ad"],
     transfer: ["cells/pbmc_facs.h5ad", "cells/pbmc3k.h5ad"],
     shuffled: ["bulk/golub_leukemia.csv.gz"],
     calibration: ["cells/pbmc_facs.h5ad"],

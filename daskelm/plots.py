@@ -40,34 +40,34 @@ __all__ = [
 
 
 def confusion(source: ELMEnsembleClassifier | Evaluation) -> Figure:
-    """The confusion matrix, coloured by the share of each true class."""
+    """Draw the confusion matrix, coloured by the share of each true class."""
     return score_figures.confusion(_findings(source))
 
 
 def class_scores(source: ELMEnsembleClassifier | Evaluation) -> Figure:
-    """Each class's recall and precision."""
+    """Draw each class's recall and precision."""
     return score_figures.class_scores(_findings(source))
 
 
 def calibration(source: ELMEnsembleClassifier | Evaluation) -> Figure:
-    """Accuracy against confidence."""
+    """Draw accuracy against confidence."""
     return score_figures.calibration(_findings(source))
 
 
 def dissimilarity(source: ELMEnsembleClassifier | Evaluation) -> Figure:
-    """The disagreement and double-fault matrices, with the kept members marked."""
+    """Draw the disagreement and double-fault matrices, with the kept members marked."""
     return model_figures.dissimilarity(_findings(source))
 
 
 def ensemble_size(source: ELMEnsembleClassifier | Evaluation) -> Figure:
-    """The selection score of the first 1, 2, ... members in pruning order."""
+    """Draw the selection score of the first 1, 2, ... members in pruning order."""
     return model_figures.ensemble_size(_findings(source))
 
 
 def genes(
     source: ELMEnsembleClassifier | Evaluation, top: int = TOP_GENES, *, labels: Iterable[Any] | None = None
 ) -> Figure:
-    """The ``top`` genes of the classes in ``labels``: by default, of the 12 largest."""
+    """Draw the ``top`` genes of the classes in ``labels``: by default, of the 12 largest."""
     model = _findings(source).model
     if labels is None:
         labels = model_figures.largest_classes(model)
@@ -79,29 +79,29 @@ def genes(
 
 
 def markers(model: ELMEnsembleClassifier) -> Figure:
-    """The dot plot of each type's markers in each call, for a model of `fit_markers` or `fit_profiles`."""
+    """Draw the dot plot of each type's markers in each call, for a model of `fit_markers` or `fit_profiles`."""
     if (fitted := _findings(model).model).provenance.seeding is None:
         raise DataError("This model learned from labels, and so has no markers to draw. Use plots.genes.")
     return marker_figure.dots(fitted)
 
 
 def roc(result: Evaluation) -> Figure:
-    """The ROC curves of the ten largest classes, each against the rest; of two classes, the positive one's."""
+    """Draw the ROC curves of the ten largest classes, each against the rest; of two classes, the positive one's."""
     return score_figures.roc(_findings(result))
 
 
 def scores(result: Evaluation) -> Figure:
-    """Each method's balanced accuracy, with its spread over the folds."""
+    """Draw each method's balanced accuracy, with its spread over the folds."""
     return score_figures.scores(_findings(result))
 
 
 def sweep(result: Evaluation) -> Figure:
-    """Balanced accuracy by hidden nodes and kept size, for a result with a ``sweep``."""
+    """Draw balanced accuracy by hidden nodes and kept size, for a result with a ``sweep``."""
     return score_figures.sweep(_findings(result))
 
 
 def clusters(calls: Any, clusters: Any) -> Figure:
-    """The share of each cluster that got each call. Both are a value for each sample, such as columns of ``obs``."""
+    """Draw the share of each cluster that got each call. Both have a value for each sample, as in ``obs``."""
     if np.ndim(calls) != 1 or np.shape(calls) != np.shape(clusters):
         raise DataError(
             f"calls has shape {np.shape(calls)} and clusters {np.shape(clusters)}. Give each a value for every sample, "

@@ -25,6 +25,12 @@ def simulate(n_samples: int, n_genes: int, n_classes: int, *, density: float = 0
 
     The classes, in the sample column ``label``, are uneven and overlap. The gene column ``marker_of`` names the class
     in which a gene is raised.
+
+    Examples
+    --------
+    >>> import daskelm
+    >>> daskelm.simulate(1_000_000, 20_000, 30).shape
+    (1000000, 20000)
     """
     return Dataset(lambda _: simulated_contents(n_samples, n_genes, n_classes, density, random_state), Hints())
 
@@ -32,7 +38,15 @@ def simulate(n_samples: int, n_genes: int, n_classes: int, *, density: float = 0
 def convert(X: Any, store: Location, *, layer: Any = None, overwrite: bool = False, verbose: bool = False) -> Summary:
     """Write one data set and its annotations as a chunked, checksummed zarr store, which workers read in parallel.
 
-    ``X`` and ``layer`` are as for `ELMEnsembleClassifier.fit`. An earlier store is replaced only with ``overwrite``.
+    ``X`` and ``layer`` are as for `ELMEnsembleClassifier.fit`. An earlier store is replaced only with ``overwrite``,
+    and never from itself. It returns a `Summary` of what was ``read``, and where it was ``written_to``.
+
+    Examples
+    --------
+    >>> import daskelm
+    >>> summary = daskelm.convert(daskelm.simulate(100, 50, 3), "cells.zarr")
+    >>> daskelm.open_dataset("cells.zarr").shape
+    (100, 50)
     """
     contents = contents_of(X, Hints(), layer)
     matrix, indptr, target = contents.matrix, None, resolve(store)

@@ -78,6 +78,7 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         What the training values are: "counts" (TPM and CPM too), "log1p", "log2p1" or "log10p1" of counts, linear
         "intensity", or "none" to use them as they are. "auto" detects it.
     class_weight : "balanced", dict or None
+        By default every class weighs the same, however many samples it has. With None, every sample does.
     selection : str
         Which predictions pruning sees: inner "folds", a "holdout", or the "training" predictions, as in the papers.
         "auto" takes folds for small data and a holdout for large.
@@ -110,29 +111,48 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
     device : "cpu" or "cuda"
         Where the dense products run. "cuda" needs the ``gpu`` extra. It can be changed after fitting, and is not saved.
     random_state : int, RandomState or None
+        The seed. Without one, each fit draws its own.
     verbose : bool
         Show a progress bar during long work.
 
     Attributes
     ----------
     classes_ : ndarray (classes,)
+        The classes, sorted.
     kept_ : ndarray (kept,)
         The kept members' numbers.
-    disagreement_, double_fault_ : ndarray (n_members, n_members)
-        Of the ``n_selection_`` samples, those that two members label differently, and those that both get wrong.
     n_selection_ : int
+        The number of selection samples, which are those on which the members were compared.
+    disagreement_ : ndarray (n_members, n_members)
+        How many of those two members label differently.
+    double_fault_ : ndarray (n_members, n_members)
+        How many of those two members both get wrong.
     selection_score_ : float
         The whole pool's balanced accuracy on the selection predictions. With ``selection="training"`` it is a
         training score, and no estimate of accuracy. After `fit_markers` or `fit_profiles` it is NaN.
     diversity_ : dict
         The pool's diversity measures.
-    recipe_, scale_ : str
-        What "auto" chose.
+    recipe_ : str
+        The recipe that was used.
+    scale_ : str
+        What the training values were taken for.
     panel_ : ndarray (genes,)
         With a ``panel``, the genes that a query needs: names, or else column numbers.
     n_features_in_ : int
+        The number of genes.
     feature_names_in_ : ndarray (genes,)
-        Only where the training data named its genes.
+        The genes' ids, where the training data had any.
+
+    Examples
+    --------
+    The methods' examples go on from this one.
+
+    >>> import daskelm
+    >>> cells = daskelm.simulate(400, 300, 3, density=0.3)
+    >>> training, new = cells[:300], cells[300:]
+    >>> model = daskelm.ELMEnsembleClassifier(random_state=0).fit(training, "label")
+    >>> model.classes_.tolist(), model.recipe_, len(model.kept_)
+    (['class1', 'class2', 'class3'], 'cells', 25)
     """
 
     # A checkpoint is a place, and not something to route or to split among folds.
@@ -187,7 +207,16 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
 
     @classmethod
     def from_paper(cls, name: str, **parameters: Any) -> Self:
-        """A published recipe: "elm", "v-elm", "d-d-elm", "df-d-elm" or "velm-ap". Keywords override its parameters."""
+        """Return an estimator with a published recipe: "elm", "v-elm", "d-d-elm", "df-d-elm" or "velm-ap".
+
+        Keywords override its parameters.
+
+        Examples
+        --------
+        >>> published = daskelm.ELMEnsembleClassifier.from_paper("df-d-elm", n_hidden=20)
+        >>> published.n_members, published.pruning
+        (50, 'double-fault')
+        """
         require_choice("The paper's recipe", name, PAPERS)
         return cls(**PAPERS[name] | parameters)
 
@@ -207,7 +236,7 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         layer: Any = None,
         checkpoint: Location | None = None,
     ) -> Self:
-        """Train the pool and prune it.
+        """Train the pool, prune it, and return the estimator.
 
         Parameters
         ----------
@@ -224,7 +253,8 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         layer
             Which matrix of an AnnData or a file to use: a layer's name, or "raw". Studies can have one each.
         checkpoint
-            A folder or URL that keeps finished stages and members. The same call picks up from them.
+            A folder or URL that keeps finished stages and members. The same call picks up from them. It needs a
+            whole number as ``random_state``.
         """
         require_device(self.device)
         fitting = prepare_fit(self.get_params(), X, y, groups, batches, layer)
@@ -246,6 +276,11 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
 
         The plan is for the scheduler in force, or for ``n_workers`` that need not be running yet. Each has
         ``n_threads``, and a ``memory_limit`` in bytes or such as "2GB": by default its share of this machine's.
+
+        Examples
+        --------
+        >>> plan = model.plan(training, "label", n_workers=4, memory_limit="2GB")
+        >>> plan.check_memory()
         """
         capacity = None
         if n_workers is not None or n_threads != 1 or memory_limit is not None:
@@ -255,10 +290,15 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         return FitPlan(self, prepare_fit(self.get_params(), X, y, groups, batches, layer), capacity)
 
     def fit_delayed(self, X: Any, y: Any, groups: Any = None, *, batches: Any = None, layer: Any = None) -> Delayed:
-        """The graph that `fit` computes, as a ``dask.delayed`` object. Its value is a fitted copy of this estimator.
+        """Return the graph that `fit` computes, as a ``dask.delayed`` whose value is a fitted copy of this estimator.
 
         The arguments are checked now, which reads the labels and a few hundred samples. Data of up to 2,000 samples,
         and a list of studies, is also searched for copies of samples.
+
+        Examples
+        --------
+        >>> len(model.fit_delayed(training, "label").compute().kept_)
+        25
         """
         fitting = prepare_fit(self.get_params(), X, y, groups, batches, layer)
         graph, trained = fitting.graph(current_runner().capacity())
@@ -283,6 +323,12 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
             That of ``X``.
         new_study
             Take off the samples' common offset, which is measured in the classes that the model knows.
+
+        Examples
+        --------
+        >>> growing = daskelm.ELMEnsembleClassifier(updatable=True, random_state=0).fit(training, "label")
+        >>> growing.update(new, "label").summary()["samples"]
+        400
         """
         reading = {"scale": scale, "layer": layer, "batches": new_study or None if batches is None else batches}
         return self._adopt(updated(model_of(self), X, y, self.get_params(), **reading))
@@ -310,6 +356,12 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         sensitivity
             One of two classes and the share of it to find, as in ``{"healthy": 0.9}``. The cut is set on the samples
             of that class, and no others are needed.
+
+        Examples
+        --------
+        >>> site = model.adapt(new[:50], "label")
+        >>> len(site.annotate(new[50:]))
+        50
         """
         reading = {"scale": scale, "layer": layer, "prevalence": prevalence}
         return clone(self)._adopt(adapted(model_of(self), X, y, sensitivity, self.get_params(), **reading))
@@ -317,14 +369,28 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
     def predict(
         self, X: Any, *, scale: str = "auto", layer: Any = None, batches: Any = None, prevalence: Shares | None = None
     ) -> Array:
-        """Return the winner of the vote for each sample. The arguments are those of `annotate`."""
+        """Return the winner of the vote for each sample. The arguments are those of `annotate`.
+
+        Examples
+        --------
+        >>> model.predict(new).shape
+        (100,)
+        """
         query = self._query(X, scale, layer=layer, batches=batches, prevalence=prevalence, with_match=False)
         return self.classes_[query.labels(verbose=self.verbose)]
 
     def predict_proba(
         self, X: Any, *, scale: str = "auto", layer: Any = None, batches: Any = None, prevalence: Shares | None = None
     ) -> Array:
-        """Calibrated probabilities (samples, classes). The largest is `predict`'s label, but for ``sensitivity``."""
+        """Return calibrated probabilities (samples, classes). The arguments are those of `annotate`.
+
+        The largest is that of `predict`'s label, unless ``sensitivity`` is set.
+
+        Examples
+        --------
+        >>> model.predict_proba(new).shape
+        (100, 3)
+        """
         options = {"layer": layer, "batches": batches, "prevalence": prevalence, "with_match": False}
         query = self._query(X, scale, with_probabilities=True, **options)
         return np.concatenate([answers.probabilities for answers in query.answers(verbose=self.verbose)])
@@ -349,10 +415,15 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         batches: Any = None,
         prevalence: Shares | None = None,
     ) -> float:
-        """The share of the labelled samples that `predict` gets right.
+        """Return the share of the labelled samples that `predict` gets right.
 
         ``y`` and ``sample_weight`` are each a value for every sample, or the name of a sample column of ``X``.
         With a hierarchy, any class below a sample's label is right.
+
+        Examples
+        --------
+        >>> model.score(new, "label") > 0.8
+        True
         """
         columns = {"y": required_labels(y), "sample_weight": sample_weight}
         query = self._query(X, scale, layer=layer, batches=batches, prevalence=prevalence, columns=columns)
@@ -395,6 +466,11 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
             Score the labels against so many permutations of the truth, for a ``p_value``.
         positive
             As for `cross_validate`.
+
+        Examples
+        --------
+        >>> model.validate(new, "label").metrics.columns.tolist()
+        ['estimate', 'low', 'high']
         """
         columns = {"y": required_labels(y), "groups": groups}
         reading: dict[str, Any] = {"scale": scale, "layer": layer, "batches": batches, "prevalence": prevalence}
@@ -416,7 +492,7 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         clusters: Any = None,
         key_added: str | None = None,
     ) -> pd.DataFrame:
-        """A table by sample that says which labels to trust.
+        """Label the samples, and say which of the labels to trust.
 
         Parameters
         ----------
@@ -460,6 +536,13 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
             "unlike training", "low confidence", "assumed mix", "other platform", or empty; and ``match``: for a cell,
             how far its label's markers are raised, from 0 as in other classes to 1 as in its own; for a bulk sample,
             its correlation with the training tissue.
+
+        Examples
+        --------
+        >>> calls = model.annotate(new)
+        >>> calls.columns.tolist()
+        ['label', 'call', 'confidence', 'agreement', 'reason', 'match']
+        >>> trusted = calls[calls["call"] != "unassigned"]
         """
         thresholds = self._checked(Thresholds(min_confidence, novelty_quantile, unassigned))
         options = {"layer": layer, "batches": batches, "prevalence": prevalence, "clusters": clusters}
@@ -484,10 +567,16 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         clusters: Any = None,
         embedding: bool = False,
     ) -> xarray.Dataset:
-        """`annotate`'s columns by ``sample``, and ``probability`` by ``sample`` and ``classes``, as Dask arrays.
+        """Return `annotate`'s columns as an ``xarray.Dataset`` of Dask arrays over ``sample``.
 
+        It also has ``probability``, by ``sample`` and ``classes``.
         The values are read when the result is computed, and its ``to_zarr`` writes from the workers. ``embedding``
         adds the coordinates that the members see, by ``sample`` and ``dimension``.
+
+        Examples
+        --------
+        >>> model.annotate_lazy(new)["probability"].dims
+        ('sample', 'classes')
         """
         from daskelm._api.querying.lazy import lazy_calls
 
@@ -507,7 +596,7 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         batches: Any = None,
         prevalence: Shares | None = None,
     ) -> pd.DataFrame:
-        """The ``top`` genes of each class, or those behind the label of each of some ``samples``.
+        """List the ``top`` genes of each class, or those behind the label of each of some ``samples``.
 
         The samples are read and aligned as `annotate` would, with the same arguments.
 
@@ -520,6 +609,13 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
             follows.
             For samples: ``sample``, ``label``, ``gene`` and ``contribution``, by which the gene's distance from its
             training mean raises the label's score.
+
+        Examples
+        --------
+        >>> model.explain(top=5).columns.tolist()
+        ['label', 'gene', 'weight', 'stability']
+        >>> len(model.explain(top=5, samples=new[:2]))
+        10
         """
         if samples is not None:
             query = self._query(samples, scale, layer=layer, batches=batches, prevalence=prevalence)
@@ -543,7 +639,14 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         write_report(path, model_findings(model_of(self)), model_facts(self._model))
 
     def save(self, path: Location) -> None:
-        """Write the model to a file or URL, for `load_model`. An earlier file is replaced only by a whole one."""
+        """Write the model to a file or URL, for `load_model`. An earlier file is replaced only by a whole one.
+
+        Examples
+        --------
+        >>> model.save("cells.delm")
+        >>> daskelm.load_model("cells.delm").classes_.tolist()
+        ['class1', 'class2', 'class3']
+        """
         save_model(self._as_saved(), path)
 
     def __sklearn_tags__(self) -> Any:
@@ -596,6 +699,6 @@ def _fitted(estimator: ELMEnsembleClassifier, finish: Callable[[Trained], Model]
 
 
 def load_model(path: Location) -> ELMEnsembleClassifier:
-    """Read a model that `ELMEnsembleClassifier.save` or `daskelm train` wrote. Nothing in the file is executed."""
+    """Read a model that `ELMEnsembleClassifier.save` or ``daskelm train`` wrote. Nothing in the file is executed."""
     model = read_model(path)
     return ELMEnsembleClassifier(**model.settings.keywords())._adopt(model)

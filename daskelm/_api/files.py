@@ -33,7 +33,14 @@ def read_hierarchy(path: Location) -> dict[str, str]:
 
 
 def read_markers(path: Location) -> dict[str, list[str]]:
-    """Read a file of markers, or a packaged table by its name, as the dict that `fit_markers` takes."""
+    """Read a file of markers, or a packaged table by its name, as the dict that `fit_markers` takes.
+
+    Examples
+    --------
+    >>> import daskelm
+    >>> "MS4A1" in daskelm.read_markers("blood")["B cell"]
+    True
+    """
     return markers_of(path).genes
 
 

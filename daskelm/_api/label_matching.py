@@ -85,6 +85,15 @@ def match_labels(
         to the ``match`` in the ``match_study`` is "same", "narrower", "broader", or "none" where that is only the
         nearest label. ``forward`` is the share of its samples that were taken for the match, and ``backward`` the share
         of the match's that were taken for it.
+
+    Examples
+    --------
+    >>> import daskelm
+    >>> cells = daskelm.simulate(600, 300, 3, density=0.3)
+    >>> first, second = cells[:300], cells[300:]
+    >>> words = second.samples["label"].map({"class1": "x", "class2": "y", "class3": "z"})
+    >>> daskelm.match_labels([first, second], ["label", words]).loc[["x", "y", "z"], "new"].tolist()
+    ['class1', 'class2', 'class3']
     """
     if not is_list_of_studies(X) or len(X) < 2:
         raise DataError("Labels are matched between studies. Give two or more, the one with the best names first.")

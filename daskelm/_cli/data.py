@@ -51,11 +51,11 @@ def convert(data: tuple[str, ...], store: str, **options: Any) -> None:
 
 @click.command(cls=Command)
 @click.argument("store")
-@click.option("--samples", type=POSITIVE, required=True, metavar="N")
-@click.option("--genes", type=POSITIVE, required=True, metavar="N")
-@click.option("--classes", type=POSITIVE, required=True, metavar="N")
+@click.option("--samples", type=POSITIVE, required=True, metavar="N", help="The number of samples.")
+@click.option("--genes", type=POSITIVE, required=True, metavar="N", help="The number of genes.")
+@click.option("--classes", type=POSITIVE, required=True, metavar="N", help="The number of classes.")
 @click.option("--density", type=float, default=0.05, metavar="D", help="The share of non-zero counts (0.05).")
-@click.option("--seed", type=int, default=0, metavar="N", help="(0)")
+@click.option("--seed", type=int, default=0, metavar="N", help="The seed (0).")
 @overwrite_option
 @cluster_options
 def simulate(store: str, samples: int, genes: int, classes: int, density: float, seed: int, **options: Any) -> None:

@@ -50,28 +50,29 @@ def _save_data(folder: Path) -> None:
 
 def _tumours(seed: int) -> list[str]:
     training, test = (daskelm.open_dataset(DATA / name) for name in FILES[:2])
-    models = {
-        "One ELM (as published)": daskelm.ELMEnsembleClassifier.from_paper("elm", random_state=seed),
-        "Pruned vote": daskelm.ELMEnsembleClassifier(random_state=seed),
-    }
-    lines = [f"Childhood tumours (Khan et al. 2001): trained on {len(training)}, and tested on {len(test)} others"]
-    for name, model in models.items():
-        n_right = (model.fit(training, "label").predict(test) == test.samples["label"]).sum()
-        lines.append(f"  {name:<24}{n_right:>3} of {len(test)} right")
-    return lines
+    single, truth = daskelm.ELMEnsembleClassifier.from_paper("elm", random_state=seed), test.samples["label"]
+    calls = daskelm.ELMEnsembleClassifier(random_state=seed).fit(training, "label").annotate(test)
+    return [
+        f"Childhood tumours (Khan et al. 2001): trained on {len(training)}, and tested on {len(test)} others",
+        *_rows("One ELM (as published)", single.fit(training, "label").score(test, truth), calls.assign(truth=truth)),
+    ]
 
 
 def _cells(seed: int) -> list[str]:
     cells, model = daskelm.open_dataset(DATA / FILES[2]), daskelm.ELMEnsembleClassifier(random_state=seed)
     result = daskelm.cross_validate(model, cells, "label", n_folds=3, n_repeats=1)
-    is_right, is_called = result.predictions["label"] == result.predictions["truth"], result.predictions["reason"] == ""
+    return [
+        f"Blood cells of {len(result.classes)} types (Zheng et al. 2017): each third is labelled from the rest",
+        *_rows("Logistic regression", result.scores.loc["logistic regression", "accuracy"], result.predictions),
+    ]
+
+
+def _rows(peer: str, accuracy: float, calls: Any) -> list[str]:
+    is_right, is_called = calls["label"] == calls["truth"], calls["reason"] == ""
     counts = {
-        "Logistic regression": (round(len(cells) * result.scores.loc["logistic regression", "accuracy"]), len(cells)),
-        "Pruned vote": (is_right.sum(), len(cells)),
+        peer: (round(accuracy * len(calls)), len(calls)),
+        "Pruned vote": (is_right.sum(), len(calls)),
         "  where it made a call": (is_right[is_called].sum(), is_called.sum()),
         "  where it withheld one": (is_right[~is_called].sum(), (~is_called).sum()),
     }
-    return [
-        f"Blood cells of {len(result.classes)} types (Zheng et al. 2017): each third is labelled from the rest",
-        *(f"  {name:<24}{n_right:>3} of {n_cells} right" for name, (n_right, n_cells) in counts.items()),
-    ]
+    return [f"  {name:<24}{n_right:>3} of {n_samples} right" for name, (n_right, n_samples) in counts.items()]

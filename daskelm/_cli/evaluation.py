@@ -43,8 +43,8 @@ def _numbers(_: Any, __: Any, text: str | None) -> list[int] | None:
 @click.argument("data", nargs=-1, required=True)
 @reading_options
 @shared.training_options
-@click.option("--folds", "n_folds", type=click.IntRange(min=2), default=5, metavar="N", help="(5)")
-@click.option("--repeats", "n_repeats", type=POSITIVE, metavar="N", help="(3 up to 2,000 samples, else 1)")
+@click.option("--folds", "n_folds", type=click.IntRange(min=2), default=5, metavar="N", help="The number of folds (5).")
+@click.option("--repeats", "n_repeats", type=POSITIVE, metavar="N", help="Draws of folds (3, or 1 over 2,000 samples).")
 @click.option("--cv", metavar="COLUMN", help="Take each sample's fold from this column.")
 @click.option("--baseline/--no-baseline", default=True, help="Score a logistic regression on the same folds.")
 @click.option("--compare", is_flag=True, help="Also score the discriminant, one member and every pruning rule.")
@@ -131,7 +131,7 @@ def report(model_path: str, output: str) -> None:
 @click.argument("data", nargs=-1, required=True)
 @shared.label_option
 @click.option("--scale", metavar="NAME", help="counts, log1p, log2p1, log10p1, intensity or none (detected).")
-@click.option("--seed", "random_state", type=click.IntRange(min=0), default=0, metavar="N", help="(0)")
+@click.option("--seed", "random_state", type=click.IntRange(min=0), default=0, metavar="N", help="The seed (0).")
 @output_option
 @reading_options
 @cluster_options

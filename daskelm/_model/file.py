@@ -38,7 +38,7 @@ def read_model(location: Location) -> Model:
 
 
 def is_model_file(path: Location) -> bool:
-    """Judged by the name of the zip's first entry, so that a model cut short is still taken for one."""
+    """Say whether a file is a model, from its first bytes. A model that was cut short is still taken for one."""
     try:
         with open_binary(resolve(path), kind="model") as file:
             head = file.read(30 + len(DOCUMENT))

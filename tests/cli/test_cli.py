@@ -84,7 +84,7 @@ def test_bad_input_exits_2_and_harms_nothing(folder, command, message):
 def test_demo():
     printed = run("demo").stdout
     assert int(re.search(r"Pruned vote.* (\d+) of 20", printed)[1]) >= 19
-    called, withheld = ([int(x) for x in pair] for pair in re.findall(r"where it .* (\d+) of (\d+)", printed))
+    called, withheld = ([int(x) for x in pair] for pair in re.findall(r"where it .* (\d+) of (\d+)", printed)[2:])
     assert called[1] + withheld[1] == 700 and called[0] / called[1] > withheld[0] / withheld[1] + 0.2
 
 

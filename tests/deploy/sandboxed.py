@@ -62,3 +62,22 @@ def train_locally(folder):
 
 def n_members(checkpoint):
     return len(list(checkpoint.glob("member-*")))
+
+
+def assert_annotates_matches_and_adapts(folder, elsewhere):
+    """``elsewhere`` runs daskelm's arguments in this folder, on the deployment. It must give what a local run does."""
+    call("daskelm", "demo", "--save-data", folder)
+    call("daskelm", "train", "khan_train.csv.gz", "--label", "label", "-o", "khan.delm", cwd=folder)
+    commands = {
+        "annotated.tsv": "annotate blood.h5ad --markers blood",
+        "matched.tsv": "match khan_train.csv.gz khan_test.csv.gz --label label",
+        "adapted.delm": "adapt khan.delm khan_test.csv.gz --label label",
+    }
+    for name, command in commands.items():
+        call("daskelm", *command.split(), "-o", f"here-{name}", cwd=folder)
+        elsewhere([*command.split(), "-o", f"there-{name}"])
+        here, there = (
+            call("daskelm", "predict", path, folder / "khan_test.csv.gz") if name.endswith("delm") else path.read_text()
+            for path in (folder / f"here-{name}", folder / f"there-{name}")
+        )
+        assert here == there and len(here.splitlines()) > 4, name

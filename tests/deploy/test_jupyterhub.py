@@ -12,7 +12,7 @@ import psutil
 import pytest
 from distributed import LocalCluster, Security
 from playwright.sync_api import expect, sync_playwright
-from sandboxed import REPOSITORY, WORK, call, eventually, fetch, serve
+from sandboxed import REPOSITORY, WORK, assert_annotates_matches_and_adapts, call, eventually, fetch, serve
 
 HUB = "http://127.0.0.1:8000"
 NOTEBOOK = REPOSITORY / "examples/cluster.ipynb"
@@ -156,6 +156,16 @@ def test_the_notebook_runs_with_its_tasks_live_on_the_dashboard(notebook, link):
     expect(outputs.filter(has_text="Training: 100%").locator(".progress-bar")).to_have_count(2)
     expect(outputs.locator("img")).to_have_count(4)
     expect(outputs.filter(has_text="Traceback")).to_have_count(0)
+
+
+def test_a_user_of_the_hub_runs_the_commands_on_workers_of_her_own(hub):
+    call("install", "--directory", "--owner=ada", folder := WORK / "home/ada/commands")
+    settings = {"HOME": str(folder), "DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION": "True"}
+
+    def as_ada(arguments):
+        call(sys.executable, "-m", "daskelm", *arguments, "--workers", 2, user="ada", cwd=folder, env=settings)
+
+    assert_annotates_matches_and_adapts(folder, as_ada)
 
 
 def execute(name, settings):

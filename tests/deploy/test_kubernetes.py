@@ -20,6 +20,7 @@ from sandboxed import (
     REPOSITORY,
     SETTINGS,
     WORK,
+    assert_annotates_matches_and_adapts,
     call,
     eventually,
     fetch,
@@ -259,3 +260,6 @@ def test_the_operators_manifest(local_calls):
     worker = get("pods", "--selector", "dask.org/component=worker")["items"][0]["metadata"]["name"]
     command = "daskelm predict /data/local.delm /data/cells.zarr --scheduler tls://daskelm-scheduler:8786"
     assert kubectl("exec", worker, "--", *command.split()) == local_calls
+
+    in_pod, scheduler = ["exec", worker, "--", "env", "--chdir=/data", "daskelm"], command.split()[-2:]
+    assert_annotates_matches_and_adapts(DATA, lambda arguments: kubectl(*in_pod, *arguments, *scheduler))

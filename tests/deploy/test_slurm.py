@@ -9,7 +9,17 @@ import psutil
 import pytest
 import yaml
 from distributed import Client, Security
-from sandboxed import N_MEMBERS, REPOSITORY, SETTINGS, WORK, call, eventually, n_members, train_locally
+from sandboxed import (
+    N_MEMBERS,
+    REPOSITORY,
+    SETTINGS,
+    WORK,
+    assert_annotates_matches_and_adapts,
+    call,
+    eventually,
+    n_members,
+    train_locally,
+)
 
 SCRIPT = REPOSITORY / "deploy/hpc/allocation.sbatch"
 # Paths are the user's text, and must come through every script as they are.
@@ -151,6 +161,10 @@ def test_one_allocation(local_calls):
 
     finish(submit([], ["predict", "allocation.delm", "cells.zarr", "-o", "allocation.tsv", *site()]))
     assert (FOLDER / "allocation.tsv").read_text() == local_calls
+
+
+def test_the_commands_that_start_from_what_users_have():
+    assert_annotates_matches_and_adapts(FOLDER, lambda arguments: finish(submit([], [*arguments, *site()])))
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ def test_every_benchmark_imports():
 
 
 def test_accuracy_skips_without_its_data(benchmark, tmp_path):
-    assert benchmark("accuracy.py", tmp_path / "absent").count("skipped: needs") == 6
+    assert benchmark("accuracy.py", tmp_path / "absent").count("skipped: needs") == 7
 
 
 @pytest.mark.slow
@@ -50,9 +50,10 @@ def test_accuracy_on_a_folder_of_small_sets(benchmark, tmp_path, monkeypatch):
             X.assign(label=y).to_csv(tmp_path / folder / f"{name}.csv.gz")
     for name, rows in (("pbmc_facs", slice(200)), ("pbmc3k", slice(200, None))):
         data[rows].copy().write_h5ad(tmp_path / "cells" / f"{name}.h5ad")
+    (tmp_path / "many").symlink_to("cells")
     printed = benchmark("accuracy.py", tmp_path)
     rows = re.findall(r"(?m)^(?:mean|all genes) +([\d.]+) +([\d.]+)", printed)
-    assert (len(rows), "skipped" in printed) == (4, False)
+    assert (len(rows), "skipped" in printed) == (5, False)
     assert np.array(rows, float).min() > 70, printed
 
 

@@ -12,6 +12,7 @@ from forked import run_forked
 from helpers import ROOT, blood, by_gene, cells, cohort, run
 
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])
+GUIDES = sorted(ROOT.glob("docs/guides/*.md"))
 # These need a site, and `make test-deploy` tries what they show.
 FOR_SITES = ("kubernetes", "jupyterhub", "hpc")
 # What a page takes for granted.
@@ -72,9 +73,6 @@ def test_what_a_page_shows_runs(page, folder):
             # A small pool saves most of the time. A page's own size would come later, and win.
             pool = ["--members", 7] if arguments[0] in ("train", "cv") else []
             run(arguments[0], *pool, *arguments[1:], cwd=folder)
-        elif program == "cp":
-            for source in arguments[:-1]:
-                shutil.copy(ROOT / source, folder)
         else:
             assert program in ("", "make", "pip"), f"no way to run {line!r}"
     if code := "\n".join(blocks(page, "python")):
@@ -82,16 +80,25 @@ def test_what_a_page_shows_runs(page, folder):
         if "open_zarr" in code:
             run("convert", "cells.h5ad", "cells.zarr", cwd=folder)
         (folder / "page.py").write_text(code if "import daskelm" in code else SETTING + code)
-        if "Client(" in code:  # its workers import the script
-            result = subprocess.run(
-                [sys.executable, "page.py"], cwd=folder, capture_output=True, text=True, timeout=300
-            )
-        else:
-            result = run_forked([], folder, 300, "page.py")
+        result = run_forked([], folder, 300, "page.py")
         assert (result.returncode, "Traceback" in result.stderr) == (0, False), result.stderr
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.slow
+@pytest.mark.parametrize("guide", GUIDES, ids=lambda guide: guide.stem)
+def test_a_guide_runs_as_written_and_draws_its_pictures(guide, tmp_path):
+    pictures = re.findall(r"\]\(pictures/([^)]+)\)", guide.read_text())
+    needs = ["Rscript"] * bool(blocks(guide, "r")) + ["chromium"] * ("cv.png" in pictures)
+    if missing := [program for program in needs if not shutil.which(program)]:
+        pytest.skip(f"needs {missing[0]} on PATH; .ci/run installs it")
+    (tmp_path / "pictures").mkdir()
+    command = [sys.executable, ROOT / "docs/run_guide.py", shutil.copy(guide, tmp_path)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert (result.returncode, "Traceback" in result.stderr) == (0, False), result.stderr
+    assert pictures and sorted(pictures) == sorted(path.name for path in (tmp_path / "pictures").iterdir())
+
+
+@pytest.mark.parametrize("page", PAGES + GUIDES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
     for link in re.findall(r"\]\((?!http)([^)]+)\)", page.read_text()):
         path, _, anchor = link.partition("#")
@@ -101,42 +108,3 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings], (
             link
         )
-
-
-def reference_entries():
-    """The Python reference's table rows, and its sections, by the public names that they spell out in full."""
-    entries = {}
-    for section in re.split(r"(?m)^(?=#+ [A-Z`])", (ROOT / "docs/python.md").read_text()):
-        for line in section.splitlines():
-            is_row = line.startswith("|")
-            for name in re.findall(r"`((?:daskelm|model|result|dataset|plan(?=\.))[\w.\[\]]+)", line):
-                entries[name] = line if is_row else section
-    return entries
-
-
-def test_the_python_reference_has_every_public_name_argument_default_and_column():
-    entries, page, missing = reference_entries(), (ROOT / "docs/python.md").read_text(), []
-    parameters = entries["daskelm.ELMEnsembleClassifier"]
-    for line in (ROOT / "tests/released/surface.txt").read_text().splitlines():
-        name, _, detail = line.partition(": ")
-        text = entries.get(name, "").replace('"', "'")
-        if name.startswith(("daskelm ", "chart.")):
-            continue
-        if name.startswith(("format ", "paper ")):
-            is_there = f"`{name.split()[1]}`" in page
-        elif not detail:
-            is_there = text or (name.startswith("model.") and f"| `{name.removeprefix('model.')}` |" in parameters)
-        elif (column := detail.removeprefix("column ")) != detail:
-            is_score = column in ("accuracy", "balanced_accuracy", "g_mean", "macro_f1") and "the scores" in text
-            is_there = is_score or f"`{column}`" in text
-        else:
-            argument, _, default = map(re.escape, detail.rpartition(" (")[0].partition(" = "))
-            in_signature = rf"[(* ]{argument}={default}[,)]" if default else rf"[(* ]{argument}[,)]"
-            is_there = re.search(rf"{in_signature}|`{argument}`[^|]*\| `{default}` \|", text)
-        missing += [] if is_there else [line]
-    assert not missing
-
-
-def test_the_python_reference_names_nothing_that_is_not_public():
-    surface = {line.partition(": ")[0] for line in (ROOT / "tests/released/surface.txt").read_text().splitlines()}
-    assert not reference_entries().keys() - surface

@@ -64,17 +64,17 @@ class Dataset:
 
     @property
     def shape(self) -> tuple[int, int]:
-        """Samples, genes."""
+        """The numbers of samples and of genes."""
         return self._contents().matrix.shape
 
     @property
     def samples(self) -> pd.DataFrame:
-        """The sample annotations, indexed by sample id."""
+        """A copy of the sample annotations, indexed by sample id."""
         return self._contents().samples.copy()
 
     @property
     def genes(self) -> pd.DataFrame:
-        """The gene annotations, indexed by gene id."""
+        """A copy of the gene annotations, indexed by gene id."""
         return self._contents().genes.copy()
 
     def summary(self, model: ELMEnsembleClassifier | None = None, *, scale: str = "auto") -> Summary:
@@ -90,17 +90,30 @@ class Dataset:
         return AnnData(_loaded(contents.matrix, contents.source), obs=obs, var=var)
 
     def to_xarray(self) -> DataArray:
-        """The values as a lazy (sample, gene) array of dense Dask chunks, with the annotations as coordinates."""
+        """Return the values as a lazy (sample, gene) array of dense Dask chunks, with annotations as coordinates."""
         from daskelm._api.data.xarrays import xarray_of
 
         return xarray_of(self._contents())
 
     def __len__(self) -> int:
-        """The number of samples."""
+        """Return the number of samples."""
         return self.shape[0]
 
     def __getitem__(self, mask: Any) -> Dataset:
-        """The samples that an array or Series of booleans marks, or a slice of their positions. No values are read."""
+        """Return the samples that an array or Series of booleans marks, or a slice of them. No values are read.
+
+        A Series is aligned with `samples` by its index, and refused if that lacks a sample. One with the default index
+        goes by position.
+
+        Examples
+        --------
+        >>> import daskelm
+        >>> cells = daskelm.simulate(100, 50, 3)
+        >>> cells[10:20].shape
+        (10, 50)
+        >>> cells[cells.samples["label"] == "class1"].samples["label"].nunique()
+        1
+        """
         contents = self._contents()
         rows = _marked(mask, contents.samples)
         if not len(rows):
@@ -227,7 +240,8 @@ def open_dataset(
     layer
         ``"X"``, ``"raw"`` or a layer of an AnnData; a layer of a loom file; a genome of an old 10x file.
     feature_type
-        Which of a 10x run's features to use: ``"Gene Expression"``, another type, or ``"all"``.
+        Which of a 10x run's features to use: ``"Gene Expression"``, another type, or ``"all"``. Of a MuData, the
+        modality.
     strand
         Which of STAR's counts to use: ``"unstranded"``, ``"forward"`` or ``"reverse"``.
     format, sheet, encoding, separator, decimal
@@ -252,6 +266,16 @@ def open_dataset(
     ------
     DataError
         If the file cannot be read without guessing.
+
+    Examples
+    --------
+    >>> import daskelm
+    >>> from pathlib import Path
+    >>> _ = Path("counts.csv").write_text("gene,P1,P2\\nTP53,10,0\\nMYC,3,25\\nEGFR,7,1\\n")
+    >>> _ = Path("clinical.csv").write_text("patient,subtype\\nP2,basal\\nP1,luminal\\n")
+    >>> data = daskelm.open_dataset("counts.csv", labels="clinical.csv")
+    >>> data.shape, data.samples["subtype"].to_dict()
+    ((2, 3), {'P1': 'luminal', 'P2': 'basal'})
     """
     given: dict[str, Any] = locals() | {"annotations": None if annotations is None else _names(annotations)}
     options = ReadOptions(**{field.name: given[field.name] for field in fields(ReadOptions) if field.name in given})

@@ -25,7 +25,7 @@ MOST_STRETCHES_DESCRIBED = 8
 
 
 class Summary(dict[str, Any]):
-    """Facts by name, as plain values that `json.dumps` takes. It prints as a table."""
+    """Facts by name, as plain values that `json.dumps` takes, as a command's ``--json`` does. It prints as a table."""
 
     def __repr__(self) -> str:
         width, lines = max(map(len, self), default=0) + 2, []

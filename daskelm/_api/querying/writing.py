@@ -54,6 +54,11 @@ def annotate_to(
         A context manager that starts a cluster. It is entered only once all the checks have passed.
     **arguments
         Those of `annotate`, but for ``key_added``.
+
+    Examples
+    --------
+    >>> model.annotate_to("calls.tsv.gz", new, probabilities=True)["read"]
+    '100 samples x 300 genes (simulated)'
     """
     limits = {name: arguments.pop(name) for name in vars(Thresholds()) if name in arguments}
     thresholds = self._checked(Thresholds(**limits))

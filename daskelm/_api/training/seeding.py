@@ -72,6 +72,13 @@ def fit_markers(self: ELMEnsembleClassifier, X: Any, markers: Any, *, layer: Any
         A dict of each type's genes, with a minus after a negative one ("CD4-"); a long or wide table, as a DataFrame
         or a file; a GMT file; or a packaged table's name: "blood", "brain", "lung" or "pancreas". A type whose markers
         are raised in no cells becomes no class.
+
+    Examples
+    --------
+    >>> markers = cells.genes.reset_index().groupby("marker_of")["index"].agg(list)
+    >>> markers = {name: markers[name][:5] for name in ("class1", "class2", "class3")}
+    >>> daskelm.ELMEnsembleClassifier(random_state=0).fit_markers(cells, markers).classes_.tolist()
+    ['class1', 'class2', 'class3']
     """
     contents = _opened(self, X, markers_of(markers).names, layer)
     listed = markers_of(markers, contents.genes.index)
@@ -108,6 +115,12 @@ def fit_profiles(self: ELMEnsembleClassifier, X: Any, profiles: Any, *, layer: A
     profiles
         A DataFrame, an AnnData or a file, with a row for each type and a column for each gene, or the reverse. The
         values are counts or logs, on any scale. Rows of one name are averaged.
+
+    Examples
+    --------
+    >>> means = training.to_anndata().to_df().groupby(training.samples["label"], observed=True).mean()
+    >>> daskelm.ELMEnsembleClassifier(random_state=0).fit_profiles(cells, means).classes_.tolist()
+    ['class1', 'class2', 'class3']
     """
     is_frame = isinstance(profiles, pd.DataFrame)
     contents = _opened(self, X, list(map(str, [*profiles.columns, *profiles.index])) if is_frame else [], layer)

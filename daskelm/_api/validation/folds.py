@@ -86,6 +86,14 @@ def cross_validate(
     positive
         Of two classes, the one whose sensitivity, specificity and ROC curve are given. By default it is the one that
         the estimator's ``sensitivity`` names, or else the second in sorted order.
+
+    Examples
+    --------
+    >>> import daskelm
+    >>> cells, model = daskelm.simulate(300, 200, 3, density=0.3), daskelm.ELMEnsembleClassifier(11, random_state=0)
+    >>> result = daskelm.cross_validate(model, cells, "label", n_folds=3, n_repeats=1)
+    >>> result.scores.index.tolist()
+    ['daskelm', 'logistic regression']
     """
     if not isinstance(estimator, ELMEnsembleClassifier):
         raise DataError(

@@ -64,7 +64,8 @@ class Evaluation:
         By method: ``accuracy``, ``balanced_accuracy``, ``g_mean`` and ``macro_f1`` over all the test samples, each
         one's standard deviation over the folds (``_sd``), and the mean number of ``members``.
     folds : DataFrame
-        The same scores for each repeat, fold and method.
+        The same scores, with ``samples`` and ``members``, for each ``repeat``, ``fold`` and ``method``; and the
+        ``batch`` that was left out, if any.
     batches : DataFrame or None
         By study or batch, where there are several: ``samples``, the scores over the classes that it has, the
         baseline's (``baseline_accuracy`` and so on), and the share ``unassigned`` at `annotate`'s defaults.
@@ -91,9 +92,10 @@ class Evaluation:
         With ``compare``: each method's ``difference`` in balanced accuracy from the model, Wilcoxon's ``p_value`` over
         the folds, and that corrected for the number of methods (``p_holm``). Folds share training samples, so these
         are too small to be taken at face value.
-    sweep, sweep_best : DataFrame or None
-        With ``sweep``: the scores for each ``n_hidden`` and ``n_kept``; and the best of those, which is optimistic,
-        beside the nested score of making that choice inside each training fold.
+    sweep : DataFrame or None
+        With ``sweep``: the scores for each ``n_hidden`` and ``n_kept``.
+    sweep_best : DataFrame or None
+        The best of those, which is optimistic, beside the nested score of making that choice inside each training fold.
     """
 
     def __init__(
