@@ -35,7 +35,8 @@ class PaperPool:
         fitting, graph = prepare_fit(model.get_params(), X, y, None), Graph()
         refs = add_training(graph, fitting.contents.matrix, fitting.plan)
         ensemble, self.matrices = ThreadRunner().compute(graph, [refs.ensemble, refs.matrices])
-        self.predictor, self.classes, self.seed = Predictor.of(ensemble), fitting.targets.classes, seed
+        self.predictor = Predictor(ensemble, [ensemble.transform()])
+        self.classes, self.seed = fitting.targets.classes, seed
 
     def pruned(self, rule):
         """Its order, and the size that n_keep="auto" takes. Both come from the training predictions."""

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import takewhile
+from numbers import Integral
 from typing import Any
 
 # Messages are written with the command line's flags. These are the same things in Python.
@@ -177,6 +178,11 @@ def wrong_argument(name: str, value: object, wanted: str, advice: str = "") -> D
     return DataError(f"{flag_of(name)} is {value!r}; it must be {wanted}.{advice}")
 
 
+def require_whole(name: str, value: Any, least: int) -> None:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise wrong_argument(name, value, f"a whole number of at least {least}")
+
+
 def import_extra(module: str, extra: str, purpose: str) -> Any:
     try:
         return importlib.import_module(module)
@@ -188,7 +194,8 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
 class Unreadable(DataError):
     """``override`` ends the message with advice that holds only for a matrix, such as a flag for reading it."""
 
-    def __init__(self, problem: str, override: str) -> None:
+    def __init__(self, problem: str, override: str = "") -> None:
+        # Unpickling gives only the whole message, and then restores the parts.
         super().__init__(problem + override)
         self.problem, self.override = problem, override
 

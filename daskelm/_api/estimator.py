@@ -30,11 +30,10 @@ from daskelm._api.training.parameters import checked_parameters, trainable
 from daskelm._api.training.updating import updated
 from daskelm._api.validation.external import validate_model
 from daskelm._api.validation.result import Evaluation
-from daskelm._api.validation.tables import require_whole
 from daskelm._core.arrays import Array
 from daskelm._core.recipes import PAPERS
 from daskelm._data.lazy_table import ids_of
-from daskelm._errors import DataError, listing, require_choice, warn
+from daskelm._errors import DataError, listing, require_choice, require_whole, warn
 from daskelm._files import Location
 from daskelm._graphs.training import Trained
 from daskelm._host import worker_memory
@@ -310,7 +309,7 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
     ) -> Self:
         """Learn more samples, and any new classes among them, without the training data. It needs ``updatable=True``.
 
-        The genes' weights, the embedding and the members are fitted anew, from the merged moments of the classes.
+        The genes' weights, the embedding and the members are fitted anew, from the merged sums of the classes.
         The list of genes, the scale, the calibration and the novelty cut stay. ``rename`` and ``hierarchy`` apply as
         they are now set, and a class whose children arrive gives way to them.
 

@@ -11,12 +11,13 @@ import click
 
 import daskelm
 from daskelm._cli.clusters import cluster, cluster_options, is_here
+from daskelm._cli.options import Command
 
 DATA = Path(__file__).parent.parent / "_demo"
 FILES = ("khan_train.csv.gz", "khan_test.csv.gz", "blood.h5ad")
 
 
-@click.command()
+@click.command(cls=Command)
 @click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N", help="The seed (0).")
 @click.option(
     "--save-data",

@@ -3,10 +3,9 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax
 
 from daskelm._core.arrays import Array, Block, column_sums, dense, row_sums, spans, stored, with_values
+from daskelm._core.calls.calibration import fit_power
 from daskelm._core.embedding.directions import principal_directions
 from daskelm._core.scale.detection import LARGEST_LOG, LOGS
 from daskelm._core.scale.normalisation import CELL_TOTAL, undo_log
@@ -201,9 +200,4 @@ def tempering(probabilities: Array, likely: Array) -> float:
 
     Calibration saw only seeds, on which a model is never wrong. The other cells show how often it and the markers part.
     """
-    logs = np.log(np.maximum(probabilities, 1e-30))
-
-    def loss(power: float) -> float:
-        return -float(log_softmax(power * logs, axis=1)[np.arange(len(likely)), likely].mean())
-
-    return float(minimize_scalar(loss, bounds=(0.05, 1), method="bounded").x)
+    return fit_power(np.log(np.maximum(probabilities, 1e-30)), likely)

@@ -216,12 +216,8 @@ class Transform(Record):
             self if present is None else replace(self, steps=[x.restricted(present) for x in self.steps], present=None)
         )
 
-    @property
-    def maps_alone(self) -> bool:
-        return any(step.maps_alone for step in self.steps)
-
     def _run(self, steps: Sequence[Step], samples: Samples) -> Samples:
-        with np.errstate(all="ignore" if self.maps_alone else None):
+        with np.errstate(all="ignore" if any(step.maps_alone for step in self.steps) else None):
             for step in steps:
                 samples = step(samples)
         return samples

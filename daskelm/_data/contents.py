@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -14,7 +15,7 @@ from daskelm._core.arrays import Array, dense
 from daskelm._data.annotations import has_ids
 from daskelm._data.lazy_table import LazyTable
 from daskelm._data.matrix import Matrix, selected
-from daskelm._errors import DataError, listing, require_choice, suggestion
+from daskelm._errors import DataError, listing, redact, require_choice, suggestion
 
 SEPARATORS = {"tab": "\t", "semicolon": ";", "comma": ",", "pipe": "|", "space": " "}
 STRANDS = ("unstranded", "forward", "reverse")
@@ -86,6 +87,11 @@ class Contents:
     # So that a fault is laid to the file that has it: the labels file that gave each sample column, and the gene map.
     label_files: dict[str, str] = field(default_factory=dict)
     gene_map: str = ""
+
+    @property
+    def name(self) -> str:
+        """The source without its folder or any password, as a model may keep it."""
+        return os.path.basename(redact(self.source))
 
     @property
     def samples(self) -> pd.DataFrame:

@@ -27,7 +27,8 @@ def add_training_variation(reader: Reader, plan: Plan, stats: Ref, embedding: Re
     graph, rows = reader.graph, plan.roles.basis
     strata = plan.batches_of(rows) * plan.pool.n_classes + plan.roles.labels[rows]
     genes = graph.call("choose-genes", getattr, embedding, "genes")
-    return _add_variation(reader, stats, genes, rows, strata, _as_trained, graph.send("plan", plan))
+    drawn = _add_draw(reader, genes, rows, _as_trained, graph.send("plan", plan))
+    return graph.call("variation", variation_of, stats, genes, drawn, strata)
 
 
 def add_new_samples(reader: Reader, predictor: Predictor, labels: Array, batches: Array, n_classes: int) -> list[Ref]:
@@ -42,20 +43,14 @@ def add_new_samples(reader: Reader, predictor: Predictor, labels: Array, batches
     stats = graph.call("class-stats", ClassStats.merge, graph.call("strata", getattr, sums, "stats"), n_classes)
     rows = draw_rows(labels, min(MOST_DRAWN, MOST_DRAWN_VALUES // len(genes)), random_stream(0, "draw"), power=1)
     strata = batches[rows].astype(int) * n_classes + labels[rows]
-    return [sums, _add_variation(reader, stats, graph.send("genes", genes), rows, strata, _as_queried, *sent)]
+    drawn = _add_draw(reader, chosen := graph.send("genes", genes), rows, _as_queried, *sent)
+    return [sums, graph.call("variation", variation_of, stats, chosen, drawn, strata)]
 
 
 def add_new_values(reader: Reader, predictor: Predictor, rows: Array, batches: Array, genes: Array) -> list[Ref]:
     """Return pieces of some rows' values on some of the model's genes."""
     sent = reader.graph.send("model", predictor), reader.graph.send("batches", batches)
     return _add_draw(reader, reader.graph.send("genes", genes), rows, _as_queried, *sent)
-
-
-def _add_variation(
-    reader: Reader, stats: Ref, genes: Ref, rows: Array, strata: Array, scaled: Callable[..., Block], *rest: Any
-) -> Ref:
-    drawn = _add_draw(reader, genes, rows, scaled, *rest)
-    return reader.graph.call("variation", variation_of, stats, genes, drawn, strata)
 
 
 def _add_draw(reader: Reader, genes: Ref, rows: Array, scaled: Callable[..., Block], *rest: Any) -> list[Ref]:

@@ -1,6 +1,5 @@
 """Which genes drive each class's score, and each sample's."""
 
-from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
@@ -13,15 +12,6 @@ from daskelm._model.ensemble import Model
 from daskelm._model.predictor import Predictor
 
 PATH_STEPS = 16
-
-
-@dataclass(frozen=True)
-class TopGenes:
-    """Each array is (classes, top), by falling size of weight."""
-
-    genes: Array
-    weights: Array
-    stability: Array
 
 
 def member_weights(model: Model, member: Member) -> Array:
@@ -108,8 +98,11 @@ def gene_importance(model: Model) -> Array:
     return shares / shares.sum() if shares.any() else np.full(model.n_genes, 1 / model.n_genes)
 
 
-def top_genes(model: Model, top: int) -> TopGenes:
-    """Stability is the share of a gene's readers among the kept members that have it in their top, with that sign."""
+def top_genes(model: Model, top: int) -> tuple[Array, Array, Array]:
+    """Return the genes (classes, top) by falling size of weight, their weights, and their stability.
+
+    That is the share of a gene's readers among the kept members that have it in their top, with that sign.
+    """
     mean = gene_weights(model)
     genes = np.argsort(-np.abs(mean), axis=1, kind="stable")[:, :top]
     weights, (n_agreeing, n_reading) = np.take_along_axis(mean, genes, axis=1), np.zeros((2, *genes.shape))
@@ -120,4 +113,4 @@ def top_genes(model: Model, top: int) -> TopGenes:
         ours = np.take_along_axis(own, genes, axis=1)
         n_agreeing += (np.abs(ours) >= least) & (ours * weights > 0)
         n_reading += ours != 0
-    return TopGenes(genes, weights, n_agreeing / np.maximum(n_reading, 1))
+    return genes, weights, n_agreeing / np.maximum(n_reading, 1)

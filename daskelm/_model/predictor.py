@@ -77,11 +77,6 @@ class Predictor(Record):
     centred: tuple[int, ...] = ()  # the batches whose genes were centred within themselves, at an unknown mix
     needs_only_labels: bool = False  # whether the answers' confidence and agreement will go unread
 
-    @classmethod
-    def of(cls, ensemble: Ensemble) -> Predictor:
-        """Return the one for a query of one batch, with the training data's genes and scale."""
-        return cls(ensemble, [ensemble.transform()])
-
     def for_ensemble(self, ensemble: Ensemble) -> Predictor:
         """Return that of another ensemble, of the same genes, for the same query."""
         matches = [transform.step(MatchGenes) for transform in self.transforms]

@@ -3,6 +3,7 @@
 import datetime
 import gzip
 import io
+import pickle
 
 import anndata
 import h5py
@@ -17,6 +18,7 @@ from helpers import assert_holds, by_gene, cohort, saved
 
 from daskelm import DataError, open_dataset
 from daskelm._data.readers import matrix_market
+from daskelm._errors import Unreadable
 
 COUNTS, LABELS = cohort(4, 5)
 SYMBOLS = ["AAA", "BBB", "CCC", "DDD", "CD3_TotalSeqB"]
@@ -370,3 +372,24 @@ def test_mudata_gives_one_modality_with_the_shared_labels(opened, tmp_path):
         assert (list(data.obs["label"]), data.var_names[0]) == (list("fedc"), f"{name}_x")
     with pytest.raises(DataError, match="prot"):
         open_dataset(path, feature_type="atac")
+
+
+def test_a_stray_file_among_stars_is_left_out(tmp_path):
+    for name in COUNTS.index:
+        table = pd.concat([COUNTS.loc[name] * share for share in (100, 3, 97)], axis=1)
+        saved(tmp_path / f"{name}.tab", "N_unmapped\t9\t9\t9\n" + table.to_csv(sep="\t", header=False))
+    saved(tmp_path / "samples.csv", "sample,kind\nP1,ill\nP2,well\n")
+    with pytest.warns(UserWarning, match="samples.csv"):
+        assert_holds(open_dataset(tmp_path), COUNTS * 97)
+
+
+def test_a_mistyped_id_column_is_refused(tmp_path):
+    write_mtx(tmp_path / "v3")
+    refused("'symbol'", tmp_path / "v3", id_column="symbl")
+    refused("'note'", saved(tmp_path / "a", ARFF), id_column="nte")
+
+
+def test_a_readers_error_can_leave_a_worker_process():
+    error = Unreadable("Line 3 is short.", " Give --separator.")
+    copy = pickle.loads(pickle.dumps(error))
+    assert (vars(copy), str(copy)) == (vars(error), str(error))

@@ -332,4 +332,4 @@ def _comparable(parts: list[Contents]) -> list[Contents]:
 def _kind(preview: Preview) -> str:
     if preview.scale != "none":
         return f"{preview.scale if preview.scale in LOGS else 'unlogged'} values"
-    return "centred values" if preview.profile.negative > 0.15 else "logged or other values"
+    return "centred values" if preview.profile.is_centred else "logged or other values"

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from daskelm._core.scale.detection import CENTRED, LOGS, UNKNOWN, Preview, Profile
+from daskelm._core.scale.detection import CENTRED, LOGS, UNKNOWN, Profile
 from daskelm._core.scale.verdict import Verdict
 from daskelm._data.blocks import name_of
 from daskelm._data.contents import Contents
@@ -13,7 +13,7 @@ REFUSALS = ("mixture", "stated", "stray values", "refused")
 COUNTS_ARE_KEPT = "an AnnData often keeps them in raw or a layer (--layer)"
 
 
-def heed(verdict: Verdict, contents: Contents, preview: Preview, model: Model | None = None) -> None:
+def heed(verdict: Verdict, contents: Contents, model: Model | None = None) -> None:
     """Raise at the first finding that rules the data out, and warn of those before it."""
     for name, facts in verdict.findings.items():
         message = _of_any_data(name, facts, contents) or _of_a_query(name, facts, contents.source, model)

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from daskelm._api.querying.query import Query
 from daskelm._core.arrays import Array
 from daskelm._data.blocks import naming_bad_values
 from daskelm._data.lazy_table import ids_of
-from daskelm._errors import DataError, warn
+from daskelm._errors import require_whole, warn
 from daskelm._graphs.explanation import add_explanation
 from daskelm._model.ensemble import Model
 from daskelm._model.explanation import top_genes
@@ -26,15 +25,17 @@ ACCESSION = re.compile(r"[A-Za-z]*\d{5,}.*")
 
 
 def explanation(model: Model, top: int) -> pd.DataFrame:
-    best = top_genes(model, _checked(top))
-    numbers = {"weight": best.weights.ravel(), "stability": best.stability.ravel()}
-    table = _table(model, {"label": np.repeat(model.classes, best.genes.shape[1])}, best.genes.ravel(), numbers)
+    require_whole("top", top, 1)
+    genes, weights, stability = top_genes(model, top)
+    numbers = {"weight": weights.ravel(), "stability": stability.ravel()}
+    table = _table(model, {"label": np.repeat(model.classes, genes.shape[1])}, genes.ravel(), numbers)
     return table[table["weight"] != 0].reset_index(drop=True)
 
 
 def sample_explanations(model: Model, query: Query, top: int, *, verbose: bool) -> Iterator[pd.DataFrame]:
     """A table for each block."""
-    add = partial(add_explanation, top=_checked(top))
+    require_whole("top", top, 1)
+    add = partial(add_explanation, top=top)
     with runner_showing("Aligning", verbose=verbose) as runner, naming_bad_values(query.contents):
         query = replace(query, aligned=query.alignments(runner))
     reasons = pd.concat(table["reason"] for table in query.tables(Thresholds(), verbose=verbose))
@@ -48,12 +49,6 @@ def sample_explanations(model: Model, query: Query, top: int, *, verbose: bool) 
             rows, columns = np.nonzero(added > 0)
             about = {"sample": ids_of(query.contents.table, *block)[rows], "label": model.classes[labels[rows]]}
             yield _table(model, about, genes[rows, columns], {"contribution": added[rows, columns]})
-
-
-def _checked(top: int) -> int:
-    if not isinstance(top, Integral) or top < 1:
-        raise DataError(f"top is {top!r}; it must be a whole number of at least 1.")
-    return top
 
 
 def _table(model: Model, before: dict[str, Any], genes: Array, after: dict[str, Array]) -> pd.DataFrame:

@@ -33,21 +33,21 @@ class Thresholds:
                 "Choose another with --unassigned."
             )
 
-    def nodes(self, answers: Answers, tree: LabelTree | None) -> Array:
+    def nodes(self, answers: Answers, tree: LabelTree) -> Array:
         """The label where it is probable enough, else the deepest parent that is, else -1."""
         least = (
             answers.least_confidence if self.min_confidence == "auto" else self.min_confidence + 0 * answers.confidence
         )
         # A limit of a half must not withhold the very labels that an operating point is there to give.
         is_sure = np.where(answers.is_cut, 0.5, answers.confidence) >= least
-        if tree is None or not answers.probabilities.size:
+        if not answers.probabilities.size:
             return np.where(is_sure, answers.labels, -1)
         return np.where(is_sure, answers.labels, tree.parent_calls(answers.probabilities, least))
 
     def are_unlike(self, answers: Answers) -> Array:
         return answers.is_unlike if self.novelty_quantile == "auto" else answers.typicality < self.novelty_quantile
 
-    def reasons(self, answers: Answers, tree: LabelTree | None = None) -> Array:
+    def reasons(self, answers: Answers, tree: LabelTree) -> Array:
         """Each sample's place in REASONS."""
         is_unsure = self.nodes(answers, tree) < 0
         causes = [answers.is_empty, self.are_unlike(answers), is_unsure, answers.is_assumed, answers.is_beyond_cut]

@@ -21,7 +21,7 @@ from daskelm._runtime.choosing import runner_showing
 
 
 def write_store(query: Query, thresholds: Thresholds, target: str, overwrite: bool, verbose: bool) -> Counter[Any]:
-    """Returns the numbers of samples by label, call and reason."""
+    """Return the numbers of samples by label, call and reason."""
     with runner_showing("Aligning", verbose=verbose) as runner, naming_bad_values(query.contents):
         query = replace(query, aligned=query.alignments(runner))
     counts: Counter[tuple[Any, ...]] = Counter()
@@ -43,4 +43,5 @@ def write_store(query: Query, thresholds: Thresholds, target: str, overwrite: bo
             del group[name]
         group.attrs[MARKER] = {"format_version": FORMAT_VERSION, "holds": CALLS}
     query.warn_of(totals)
+    query.note_unlike(sum(n for (*_, reason), n in counts.items() if reason == "unlike training"), thresholds)
     return counts

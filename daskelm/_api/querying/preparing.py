@@ -1,7 +1,6 @@
 """Fit a model to a query's genes, scales and batches, or refuse the query."""
 
 import logging
-import os
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache, partial
@@ -32,7 +31,7 @@ from daskelm._data.blocks import preview_of
 from daskelm._data.contents import Contents, Hints
 from daskelm._data.genes import Matching, match_genes
 from daskelm._data.labels.targets import class_numbers
-from daskelm._errors import DataError, listing, redact, require_choice, warn, worded, wrong_argument
+from daskelm._errors import DataError, listing, require_choice, warn, worded, wrong_argument
 from daskelm._graphs.task import one_blas_thread
 from daskelm._model.ensemble import Model
 from daskelm._model.explanation import gene_importance
@@ -154,7 +153,7 @@ def _judged(
     verdict = judge_query(preview, stated, matched, trained)
     if has_mix:
         verdict.findings.pop("centred on itself", None)
-    heed(verdict, contents, preview, model)
+    heed(verdict, contents, model)
     if verdict.is_matched:
         warn_of_padded_query(model, contents, preview, verdict.scale, matches)
     return verdict
@@ -168,7 +167,7 @@ def _batching(model: Model, contents: Contents, batching: Batching | None) -> Ba
         )
     if model.ensemble.site:
         raise DataError("This model is adapted to a laboratory already. Leave out --batch, or use the original model.")
-    return batching or Batching([os.path.basename(redact(contents.source))], np.zeros(len(contents.table), np.int8))
+    return batching or Batching([contents.name], np.zeros(len(contents.table), np.int8))
 
 
 def _mix(model: Model, prevalence: Mapping[Any, float] | None, is_aligned: bool) -> Array | None:

@@ -130,7 +130,7 @@ class Query:
 
     def _tables(self, blocks: Iterable[Answers], thresholds: Thresholds) -> Iterator[pd.DataFrame]:
         names = [f"p({text_of(label)})" for label in self.classes]
-        n_unlike, n_samples = 0, self.layout.shape[0]
+        n_unlike = 0
         for answers, (start, stop) in zip(blocks, self.layout.blocks, strict=True):
             columns = call_columns(answers, self.classes, thresholds, self.tree)
             columns |= dict(zip(names, answers.probabilities.T, strict=True)) if self.lists_probabilities else {}
@@ -138,5 +138,8 @@ class Query:
             columns |= {f"member {member.number}": self.classes[labels] for member, labels in by_member}
             yield pd.DataFrame(columns, ids_of(self.contents.table, start, stop).rename("sample"))
             n_unlike += int(answers.is_unlike.sum())
-        if thresholds.novelty_quantile == "auto" and n_unlike > max(n_samples / 2, 1):
+        self.note_unlike(n_unlike, thresholds)
+
+    def note_unlike(self, n_unlike: int, thresholds: Thresholds) -> None:
+        if thresholds.novelty_quantile == "auto" and n_unlike > max(self.layout.shape[0] / 2, 1):
             logger.warning("%s", MOSTLY_UNLIKE)

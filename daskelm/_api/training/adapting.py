@@ -1,6 +1,5 @@
 """Measure a laboratory once, so that a model can label its later samples one at a time."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -17,7 +16,7 @@ from daskelm._core.calls.calibration import cut_for
 from daskelm._core.splits import draw_rows
 from daskelm._data.blocks import naming_bad_values
 from daskelm._data.labels.targets import Targets
-from daskelm._errors import DataError, listing, redact, warn
+from daskelm._errors import DataError, listing, warn
 from daskelm._graphs.prediction import most_drawn
 from daskelm._graphs.reading import add_draw
 from daskelm._graphs.task import one_blas_thread
@@ -51,7 +50,7 @@ def adapted(model: Model, X: Any, y: Any, sensitivity: Any, given: Mapping[str, 
         ensemble = replace(model.ensemble, site=_site(query, values, labels, has_cut=sensitivity is not None))
         if labels is not None and (sensitivity := checked_sensitivity(sensitivity)):
             ensemble = _with_cut(ensemble, query, values, Targets(model.classes, labels, None), sensitivity)
-    source = os.path.basename(redact(query.contents.source))
+    source = query.contents.name
     note = f"{values.shape[0]:,} {'unlabelled' if labels is None else 'labelled'} samples of {source}"
     note += "".join(f", with a cut for a sensitivity of {x:g} for {name}" for name, x in (sensitivity or {}).items())
     return replace(model, ensemble=ensemble, provenance=replace(model.provenance, adapted_to=note))

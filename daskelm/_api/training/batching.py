@@ -40,7 +40,7 @@ def prepare_batches(contents: Contents, batching: Batching, parameters: Paramete
         own = Preview(preview.values[:, np.flatnonzero(genes)], preview.rows)
         recipes.append(recipe_for(parameters.recipe, own.profile, int(genes.sum())).name)
         verdict = judge_training(own, parameters.stated_scale)
-        heed(verdict, replace(contents, genes=contents.genes[genes], source=name), own)
+        heed(verdict, replace(contents, genes=contents.genes[genes], source=name))
         given.append(verdict.scale)
         previews.append(Preview(with_values(preview.values, np.where(np.isnan(values), 0, values)), preview.rows))
         logger.info(

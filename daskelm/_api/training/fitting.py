@@ -1,7 +1,6 @@
 """From the estimator's parameters and labelled data to a plan, and from that to a model."""
 
 import logging
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,6 +20,7 @@ from daskelm._api.training.batching import prepare_batches
 from daskelm._api.training.genes import on_training_genes
 from daskelm._api.training.parameters import checked_parameters, class_multipliers, operating_point, trainable
 from daskelm._api.training.provenance import shareable, study_records, today
+from daskelm._core.align.batches import BatchScales
 from daskelm._core.arrays import Array
 from daskelm._core.layout import Layout
 from daskelm._core.scale.detection import Preview
@@ -30,7 +30,7 @@ from daskelm._data.blocks import naming_bad_values, preview_of
 from daskelm._data.contents import Contents
 from daskelm._data.genes import extract_for, name_columns
 from daskelm._data.labels.targets import Targets
-from daskelm._errors import DataError, recording_warnings, redact, warn
+from daskelm._errors import DataError, recording_warnings, warn
 from daskelm._files import Location
 from daskelm._graphs.graph import Graph, Ref
 from daskelm._graphs.task import one_blas_thread
@@ -61,6 +61,7 @@ class Fitting:
     parameters: Parameters  # as the user gave them; the plan's may be more definite
     batching: Batching | None
     provenance: Provenance
+    scales: BatchScales | None  # the batches', before the plan cut them down to any panel
 
     def replanned(self, targets: Targets, n_hidden: int | str) -> Plan:
         """Plan another fit of the same matrix, with which it can share blocks."""
@@ -68,7 +69,7 @@ class Fitting:
         facts = (plan.scale.given, targets.labels, targets.groups, len(targets.classes), plan.pool.multipliers)
         with one_blas_thread():
             other = plan_training(
-                replace(plan.parameters, n_hidden=n_hidden), plan.layout, preview, *facts, plan.batches
+                replace(plan.parameters, n_hidden=n_hidden), plan.layout, preview, *facts, self.scales
             )
         return replace(other, families=plan.families, sensitivity=plan.sensitivity)
 
@@ -131,8 +132,8 @@ def prepare_fit(
         whole, labelled, batching = labelled_contents(X, y, groups, batches, layer=layer, **labelling)
         preview = preview_of(whole, labelled.labelled)
         studies = study_records(whole, preview, labelled, batching, parameters.panel_genes, label=y, layer=layer)
-        contents, targets, plan = _planned(parameters, whole, preview, labelled, batching, is_tested)
-    source = os.path.basename(redact(contents.source))
+        contents, targets, plan, scales = _planned(parameters, whole, preview, labelled, batching, is_tested)
+    source = contents.name
     provenance = Provenance(
         source=source,
         studies=studies,
@@ -144,7 +145,7 @@ def prepare_fit(
         date=date,
         warnings=shareable(messages, [contents, *(batching.parts if batching else ())], targets.classes),
     )
-    return Fitting(contents, targets, plan, parameters, batching, provenance)
+    return Fitting(contents, targets, plan, parameters, batching, provenance, scales)
 
 
 def _planned(
@@ -154,7 +155,7 @@ def _planned(
     targets: Targets,
     batching: Batching | None,
     is_tested: bool,
-) -> tuple[Contents, Targets, Plan]:
+) -> tuple[Contents, Targets, Plan, BatchScales | None]:
     sensitivity, multipliers = (
         operating_point(parameters.sensitivity, targets),
         class_multipliers(parameters, targets.classes),
@@ -171,13 +172,13 @@ def _planned(
     if batching:
         fitted, parameters = prepare_batches(contents, batching, parameters)
     else:
-        heed(verdict := judge_training(preview, stated, whole), contents, preview)
+        heed(verdict := judge_training(preview, stated, whole), contents)
         layout = replace(layout, usual=verdict.usual, nonnegative=verdict.are_whole_counts)
     facts = (targets.labels, targets.groups, len(targets.classes), multipliers)
     plan = plan_training(parameters, layout, preview, fitted.common.given if fitted else verdict.scale, *facts, fitted)
     if not batching:
         warn_of_padded_training(contents, preview, targets.labels, plan.scale)
-    return contents, targets, replace(plan, families=families_of(targets), sensitivity=sensitivity)
+    return contents, targets, replace(plan, families=families_of(targets), sensitivity=sensitivity), fitted
 
 
 def _model_of(trained: Trained, has: Array | None, provenance: Provenance, **facts: Any) -> Model:

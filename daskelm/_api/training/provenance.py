@@ -76,7 +76,7 @@ def trained_on(model: Model, parts: list[tuple[Contents, Targets]]) -> str | Non
     """Return the name of a study or an update of the model that had the values and the labels of any of these."""
     learned = [*model.provenance.studies, *(update.study for update in model.provenance.updates)]
     for contents, targets in parts:
-        own = study_of(os.path.basename(redact(contents.source)), contents, targets)
+        own = study_of(contents.name, contents, targets)
         for study in (study for study in learned if study.classes == own.classes):
             # Without a checksum, only a file's name is left to go by.
             is_named = study.checksum is None and study.name == own.name and contents.format != "in memory"
@@ -96,7 +96,7 @@ def study_records(
 ) -> list[Study]:
     """``preview`` is of the labelled samples. The ``arguments`` are kept where they name a study's column or layer."""
     parts, studies = by_study(contents, targets, batching), []
-    names = study_names([part for part, _ in parts]) if parts[1:] else [os.path.basename(redact(contents.source))]
+    names = study_names([part for part, _ in parts]) if parts[1:] else [contents.name]
     for at, ((part, labelled), name) in enumerate(zip(parts, names, strict=True)):
         own = {key: x[at] if is_list(x) and len(x) == len(parts) else x for key, x in arguments.items()}
         facts: dict[str, Any] = {key: value for key, value in own.items() if isinstance(value, str)}

@@ -87,19 +87,22 @@ def relearn(
     after = runner.compute(graph, [add_training(graph, MemoryMatrix(values), plan).ensemble])[0].without_unread()
     with one_blas_thread():
         tally = Predictor(after, []).tally([embedding(values[places[places >= 0]]) for embedding in after.embeddings])
-    silent = recipe.novelty.silent_genes(stats) if recipe.novelty else np.empty(0, int)
+    assert recipe.novelty
+    # The old quantiles stay, so the share in these genes is measured as it was for them.
+    silent, in_counts = recipe.novelty.silent_genes(stats), before.embeddings[0].silent_in_counts
+    embeddings = [replace(e, genes=genes[e.genes], silent=silent, silent_in_counts=in_counts) for e in after.embeddings]
     # Simulated samples are tidier than real ones, so what real held-out samples showed of confidence and novelty stays.
     after = replace(
         before,
-        embeddings=[replace(e, genes=genes[e.genes], silent=silent) for e in after.embeddings],
+        embeddings=embeddings,
         members=after.members,
         selection=replace(after.selection, method="simulation"),
         calibration=before.calibration if families is None else replace(before.calibration, families=families),
         kinds=after.kinds,
         pool=after.pool,
-        novelty=before.novelty
+        novelty=(old := before.novelty)
         and after.novelty
-        and replace(after.novelty, ratios=before.novelty.ratios, silent_share=before.novelty.silent_share),
+        and replace(after.novelty, ratios=old.ratios, silent_share=old.silent_share, louder=old.louder),
     )
     return after, rows[places >= 0], tally.winners()
 

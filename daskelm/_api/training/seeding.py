@@ -196,7 +196,7 @@ def _profiles_of(profiles: Any, contents: Contents) -> tuple[pd.DataFrame, str, 
 def _drawn(estimator: ELMEnsembleClassifier, contents: Contents, layer: str | None) -> Draw:
     """Read a bounded draw through the graph, and find its cells' neighbours."""
     parameters, preview = checked_parameters(estimator.get_params()), preview_of(contents)
-    heed(verdict := judge_training(preview, parameters.stated_scale), contents, preview)
+    heed(verdict := judge_training(preview, parameters.stated_scale), contents)
     layout = replace(Layout.of(contents.matrix.shape, preview.values), usual=verdict.usual)
     rng, blocks = random_stream(parameters.random_state, "seeds"), layout.blocks
     places = np.linspace(0, len(blocks) - 1, min(len(blocks), MOST_BLOCKS)).round().astype(int)

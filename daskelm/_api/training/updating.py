@@ -1,6 +1,5 @@
 """A model learns new samples without its old ones: their sums are merged, and it is trained again."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -24,7 +23,7 @@ from daskelm._data.annotations import text_of
 from daskelm._data.blocks import naming_bad_values
 from daskelm._data.contents import Contents
 from daskelm._data.labels.targets import Targets, with_new_classes
-from daskelm._errors import DataError, listing, redact, warn
+from daskelm._errors import DataError, listing, warn
 from daskelm._model.ensemble import Model
 from daskelm._model.parameters import Parameters
 from daskelm._model.predictor import Answers
@@ -118,7 +117,7 @@ def _on_its_platforms(query: Query, answers: Answers, labels: Array, known: Arra
         if not query.is_matched[batch] or (len(is_mapped) and is_mapped.mean() > 0.5):
             as_they_are = np.ones(len(step.genes)), np.zeros(len(step.genes))
             transforms[batch] = transforms[batch].including(replace(step, correction=as_they_are, maps_all=True))
-            batching = batching or Batching([os.path.basename(redact(query.contents.source))], codes)
+            batching = batching or Batching([query.contents.name], codes)
         else:
             transforms[batch] = transforms[batch].without(ToReference)
     return replace(query, predictor=replace(query.predictor, transforms=transforms), batching=batching)
@@ -144,7 +143,7 @@ def _check_classes(
 
 def _record(model: Model, contents: Contents, targets: Targets, added: list[str]) -> Update:
     value_sum = value_sum_of(contents, targets, model.parameters.panel_genes)
-    study = study_of(os.path.basename(redact(contents.source)), contents, targets, value_sum=value_sum)
+    study = study_of(contents.name, contents, targets, value_sum=value_sum)
     return Update(
         today(), replace(study, samples=int(targets.sizes.sum())), [x for x in added if x in dict(study.classes)]
     )

@@ -1,6 +1,5 @@
 """A fitted model's scores on another data set."""
 
-import os
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +13,7 @@ from daskelm._api.describing.summary import describe_counts
 from daskelm._api.querying.query import Query
 from daskelm._api.training.provenance import trained_on
 from daskelm._api.validation.result import Evaluation
-from daskelm._api.validation.tables import Design, Trial, positive_class, precision_for, require_whole
+from daskelm._api.validation.tables import Design, Trial, positive_class, precision_for
 from daskelm._core.arrays import Array, by_batch, join_rows, random_stream, take_rows
 from daskelm._core.evidence.contradictions import better_names
 from daskelm._core.evidence.intervals import permuted_labels
@@ -22,7 +21,7 @@ from daskelm._core.evidence.metrics import balanced_accuracy, hits_by_class
 from daskelm._data.annotations import text_of
 from daskelm._data.blocks import preview_of
 from daskelm._data.labels.targets import Targets, encode_groups
-from daskelm._errors import DataError, listing, redact, warn
+from daskelm._errors import DataError, listing, require_whole, warn
 from daskelm._graphs.validation import Outcome, Tested
 from daskelm._model.ensemble import Model
 from daskelm._model.predictor import Answers
@@ -42,7 +41,7 @@ def validate_model(model: Model, query: Query, arguments: dict[str, Any], rename
     answers = join_rows([replace(x, probabilities=x.probabilities.astype(precision)) for x in blocks])
     codes = query.batching.codes if query.batching else np.zeros(len(targets.labels), int)
     parts = {batch: rows[at] for batch, at in by_batch(codes[rows])}
-    source = os.path.basename(redact(query.contents.source))
+    source = query.contents.name
     # The last row takes the samples of an unknown label, or of none.
     by_node = np.zeros((len(query.tree.names) + 1, n_classes), np.int64)
     np.add.at(by_node, (nodes, answers.labels), 1)

@@ -16,7 +16,7 @@ from daskelm._api.estimator import ELMEnsembleClassifier
 from daskelm._api.training.fitting import Fitting, prepare_fit
 from daskelm._api.validation.result import Evaluation
 from daskelm._api.validation.splitters import given_splits
-from daskelm._api.validation.tables import Counts, Design, Trial, positive_class, precision_for, require_whole
+from daskelm._api.validation.tables import Counts, Design, Trial, positive_class, precision_for
 from daskelm._core.arrays import Array, random_stream
 from daskelm._core.evidence.intervals import permuted_labels
 from daskelm._core.splits import assign_folds
@@ -24,7 +24,7 @@ from daskelm._data.blocks import naming_bad_values
 from daskelm._data.contents import Hints
 from daskelm._data.labels.targets import Targets
 from daskelm._data.lazy_table import ids_of
-from daskelm._errors import DataError, listing, warn
+from daskelm._errors import DataError, listing, require_whole, warn
 from daskelm._graphs.graph import Graph
 from daskelm._graphs.training import Trained, add_training
 from daskelm._graphs.validation import Fold, add_fold, outcome_of

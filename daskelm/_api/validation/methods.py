@@ -5,17 +5,17 @@ from typing import Any
 
 from daskelm._api.describing.summary import describe_counts
 from daskelm._api.validation.tables import Design
-from daskelm._core.calls.novelty import NoveltyTest
 from daskelm._core.evidence.intervals import N_RESAMPLES
 from daskelm._data.annotations import text_of
 from daskelm._errors import printable
-from daskelm._model.ensemble import Model
+from daskelm._model.ensemble import Ensemble, Model
 
 SELECTIONS = {
     "folds": "predictions from inner folds of the training samples",
     "holdout": "predictions for a held-out part of the training samples",
     "training": "their training predictions",
     "simulation": "held-out samples (simulated ones, for the pruning)",
+    "seeds": "held-out seeds, which are the cells that the markers or profiles named most surely",
 }
 
 
@@ -60,8 +60,16 @@ def _training(model: Model) -> list[str]:
         f"Each had a ridge penalty of {penalty}, with {weighting}.",
         f"The pool of {len(selection.hits)} was {pruning}, and its probabilities calibrated, on "
         f"{SELECTIONS[selection.method]}.",
-        *([NoveltyTest(ensemble.limits.match > 0).describe()] if ensemble.novelty else []),
+        *([_novelty(ensemble)] if ensemble.novelty else []),
     ]
+
+
+def _novelty(ensemble: Ensemble) -> str:
+    if ensemble.aligner_name != "cells":
+        return "A sample that was unlike its class, or on another platform unlike the training tissue, got no call."
+    own = "lacked its label's markers" if ensemble.limits.match > 0 else "was unlike its class"
+    foreign = ", or that expressed genes which no class does," * bool(len(ensemble.embeddings[0].silent))
+    return f"A cell that {own}{foreign} got no call."
 
 
 def _choices(model: Model) -> Iterator[str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -28,11 +27,6 @@ MOST_EXACT_VALUES = 2**24
 
 def precision_for(n_samples: int, n_classes: int) -> type:
     return np.float64 if n_samples * n_classes <= MOST_EXACT_VALUES else np.float32
-
-
-def require_whole(name: str, value: Any, least: int) -> None:
-    if not isinstance(value, Integral) or int(value) < least:
-        raise wrong_argument(name, value, f"a whole number of at least {least}")
 
 
 def positive_class(label: Any, classes: Array) -> int | None:
@@ -133,13 +127,14 @@ def batch_table(folds: pd.DataFrame, unassigned: Array, design: Design) -> pd.Da
 def class_table(counts: Counts, sizes: Array, classes: Array, design: Design) -> pd.DataFrame:
     hits, called = counts.hits.sum(axis=(0, 1)), counts.called.sum(axis=(0, 1))
     by_fold = pd.DataFrame(counts.hits[:, :, 0].reshape(sizes.shape)) / np.where(sizes > 0, sizes, np.nan)
+    n_tested = np.where(sizes.any(axis=0), sizes.sum(axis=0), np.nan)
     columns = {
         "samples": sizes.sum(axis=0) // design.n_repeats,
-        "recall": hits[0] / np.where(sizes.any(axis=0), sizes.sum(axis=0), np.nan),
+        "recall": hits[0] / n_tested,
         "recall_sd": by_fold.std().to_numpy(),
         "precision": hits[0] / np.where(called[0] > 0, called[0], np.nan),
     }
-    baseline = {"baseline_recall": hits[1] / sizes.sum(axis=0)} if design.baseline else {}
+    baseline = {"baseline_recall": hits[1] / n_tested} if design.baseline else {}
     return pd.DataFrame(columns | baseline, index=pd.Index(classes, name="label"))
 
 

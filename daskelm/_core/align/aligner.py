@@ -1,4 +1,4 @@
-"""What a recipe does about batch effects. The base class does nothing; `cohorts` and `cells` have the two that do."""
+"""What a recipe does about batch effects. The base class aligns no query; those of `cohorts` and `cells` do."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

@@ -69,17 +69,23 @@ def fit_siblings(calibration: Calibration, tally: Tally, truth: Array, families:
     rows = np.flatnonzero(is_kin.sum(axis=1) > 1)
     if not len(rows):
         return calibration
-    logits, is_kin = (calibration.score_weight * scores + calibration.vote_weight * shares)[rows], is_kin[rows]
-
-    def loss(power: float) -> float:
-        logs = log_softmax(np.where(is_kin, power * logits, -np.inf), axis=1)
-        return -float(logs[np.arange(len(rows)), truth[rows]].mean())
-
-    # Never above 1, or a few samples that were all labelled rightly would imply certainty.
-    power = float(minimize_scalar(loss, bounds=(0.05, 1), method="bounded").x)
+    logits = calibration.score_weight * scores + calibration.vote_weight * shares
+    power = fit_power(np.where(is_kin, logits, -np.inf)[rows], truth[rows])
     calibration = replace(calibration, families=families, sibling_power=power)
     confidence = calibration.probabilities(tally).max(axis=1)
     return replace(calibration, reliability=reliability(confidence, tally.winners() == truth))
+
+
+def fit_power(logits: Array, truth: Array) -> float:
+    """Return the power of the probabilities that best foretells the truth.
+
+    It is never above 1, or a few samples that were all labelled rightly would imply certainty.
+    """
+
+    def loss(power: float) -> float:
+        return -float(log_softmax(power * logits, axis=1)[np.arange(len(truth)), truth].mean())
+
+    return float(minimize_scalar(loss, bounds=(0.05, 1), method="bounded").x)
 
 
 def margins(tally: Tally) -> Array:

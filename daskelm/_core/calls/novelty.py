@@ -19,11 +19,6 @@ class NoveltyTest:
 
     has_silent_genes: bool = False
 
-    def describe(self) -> str:
-        if self.has_silent_genes:
-            return "A cell that lacked its label's markers, or that expressed genes which no class does, got no call."
-        return "A sample that was unlike its class, or on another platform unlike the training tissue, got no call."
-
     def silent_genes(self, stats: ClassStats) -> Array:
         if not self.has_silent_genes:
             return np.empty(0, int)

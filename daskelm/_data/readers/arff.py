@@ -9,7 +9,7 @@ from daskelm._data.contents import Contents, ReadOptions
 from daskelm._data.spool import DenseSpool
 from daskelm._data.tables.lines import Lines, open_lines
 from daskelm._data.tables.numbers import NotANumber, is_number, parse_numbers
-from daskelm._errors import DataError, listing, warn
+from daskelm._errors import DataError, listing, require_choice, warn
 
 QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 ATTRIBUTE = re.compile(rf"@attribute\s+({QUOTED}|[^\s{{]+)\s*(\{{.*\}}|[a-z]+)", re.I)
@@ -53,6 +53,8 @@ def read_arff(location: str, options: ReadOptions) -> Contents:
         raise DataError(f"{location} has no rows after @data, so it holds no matrix. Check the export.")
     names = distinct_names(attributes[at].name for at in columns)
     annotations = dict(zip(names, columns.values(), strict=True))
+    if options.id_column is not None:
+        require_choice("id_column", options.id_column, names)
     id_column = options.id_column or next((name for name in names if words.is_id_heading(name) and len(name) > 1), "")
     ids = annotations.pop(id_column, None)
     samples = table_of(ids or values.n_added, {name: typed(cells) for name, cells in annotations.items()})

@@ -3,6 +3,7 @@
 import glob
 import posixpath
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 
@@ -160,7 +161,10 @@ def _strand(files: list[str], first: SampleCounts, options: ReadOptions, locatio
     """Choose one of STAR's three columns of counts for the whole cohort, and return it with a note."""
     if first.counts.shape[1] == 1 or options.strand:
         return STRANDS.index(options.strand or "unstranded") if first.counts.shape[1] == 3 else 0, []
-    judged = [_read_sample(file, options).counts.sum(axis=0) for file in files[:: len(files) // SAMPLES_JUDGED + 1]]
+    judged = []
+    for file in files[:: len(files) // SAMPLES_JUDGED + 1]:
+        with suppress(NotCounts):
+            judged.append(_read_sample(file, options).counts.sum(axis=0))
     forward = np.array([totals[1] / totals[1:].sum() for totals in judged if totals[1:].any()] or [0.5])
     extremes = " to ".join(dict.fromkeys(f"{share:.0%}" for share in (forward.min(), forward.max())))
     share = f"{extremes} of a sample's stranded counts are forward"

@@ -75,9 +75,7 @@ class StoreMatrix(Matrix):
         chunks = [f"{root}/{key}" for name in self._names for key in sorted(layout.chunk_keys(group[name]))]
         with reading(self.location):
             ends = fs.cat_ranges(chunks, [-4] * len(chunks), [None] * len(chunks), on_error="raise")
-        # A web server may send the whole file.
-        checksums = [end[-4:] for end in ends]
-        return hashlib.sha256(repr(self.shape).encode() + b"".join(checksums)).hexdigest()
+        return hashlib.sha256(repr(self.shape).encode() + b"".join(ends)).hexdigest()
 
     def open(self) -> Any:
         """Open the store's group, and refuse it if the store has been rewritten meanwhile."""

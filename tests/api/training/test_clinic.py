@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import daskelm
 from daskelm import DataError, ELMEnsembleClassifier
+from daskelm._api.training.fitting import prepare_fit
 from daskelm._model import explanation
 from daskelm._model.predictor import Predictor
 
@@ -95,7 +96,7 @@ def test_contributions_add_up_to_the_rise_in_the_score(recipe, activation, monke
     monkeypatch.setattr(explanation, "PATH_STEPS", 256)
     X, y = cohort(30, 80)
     ensemble = small(recipe=recipe, activation=activation).fit(X, y)._model.ensemble
-    predictor, values, labels = Predictor.of(ensemble), X.to_numpy(float), np.arange(30) % 3
+    predictor, values, labels = Predictor(ensemble, [ensemble.transform()]), X.to_numpy(float), np.arange(30) % 3
     origins = [e.centroids.mean(axis=0)[None] * (e.basis is None) for e in ensemble.embeddings]
     rise = predictor.tally(predictor.embed(values).coordinates).scores - predictor.tally(origins).scores
     added = explanation.contributions(ensemble.members, predictor.transforms[0], values, labels)
@@ -131,3 +132,25 @@ def test_a_panel_of_column_numbers_is_all_that_a_query_needs():
     values = X.to_numpy()
     model = ELMEnsembleClassifier(3, n_keep=3, n_hidden=20, panel=20, random_state=0).fit(values, y)
     np.testing.assert_allclose(model.predict_proba(values[:, model.panel_]), model.predict_proba(values))
+
+
+def test_a_fold_chooses_its_housekeepers_afresh_among_batches():
+    data, batches = cells(400, 300, 3, density=0.4), np.arange(400) % 2
+    fitting = prepare_fit(small(panel=40).get_params(), data, "label", None, batches)
+    again = fitting.replanned(fitting.targets, 40)
+    assert_array_equal(again.scale.housekeepers, fitting.plan.scale.housekeepers)
+    assert_allclose(again.scale.fill, fitting.plan.scale.fill)
+
+
+def test_the_methods_claim_only_the_tests_that_the_model_makes():
+    data = cells(300, 2000, 3)
+    whole, panel = (small(panel=size).fit(data[:200], "label").validate(data[200:], "label") for size in (None, 40))
+    assert "genes which no class does" in whole.methods
+    assert "label's markers got no call" in panel.methods
+
+
+def test_a_class_that_no_fold_tests_has_no_recall():
+    X, y = cohort()
+    tested = np.flatnonzero(y != "type2")[:10]
+    result = daskelm.cross_validate(small(), X, y, cv=[(np.delete(np.arange(60), tested), tested)])
+    assert result.classes.loc["type2", ["recall", "baseline_recall"]].isna().all()

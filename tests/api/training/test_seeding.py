@@ -191,3 +191,11 @@ def test_the_command_writes_calls_a_report_and_a_model_that_predicts_alike(tmp_p
 def test_the_command_refuses_before_it_reads_the_data(arguments, message, tmp_path):
     saved(tmp_path / "m.csv", "type,gene\nB,CD19\nT,CD3D\n")
     assert message in run("annotate", "none.h5ad", *arguments.split(), cwd=tmp_path, expect=2).stderr
+
+
+def test_true_labels_validate_such_a_model(model, tmp_path):
+    result = model.validate(CELLS, "label")
+    assert result.metrics.loc["accuracy", "estimate"] == pytest.approx(model.score(CELLS, "label"))
+    assert "held-out seeds" in result.methods
+    result.report(tmp_path / "report.html")
+    assert "Validation" in (tmp_path / "report.html").read_text()

@@ -261,8 +261,11 @@ def test_a_gene_that_a_fold_never_measured_is_not_a_silent_one():
 
 
 @pytest.mark.filterwarnings("ignore:.*padded")
-def test_a_mostly_unlike_query_is_told_of_alignment(of_cells, caplog):
+def test_a_mostly_unlike_query_is_told_of_alignment(of_cells, caplog, tmp_path):
     of_cells.annotate(cell_study(0, 100))
     assert "Most samples" not in caplog.text
     of_cells.annotate(cell_study(1, 100, tissue=1))
+    assert "Most samples are unlike training" in caplog.text
+    caplog.clear()
+    of_cells.annotate_to(tmp_path / "calls.zarr", cell_study(1, 100, tissue=1))
     assert "Most samples are unlike training" in caplog.text
