@@ -99,20 +99,22 @@ def test_a_store_of_format_1_opens_whole():
 @pytest.mark.parametrize(
     ("name", "store"),
     [
-        *[(f"{version}/{kind}", kind) for version in (1, 2) for kind in ("cells", "cohort")],
+        *[(f"{version}/{kind}", kind) for version in (1, 2, 3) for kind in ("cells", "cohort")],
         ("1/paper", "cohort"),
         ("2/panel", "cohort"),
+        *[(f"3/{kind}", "cohort") for kind in ("panel", "paper", "studies", "site")],
+        ("3/markers", "blood"),
     ],
 )
 def test_a_released_model_gives_the_same_answers(name, store):
     model = daskelm.load_model(RELEASED / f"{name}.delm")
-    data = daskelm.open_dataset(RELEASED / "1" / f"{store}.zarr").to_anndata()
+    data = daskelm.open_dataset(*RELEASED.glob(f"*/{store}.zarr")).to_anndata()
     fewer = data[:, getattr(model, "panel_", slice(20, None))]
     found = {"calls": pd.concat([model.annotate(data), model.annotate(fewer)]), "genes": model.explain(3)}
     for kind, table in found.items():
-        expected = pd.read_csv(RELEASED / f"{name}-{kind}.csv", keep_default_na=False)
+        expected = pd.read_csv(RELEASED / f"{name}-{kind}.csv", keep_default_na=False, na_values={"match": ""})
         for column in expected:
-            assert list(table[column]) == pytest.approx(list(expected[column]), abs=1e-5)
+            assert list(table[column]) == pytest.approx(list(expected[column]), abs=1e-5, nan_ok=True)
 
 
 @pytest.mark.filterwarnings("ignore:The new samples seem to be", "ignore:The model as it was")
@@ -120,3 +122,7 @@ def test_an_updatable_model_of_format_2_grows():
     model, data = daskelm.load_model(RELEASED / "2" / "cells.delm"), RELEASED / "1" / "cells.zarr"
     assert model.update(data, "label").score(data, "label") > 0.95
     assert model._model.class_sizes.sum() == 2 * 45
+    # A changed parameter brings new members. The old quantiles of the silent share stay, so their units must too.
+    ensemble = model.set_params(n_hidden=9).update(data, "label")._model.ensemble
+    assert len(ensemble.members[0].hidden.bias) == 9
+    assert (ensemble.embeddings[0].silent_in_counts, ensemble.novelty.louder) == (False, 2.5)
