@@ -1,7 +1,8 @@
 """Train on some studies and label another: python benchmarks/studies.py [cohorts] [pooled] [cells]
 
 Each folder of studies/bulk or studies/cells is one task, whose studies spell their labels alike. daskelm has its
-default settings, and gets each study as it was published. All figures are percentages, as means by task.
+default settings, and gets the values as they were published. All figures are percentages, as means by task. A
+cohort's score is its balanced accuracy.
 """
 
 import contextlib
@@ -71,14 +72,14 @@ def balanced(truth):
 
 
 def cohorts():
-    """Each cohort with 6 samples a class labels each other that shares 40 genes: balanced accuracy, and calls"""
+    """Each cohort with 6 samples a class labels each other, on the 40 or more genes that they share"""
     rows = []
     for task, studies in bulk_tasks():
         for X, y in (own for own in studies if pd.Series(own[1]).value_counts().min() >= 6):
-            model = ELMEnsembleClassifier(random_state=0).fit(X, y)
+            model_of = cache(lambda *genes, X=X, y=y: ELMEnsembleClassifier(random_state=0).fit(X[list(genes)], y))
             for query, truth in studies:
                 if query is not X and len(genes := X.columns.intersection(query.columns)) >= 40:
-                    row = {"task": task} | judged(model, query, truth, score := balanced(truth))
+                    row = {"task": task} | judged(model_of(*genes), query[genes], truth, score := balanced(truth))
                     for how in (ranked, standardised):
                         row[f"logistic, {how.__name__}"] = score(logistic(how(X[genes]), y).predict(how(query[genes])))
                     rows.append(row)
@@ -86,7 +87,7 @@ def cohorts():
 
 
 def pooled():
-    """All of a task's cohorts but one label that one: balanced accuracy, and calls"""
+    """All of a task's cohorts but one label that one, each with its own genes"""
     rows = []
     for task, studies in bulk_tasks():
         for query, truth in studies:
