@@ -94,7 +94,8 @@ def adapt(model_path: str, data: str, output: str, **options: Any) -> None:
     with cluster(options):
         site = model.adapt(dataset, options["label"], **given(options, ["scale", "prevalence", "sensitivity"]))
     site.save(output)
-    click.echo(daskelm.Summary(site.summary(history=False), model=redact(output)))
+    facts = site.summary(history=False)
+    click.echo(daskelm.Summary({name: facts[name] for name in ("trained_on", "adapted_to")}, model=redact(output)))
 
 
 call_options = together(

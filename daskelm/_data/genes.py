@@ -179,13 +179,14 @@ def _by_identity(by_name: Matching, ours: Identities, theirs: Identities, names:
     by_row = _positions(model_keys, query_keys)
     if ours.species == theirs.species:
         genes = _filled(by_name.genes, by_row)
-        found, how = names[genes != by_name.genes], "their other ids and previous symbols"
+        found, how = names[genes != by_name.genes], "other ids and previous symbols"
     else:
         # Two species' genes may have one symbol and yet be no orthologues.
         genes = _filled(by_row, by_name.genes)
         found = names[by_row >= 0]
         how = f"one-to-one orthologues, since the data's are {theirs.species} genes and the model's {ours.species}"
-    notes = [f"{len(found):,} genes ({listing(found, 3)}) are matched through {how}."] if len(found) else []
+    genes_are = f"{len(found):,} genes ({listing(found, 3)}) are" if len(found) > 1 else f"{listing(found)} is"
+    notes = [f"{genes_are} matched through {how}."] if len(found) else []
     return Matching(genes, by_name.notes + notes)
 
 

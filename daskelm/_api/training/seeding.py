@@ -84,19 +84,8 @@ def fit_markers(self: ELMEnsembleClassifier, X: Any, markers: Any, *, layer: Any
     listed = markers_of(markers, contents.genes.index)
     columns = _columns_of(listed.names, contents, "markers")
     found = {name: at for at, name in enumerate(listed.names) if columns[:, [at]].nnz}
-    kept = {name: [x for x in own if x.removesuffix("-") in found] for name, own in listed.genes.items()}
-    unmarked = [name for name, own in kept.items() if found.keys().isdisjoint(own)]
-    if len(kept) - len(unmarked) < 2:
-        whose = f"markers of {listing(unmarked)}" if len(unmarked) < len(kept) else "markers"
-        raise DataError(
-            f"{contents.source} has none of the {whose} ({listing(x for x in listed.names if x not in found)}), and "
-            f"two types are needed. Its genes are named like {contents.first_genes()}. Name the markers as the data "
-            "does, or give the genes their symbols with --gene-map."
-        )
-    if lacking := [name for name in listed.names if name not in found]:
-        lost = f" That leaves none for {listing(unmarked, 20)}." if unmarked else ""
-        warn(f"{len(lacking):,} of {len(listed.names):,} markers are not in the data: {listing(lacking, 8)}.{lost}")
-    n_lacking = np.array([sum(x in lacking for x in own) for own in listed.genes.values()])
+    kept = _measured(listed, set(found), contents)
+    n_lacking = np.array([sum(x[-1] != "-" and x not in found for x in own) for own in listed.genes.values()])
     draw, listed = _drawn(self, contents, layer), replace(listed, genes=kept)
     values = dense(draw.logs @ columns[:, [found[name] for name in listed.names]])
     signs = np.array([[(x in own) - (f"{x}-" in own) for x in listed.names] for own in map(set, kept.values())])
@@ -143,6 +132,31 @@ def fit_profiles(self: ELMEnsembleClassifier, X: Any, profiles: Any, *, layer: A
         scores = seeds.score_profiles(logs, means.to_numpy(), signs, draw.neighbours)
     listed = Markers({name: list(genes[own > 0]) for name, own in zip(means.index, signs, strict=True)}, source)
     return _fit_seeds(self, draw, scores, "profiles", listed, dense(logs[:, genes.get_indexer(listed.names)]))
+
+
+def _measured(listed: Markers, found: set[str], contents: Contents) -> dict[str, list[str]]:
+    """Return each type's markers that the data has, and say which it lacks.
+
+    One gene out of a longer list is mostly raised in some other type too, so that type is left with none.
+    """
+    kept = {name: [x for x in own if x.removesuffix("-") in found] for name, own in listed.genes.items()}
+    unmarked = [name for name, own in kept.items() if found.isdisjoint(own)]
+    raised = {name: [x in found for x in own if x[-1] != "-"] for name, own in listed.genes.items()}
+    thin = [name for name, are_found in raised.items() if sum(are_found) == 1 and len(are_found) > 2]
+    lacking = [name for name in listed.names if name not in found]
+    one = f" It has only one for {listing(thin, 20)}, which is too few unless no other is listed." if thin else ""
+    if len(kept) - len(unmarked) - len(thin) < 2:
+        whose = f"markers of {listing(unmarked)}" if len(unmarked) < len(kept) else "markers"
+        problem = f"has none of the {whose}" if unmarked else "lacks some markers"
+        raise DataError(
+            f"{contents.source} {problem} ({listing(lacking)}), and two types are needed.{one} Its genes are named "
+            f"like {contents.first_genes()}. Name the markers as the data does, or give the genes their symbols with "
+            "--gene-map."
+        )
+    if lacking:
+        lost = f" That leaves none for {listing(unmarked, 20)}." * bool(unmarked) + one
+        warn(f"{len(lacking):,} of {len(listed.names):,} markers are not in the data: {listing(lacking, 8)}.{lost}")
+    return kept | {name: [] for name in thin}
 
 
 def _opened(estimator: ELMEnsembleClassifier, X: Any, genes: list[str], layer: Any) -> Contents:
