@@ -78,3 +78,16 @@ def test_the_curves_are_measured_and_drawn(tmp_path, monkeypatch):
 
 def test_the_projection_builds_its_graph(benchmark):
     assert re.search(r"\b\d blocks, [\d,]+ tasks", benchmark("projection.py", 20_000))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_cohorts_label_each_other(benchmark, tmp_path, monkeypatch):
+    monkeypatch.setattr("measure.SHARED", tmp_path)
+    monkeypatch.setattr("logging.disable", lambda level: None)
+    (folder := tmp_path / "studies/bulk/task").mkdir(parents=True)
+    for seed in range(2):
+        X, y = cohort(16, 60, effect=1, seed=seed, n_classes=2)
+        X.assign(label=y).to_csv(folder / f"{seed}.csv.gz")
+    scores = re.findall(r"(?m)^(?:\w+: score|logistic, \w+) +([\d.]+)", benchmark("studies.py", "cohorts"))
+    assert len(scores) == 4 and min(map(float, scores)) > 80
