@@ -122,7 +122,9 @@ def trained(tissue, name):
     is_common = pd.Series(y).groupby(y).transform("size").to_numpy() >= 7
     data, y = data[is_common].copy(), y[is_common]
     own = logged(data)
-    return data, y, ELMEnsembleClassifier(random_state=0).fit(data, y), celltypist.train(own.X, y, own.var_names)
+    # CellTypist 1.7's default solver fails under scikit-learn 1.9, so this is its other one.
+    typist = celltypist.train(own.X, y, own.var_names, use_SGD=True, random_state=0)
+    return data, y, ELMEnsembleClassifier(random_state=0).fit(data, y), typist
 
 
 def cell_peers(tissue, name, query):

@@ -135,28 +135,24 @@ def fit_profiles(self: ELMEnsembleClassifier, X: Any, profiles: Any, *, layer: A
 
 
 def _measured(listed: Markers, found: set[str], contents: Contents) -> dict[str, list[str]]:
-    """Return each type's markers that the data has, and say which it lacks.
-
-    One gene out of a longer list is mostly raised in some other type too, so that type is left with none.
-    """
+    """Return each type's markers that the data has, and say which it lacks."""
     kept = {name: [x for x in own if x.removesuffix("-") in found] for name, own in listed.genes.items()}
     unmarked = [name for name, own in kept.items() if found.isdisjoint(own)]
-    raised = {name: [x in found for x in own if x[-1] != "-"] for name, own in listed.genes.items()}
-    thin = [name for name, are_found in raised.items() if sum(are_found) == 1 and len(are_found) > 2]
     lacking = [name for name in listed.names if name not in found]
-    one = f" It has only one for {listing(thin, 20)}, which is too few unless no other is listed." if thin else ""
-    if len(kept) - len(unmarked) - len(thin) < 2:
+    if len(kept) - len(unmarked) < 2:
         whose = f"markers of {listing(unmarked)}" if len(unmarked) < len(kept) else "markers"
-        problem = f"has none of the {whose}" if unmarked else "lacks some markers"
         raise DataError(
-            f"{contents.source} {problem} ({listing(lacking)}), and two types are needed.{one} Its genes are named "
-            f"like {contents.first_genes()}. Name the markers as the data does, or give the genes their symbols with "
-            "--gene-map."
+            f"{contents.source} has none of the {whose} ({listing(lacking)}), and two types are needed. Its genes are "
+            f"named like {contents.first_genes()}. Name the markers as the data does, or give the genes their symbols "
+            "with --gene-map."
         )
     if lacking:
-        lost = f" That leaves none for {listing(unmarked, 20)}." * bool(unmarked) + one
+        lost = f" That leaves none for {listing(unmarked, 20)}." if unmarked else ""
+        # Such a type is kept, since a targeted panel often has just its best marker.
+        if thin := [name for name, own in listed.genes.items() if len(found & {*own}) == 1 and kept[name] != own]:
+            lost += f" Only one is left for {listing(thin, 20)}, so check that no other type has that gene."
         warn(f"{len(lacking):,} of {len(listed.names):,} markers are not in the data: {listing(lacking, 8)}.{lost}")
-    return kept | {name: [] for name in thin}
+    return kept
 
 
 def _opened(estimator: ELMEnsembleClassifier, X: Any, genes: list[str], layer: Any) -> Contents:

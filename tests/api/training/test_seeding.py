@@ -201,11 +201,7 @@ def test_true_labels_validate_such_a_model(model, tmp_path):
     assert "Validation" in (tmp_path / "report.html").read_text()
 
 
-def test_one_gene_of_a_longer_list_names_no_type():
-    others = {name: own for name, own in MARKERS.items() if name != "NK cell"}
-    with pytest.warns(UserWarning, match="only one for 'neuron'"):
-        model = small().fit_markers(CELLS, others | {"neuron": ["GNLY", "SNAP25", "RBFOX3"]})
-    assert model.classes_.tolist() == list(others)
-    assert "NK" in small().fit_markers(CELLS, others | {"NK": ["GNLY"]}).classes_
-    with pytest.raises(DataError, match="only one for 'neuron'"):
-        small().fit_markers(CELLS, {"B": MARKERS["B cell"], "neuron": ["GNLY", "SNAP25", "RBFOX3"]})
+def test_a_type_that_is_left_with_one_marker_is_kept_and_named():
+    with pytest.warns(UserWarning, match="Only one is left for 'NK cell', so"):
+        model = small().fit_markers(CELLS, MARKERS | {"NK cell": ["GNLY", "NOPE1", "NOPE2"]})
+    assert model.classes_.tolist() == TYPES
