@@ -5,8 +5,6 @@ default settings, and gets the values as they were published. All figures are pe
 cohort's score is its balanced accuracy.
 """
 
-import contextlib
-import io
 import logging
 import warnings
 from functools import cache
@@ -115,29 +113,22 @@ def logged(data, genes=None):
 
 @cache
 def trained(tissue, name):
-    """Return the reference less its types of under 7 cells, its labels, and daskelm's and CellTypist's models of it."""
-    import celltypist
-
+    """Return the reference less its types of under 7 cells, its labels, and daskelm's model of it."""
     data, y = study(tissue, name)
     is_common = pd.Series(y).groupby(y).transform("size").to_numpy() >= 7
     data, y = data[is_common].copy(), y[is_common]
-    own = logged(data)
-    # CellTypist 1.7's default solver fails under scikit-learn 1.9, so this is its other one.
-    typist = celltypist.train(own.X, y, own.var_names, use_SGD=True, random_state=0)
-    return data, y, ELMEnsembleClassifier(random_state=0).fit(data, y), typist
+    return data, y, ELMEnsembleClassifier(random_state=0).fit(data, y)
 
 
 def cell_peers(tissue, name, query):
-    """Logistic regression and SingleR are trained for each query, on the genes that it shares."""
-    import celltypist
+    """The peers are trained for each query, on the genes that it shares."""
     import singler
 
-    reference, y, _, typist = trained(tissue, name)
-    genes = list(logged(reference).var_names.intersection((whole := logged(query)).var_names))
+    reference, y, _ = trained(tissue, name)
+    genes = list(logged(reference).var_names.intersection(logged(query).var_names))
     X, Q = (logged(data, genes).X for data in (reference, query))
     return {
         "logistic": logistic(X, y).predict(Q),
-        "CellTypist": celltypist.annotate(whole, typist).predicted_labels["predicted_labels"],
         "SingleR": singler.annotate_single(Q.T, X.T, list(y), test_features=genes, ref_features=genes).column("best"),
     }
 
@@ -148,8 +139,7 @@ def cells():
     for tissue in TISSUES:
         for name, other in pd.read_csv(tissue / "pairs.tsv", sep="\t").to_numpy():
             query, truth = study(tissue, other)
-            with contextlib.redirect_stdout(io.StringIO()):
-                model, peers = trained(tissue, name)[2], cell_peers(tissue, name, query)
+            model, peers = trained(tissue, name)[2], cell_peers(tissue, name, query)
             is_known, types = np.isin(truth, model.classes_), [x for x in model.classes_ if np.sum(truth == x) >= 5]
 
             def score(labels, truth=truth, is_known=is_known, types=types):
