@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -49,7 +48,8 @@ class Ensemble(Record):
     def aligner(self) -> Aligner:
         return ALIGNERS[self.aligner_name]
 
-    @cached_property
+    # Not cached, or they would travel to the workers with every query.
+    @property
     def class_means(self) -> Array:
         """(classes, genes) on the model's scale. A model without sums has a basis that spans them, or none at all."""
         if self.stats:

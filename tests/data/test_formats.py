@@ -393,3 +393,10 @@ def test_a_readers_error_can_leave_a_worker_process():
     error = Unreadable("Line 3 is short.", " Give --separator.")
     copy = pickle.loads(pickle.dumps(error))
     assert (vars(copy), str(copy)) == (vars(error), str(error))
+
+
+def test_a_later_column_that_is_headed_id_can_name_the_genes(tmp_path):
+    write_mtx(tmp_path, features="genes.tsv")
+    genes = pd.DataFrame({"gene_id": COUNTS.columns, "id": [f"own{at}" for at in range(5)]})
+    saved(tmp_path / "genes.tsv.gz", gzip.compress(genes.to_csv(sep="\t", index=False).encode()))
+    assert list(open_dataset(tmp_path, id_column="id").genes.index) == list(genes["id"])

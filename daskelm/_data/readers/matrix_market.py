@@ -76,7 +76,8 @@ def read_mtx(location: str, options: ReadOptions) -> Contents:
         f"Genes are in the {genes_in} of {posixpath.basename(folder.matrix)} (--genes-in). "
         f"{posixpath.basename(gene_file)} names them, and {posixpath.basename(barcode_file)} the samples."
     ]
-    genes = named_genes(genes, None if options.id_column == "id" else options.id_column, notes)
+    is_first = options.id_column == "id" and "id" not in genes
+    genes = named_genes(genes, None if is_first else options.id_column, notes)
     contents = Contents(_read_values(header, genes_in), samples, genes, location, "Matrix Market", tuple(notes))
     return of_one_type(noting_empty_droplets(contents), options.feature_type)
 

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from helpers import assert_same_model, cells, draw_few, graph_of, prepared, values_of
 
 from daskelm import ELMEnsembleClassifier, load_model
-from daskelm._core.align.cells import _nearest
+from daskelm._core.align.cells import _median, _nearest
 from daskelm._core.calls.markers import Markers
 from daskelm._core.embedding.directions import n_spikes
 from daskelm._core.embedding.discriminant import fit_prototypes
@@ -213,3 +213,9 @@ def test_a_plan_for_many_cells_is_drawn_from_few_blocks_and_every_class(monkeypa
     assert set(np.flatnonzero(y == 3)) <= set(roles.gathered)
     np.testing.assert_array_equal(roles.labels[0:30_000], y)
     assert set(np.flatnonzero(roles.parts[0:30_000] == 0)) == set(roles.selection)
+
+
+@pytest.mark.parametrize("count", [1, 4, 15])
+def test_the_neighbours_median_is_numpys(count):
+    rows = np.random.default_rng(0).normal(size=(50, count))
+    np.testing.assert_allclose(_median(rows.copy()), np.median(rows, axis=1))
