@@ -532,9 +532,9 @@ class ELMEnsembleClassifier(ClassifierMixin, BaseEstimator):
         DataFrame
             ``label``, the vote's winner; ``call``, that label as text or ``unassigned``; ``confidence``, the label's
             probability; ``agreement``, the share of the kept members that gave it; ``reason``: "empty sample",
-            "unlike training", "low confidence", "assumed mix", "other platform", or empty; and ``match``: for a cell,
-            how far its label's markers are raised, from 0 as in other classes to 1 as in its own; for a bulk sample,
-            its correlation with the training tissue.
+            "unlike training", "low confidence", "assumed mix", "other platform", "single marker", or empty; and
+            ``match``: for a cell, how far its label's markers are raised, from 0 as in other classes to 1 as in its
+            own; for a bulk sample, its correlation with the training tissue.
 
         Examples
         --------

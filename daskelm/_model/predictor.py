@@ -49,6 +49,7 @@ class Answers(Record):
     is_unlike: Array  # by the model's own limits
     is_assumed: Array  # whether its label rests on the assumed mix of classes alone
     is_beyond_cut: Array  # whether it is from a platform on which the operating point does not hold
+    is_unconfirmed: Array  # whether its class was learned from a single marker
     is_mapped: Array
     is_empty: Array
     n_missing: Array
@@ -204,6 +205,7 @@ class Predictor(Record):
             is_unlike=is_unlike,
             is_assumed=(samples.own_label != ANY_LABEL) & (samples.own_label != labels),
             is_beyond_cut=samples.is_mapped & has_cut & (not (site and site.has_cut and site.is_ranked)),
+            is_unconfirmed=np.isin(labels, limits.unconfirmed),
             is_mapped=samples.is_mapped,
             is_empty=samples.is_empty,
             n_missing=samples.n_missing,

@@ -11,7 +11,9 @@ from daskelm._data.annotations import text_of
 from daskelm._errors import DataError, wrong_argument
 from daskelm._model.predictor import Answers
 
-REASONS = np.array(["", "empty sample", "unlike training", "low confidence", "assumed mix", "other platform"], object)
+REASONS = np.array(
+    ["", "empty sample", "unlike training", "low confidence", "assumed mix", "other platform", "single marker"], object
+)
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class Thresholds:
         """Each sample's place in REASONS."""
         is_unsure = self.nodes(answers, tree) < 0
         causes = [answers.is_empty, self.are_unlike(answers), is_unsure, answers.is_assumed, answers.is_beyond_cut]
-        return np.select(causes, range(1, len(REASONS)), 0)
+        return np.select([*causes, answers.is_unconfirmed], range(1, len(REASONS)), 0)
 
 
 def require_share(name: str, value: object) -> None:

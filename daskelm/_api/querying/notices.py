@@ -5,14 +5,15 @@ from daskelm._errors import listing
 from daskelm._model.predictor import Answers, Predictor
 
 MOSTLY_UNLIKE = "Most samples are unlike training. Check that they are of the model's tissue and species."
-COUNTED = ("n_missing", "n_mapped", "n_assumed", "n_beyond_cut")
+COUNTED = ("n_missing", "n_mapped", "n_assumed", "n_beyond_cut", "n_unconfirmed")
 
 
 def counts_of(answers: Answers) -> dict[str, Array]:
     """Return by sample what is `COUNTED`. A label that would be withheld in any case is no cause for a notice."""
     is_assumed = answers.is_assumed & (answers.confidence >= answers.least_confidence)
     is_assumed &= ~answers.is_empty & ~answers.is_unlike
-    return dict(zip(COUNTED, (answers.n_missing, answers.is_mapped, is_assumed, answers.is_beyond_cut), strict=True))
+    counts = (answers.n_missing, answers.is_mapped, is_assumed, answers.is_beyond_cut, answers.is_unconfirmed)
+    return dict(zip(COUNTED, counts, strict=True))
 
 
 def notices(predictor: Predictor) -> dict[str, str]:
@@ -32,6 +33,8 @@ def notices(predictor: Predictor) -> dict[str, str]:
         f"cohort's mix, give it{' when you adapt the original model' * bool(site)} (--prevalence).",
         "n_beyond_cut": "samples get no call, since the cut for --sensitivity does not hold on their platform. Align "
         "their cohort (--batch), or set a cut from a few of the laboratory's samples with adapt.",
+        "n_unconfirmed": "samples get no call, since the data had only one of their type's markers. Train on all the "
+        "genes; or, if that gene marks no other type there, list it alone.",
     }
     # Centred values have had their own notice, and a model that was adapted to a platform expects it.
     known = ["n_assumed"] * bool(predictor.centred) + ["n_mapped"] * bool(site and site.is_ranked)

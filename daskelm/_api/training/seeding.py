@@ -86,12 +86,13 @@ def fit_markers(self: ELMEnsembleClassifier, X: Any, markers: Any, *, layer: Any
     found = {name: at for at, name in enumerate(listed.names) if columns[:, [at]].nnz}
     kept = _measured(listed, set(found), contents)
     n_lacking = np.array([sum(x[-1] != "-" and x not in found for x in own) for own in listed.genes.values()])
+    single = [name for name, n in zip(kept, n_lacking, strict=True) if n and len(found.keys() & kept[name]) == 1]
     draw, listed = _drawn(self, contents, layer), replace(listed, genes=kept)
     values = dense(draw.logs @ columns[:, [found[name] for name in listed.names]])
     signs = np.array([[(x in own) - (f"{x}-" in own) for x in listed.names] for own in map(set, kept.values())])
     with one_blas_thread():
         scores = seeds.score_markers(values, signs, draw.neighbours, n_lacking, len(contents.genes))
-    return _fit_seeds(self, draw, scores, "markers", listed, values)
+    return _fit_seeds(self, draw, scores, "markers", listed, values, single)
 
 
 def fit_profiles(self: ELMEnsembleClassifier, X: Any, profiles: Any, *, layer: Any = None) -> ELMEnsembleClassifier:
@@ -131,7 +132,7 @@ def fit_profiles(self: ELMEnsembleClassifier, X: Any, profiles: Any, *, layer: A
             raise DataError(f"The profiles of {listing(flat)} have no gene above the others'. Give ones that differ.")
         scores = seeds.score_profiles(logs, means.to_numpy(), signs, draw.neighbours)
     listed = Markers({name: list(genes[own > 0]) for name, own in zip(means.index, signs, strict=True)}, source)
-    return _fit_seeds(self, draw, scores, "profiles", listed, dense(logs[:, genes.get_indexer(listed.names)]))
+    return _fit_seeds(self, draw, scores, "profiles", listed, dense(logs[:, genes.get_indexer(listed.names)]), [])
 
 
 def _measured(listed: Markers, found: set[str], contents: Contents) -> dict[str, list[str]]:
@@ -148,9 +149,6 @@ def _measured(listed: Markers, found: set[str], contents: Contents) -> dict[str,
         )
     if lacking:
         lost = f" That leaves none for {listing(unmarked, 20)}." if unmarked else ""
-        # Such a type is kept, since a targeted panel often has just its best marker.
-        if thin := [name for name, own in listed.genes.items() if len(found & {*own}) == 1 and kept[name] != own]:
-            lost += f" Only one is left for {listing(thin, 20)}, so check that no other type has that gene."
         warn(f"{len(lacking):,} of {len(listed.names):,} markers are not in the data: {listing(lacking, 8)}.{lost}")
     return kept
 
@@ -234,9 +232,19 @@ def _drawn(estimator: ELMEnsembleClassifier, contents: Contents, layer: str | No
 
 
 def _fit_seeds(
-    estimator: ELMEnsembleClassifier, draw: Draw, scores: seeds.Scores, kind: str, listed: Markers, values: Array
+    estimator: ELMEnsembleClassifier,
+    draw: Draw,
+    scores: seeds.Scores,
+    kind: str,
+    listed: Markers,
+    values: Array,
+    single: list[str],
 ) -> ELMEnsembleClassifier:
-    """Train on the seeds alone. ``values`` are the drawn cells' logs of the ``listed`` genes."""
+    """Train on the seeds alone. ``values`` are the drawn cells' logs of the ``listed`` genes.
+
+    The types that are left with a ``single`` marker get labels, since on a targeted panel that is often enough, but no
+    calls, since among variable genes it is often another type's.
+    """
     types, (likely, is_seed) = list(listed.genes), seeds.choose_seeds(scores)
     labels = np.array([*types, None], object)[likely]
     present = set(labels[is_seed])
@@ -257,7 +265,8 @@ def _fit_seeds(
         probabilities = estimator._adopt(model).predict_proba(cells, scale=draw.scale)
         classes = class_numbers(renamed(labels, estimator.rename), model.classes)
         is_known = (classes >= 0) & (classes < len(model.classes))
-        model = _of_seeds(model, seeds.tempering(probabilities[is_known], classes[is_known]))
+        unconfirmed = np.unique(classes[is_known & is_seed & np.isin(labels, single)]).tolist()
+        model = _of_seeds(model, seeds.tempering(probabilities[is_known], classes[is_known]), unconfirmed)
         calls = estimator._adopt(model).annotate(cells, scale=draw.scale, unassigned="")["call"].to_numpy(object)
     names = [name for name in dict.fromkeys([*types, *sorted(set(calls) - {""}), ""]) if name in calls]
     groups = [values[calls == name] - values.min(axis=0) for name in names]
@@ -277,10 +286,11 @@ def _fit_seeds(
     return estimator._adopt(replace(model, provenance=replace(model.provenance, seeding=seeding, studies=studies)))
 
 
-def _of_seeds(model: Model, power: float) -> Model:
+def _of_seeds(model: Model, power: float, unconfirmed: list[int]) -> Model:
     """The seeds are the easiest cells, so drop their score, and temper the confidence that was fitted on them."""
     selection, calibration = replace(model.ensemble.selection, method="seeds", score=np.nan), model.ensemble.calibration
     calibration = replace(
         calibration, score_weight=power * calibration.score_weight, vote_weight=power * calibration.vote_weight
     )
-    return replace(model, ensemble=replace(model.ensemble, selection=selection, calibration=calibration))
+    limits = replace(model.ensemble.limits, unconfirmed=unconfirmed)
+    return replace(model, ensemble=replace(model.ensemble, selection=selection, calibration=calibration, limits=limits))

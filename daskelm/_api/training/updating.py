@@ -75,6 +75,8 @@ def updated(model: Model, X: Any, y: Any, given: Mapping[str, Any], **reading: A
             "added, but its members stay. To gain from them, train again on all the data."
         )
         after = ensemble
+    unconfirmed = np.flatnonzero(np.isin(kept, places[ensemble.limits.unconfirmed])).tolist()
+    after = replace(after, limits=replace(after.limits, unconfirmed=unconfirmed))
     ensemble = replace(after, stats=stats, variation=variation if parameters.updatable else None)
     sizes = np.bincount(labels[labels >= 0], minlength=len(classes))
     updates = [_record(model, *part, added) for part in query.parts(replace(targets, labels=labels))]

@@ -1,6 +1,6 @@
 """What a label must meet to be called. A model keeps its own, so that no later release changes its calls."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from daskelm._core.arrays import Record
 
@@ -19,3 +19,5 @@ class Limits(Record):
     likeness: float = float("-inf")
     # Whether classes that a query's genes cannot tell apart share their probability.
     judges_panels: bool = True
+    # The classes whose seeds were chosen by one gene of several listed, which may as well have marked another type.
+    unconfirmed: list[int] = field(default_factory=list)

@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import active, assert_same_model, blood, by_gene, run, saved, write_store
+from helpers import ROOT, active, assert_same_model, blood, by_gene, run, saved, write_store
 
 import daskelm
 from daskelm import DataError, ELMEnsembleClassifier, plots
@@ -201,7 +201,31 @@ def test_true_labels_validate_such_a_model(model, tmp_path):
     assert "Validation" in (tmp_path / "report.html").read_text()
 
 
-def test_a_type_that_is_left_with_one_marker_is_kept_and_named():
-    with pytest.warns(UserWarning, match="Only one is left for 'NK cell', so"):
-        model = small().fit_markers(CELLS, MARKERS | {"NK cell": ["GNLY", "NOPE1", "NOPE2"]})
-    assert model.classes_.tolist() == TYPES
+@pytest.mark.filterwarnings("ignore:.*markers are not in the data")
+@pytest.mark.parametrize(
+    ("genes", "reason"),
+    [(["GNLY", "NOPE1"], "single marker"), (["GNLY"], ""), (["GNLY", "NOPE1-"], ""), (["GNLY", "NKG7", "NOPE1"], "")],
+)
+def test_a_type_that_is_left_with_one_marker_gets_labels_but_no_calls(genes, reason, tmp_path, recwarn):
+    small().fit_markers(CELLS, MARKERS | {"NK cell": genes}).save(tmp_path / "model.delm")
+    calls = daskelm.load_model(tmp_path / "model.delm").annotate(CELLS)
+    assert calls["reason"][calls["label"] == "NK cell"].mode()[0] == reason
+    assert np.mean(calls["label"] == CELLS.obs["label"]) > 0.95
+    assert "single marker" not in set(calls["reason"][calls["label"] != "NK cell"])
+    assert any("only one of their type's markers" in str(x.message) for x in recwarn) == bool(reason)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_wrong_tissue_s_markers_call_none_of_its_own_types_among_variable_genes():
+    cells = ROOT / "daskelm/_demo/blood.h5ad"
+    calls = small().fit_markers(cells, "pancreas").annotate(cells)
+    assert set(calls["call"]) == {"T cell", "macrophage", "unassigned"}
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_type_of_one_marker_stays_uncalled_when_an_update_renumbers_it():
+    old, new = (CELLS[(CELLS.obs["label"] == "B cell") == is_new].copy() for is_new in (False, True))
+    model = small().set_params(updatable=True).fit_markers(old, MARKERS | {"NK cell": ["GNLY", "NOPE1"]})
+    calls = model.update(new, "label").annotate(CELLS)
+    assert "B cell" in set(calls["call"])
+    assert set(calls["label"][calls["reason"] == "single marker"]) == {"NK cell"}
