@@ -68,9 +68,13 @@ _recorded: ContextVar[list[str] | None] = ContextVar("recorded", default=None)
 UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
+def text_of(value: object) -> str:
+    """Return a label as it is shown and written."""
+    return value.decode("utf-8", "backslashreplace") if isinstance(value, bytes) else str(value)
+
+
 def printable(value: object) -> str:
-    text = value.decode("utf-8", "backslashreplace") if isinstance(value, bytes) else str(value)
-    return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+    return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text_of(value))
 
 
 def speak_of_flags(elsewhere: dict[str, str]) -> None:

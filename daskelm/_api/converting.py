@@ -8,7 +8,6 @@ from daskelm._api.data.dataset import Dataset
 from daskelm._api.data.objects import contents_of
 from daskelm._api.describing.summary import Summary, describe_contents
 from daskelm._api.files import check_output
-from daskelm._data.blocks import naming_bad_values
 from daskelm._data.contents import Hints
 from daskelm._data.simulation import simulated_contents
 from daskelm._data.stores import writer as store_writer
@@ -17,7 +16,7 @@ from daskelm._errors import redact
 from daskelm._files import Location, resolve
 from daskelm._graphs.conversion import add_row_lengths, add_writing
 from daskelm._graphs.graph import Graph
-from daskelm._runtime.choosing import runner_showing
+from daskelm._runtime.choosing import running_on
 
 
 def simulate(n_samples: int, n_genes: int, n_classes: int, *, density: float = 0.05, random_state: int = 0) -> Dataset:
@@ -54,7 +53,7 @@ def convert(X: Any, store: Location, *, layer: Any = None, overwrite: bool = Fal
     if contents.source == target or not check_replaceable(target, overwrite):
         check_output(store, "store", overwrite=overwrite)
     # Sending the values to workers would cost more than writing them from here.
-    with runner_showing("Writing", verbose=verbose, here=not matrix.is_portable) as runner, naming_bad_values(contents):
+    with running_on(contents, "Writing", verbose=verbose, here=not matrix.is_portable) as runner:
         if matrix.is_sparse:
             # Where each row's entries go must be known before tasks can own chunks of entries.
             lengths = runner.compute(graph := Graph(), add_row_lengths(graph, matrix))

@@ -17,11 +17,10 @@ from daskelm._api.estimator import ELMEnsembleClassifier
 from daskelm._api.files import check_output, table_output
 from daskelm._core.arrays import Array
 from daskelm._core.evidence.correspondence import correspondence
-from daskelm._data.annotations import text_of
 from daskelm._data.contents import Contents, Hints
 from daskelm._data.labels.spellings import essence
 from daskelm._data.labels.targets import is_missing
-from daskelm._errors import DataError, listing, warn
+from daskelm._errors import DataError, listing, text_of, warn
 from daskelm._files import Location
 
 COLUMNS = ["old", "new", "study", "samples", "relation", "match", "match_study", "forward", "backward"]

@@ -22,7 +22,7 @@ from daskelm._errors import redact
 @click.option(
     "--scale", default="auto", metavar="NAME", help="DATA's: counts, log1p, log2p1, log10p1 or none (detected)."
 )
-@click.option("--seed", "random_state", type=click.IntRange(min=0), default=0, metavar="N", help="The seed (0).")
+@shared.seed_option
 @shared.device_option
 @reading_options
 @cluster_options

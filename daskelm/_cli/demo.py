@@ -11,14 +11,14 @@ import click
 
 import daskelm
 from daskelm._cli.clusters import cluster, cluster_options, is_here
-from daskelm._cli.options import Command
+from daskelm._cli.options import Command, seed_option
 
 DATA = Path(__file__).parent.parent / "_demo"
 FILES = ("khan_train.csv.gz", "khan_test.csv.gz", "blood.h5ad")
 
 
 @click.command(cls=Command)
-@click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N", help="The seed (0).")
+@seed_option
 @click.option(
     "--save-data",
     type=click.Path(exists=True, file_okay=False, writable=True, path_type=Path),
@@ -26,7 +26,7 @@ FILES = ("khan_train.csv.gz", "khan_test.csv.gz", "blood.h5ad")
     help="Only copy the demo's data, which the guides use, into this folder.",
 )
 @cluster_options
-def demo(seed: int, save_data: Path | None, **options: Any) -> None:
+def demo(random_state: int, save_data: Path | None, **options: Any) -> None:
     """Label childhood tumours, which are easy, and blood cells, which are not, on a local cluster of two workers."""
     if save_data:
         return _save_data(save_data)
@@ -34,7 +34,7 @@ def demo(seed: int, save_data: Path | None, **options: Any) -> None:
         options["workers"] = options["workers"] or 2
     with cluster(options):
         logging.getLogger("daskelm").setLevel(logging.WARNING)
-        lines = [*_tumours(seed), "", *_cells(seed)]
+        lines = [*_tumours(random_state), "", *_cells(random_state)]
     click.echo("\n".join(lines))
 
 

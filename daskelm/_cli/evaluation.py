@@ -131,7 +131,7 @@ def report(model_path: str, output: str) -> None:
 @click.argument("data", nargs=-1, required=True)
 @shared.label_option
 @click.option("--scale", metavar="NAME", help="counts, log1p, log2p1, log10p1, intensity or none (detected).")
-@click.option("--seed", "random_state", type=click.IntRange(min=0), default=0, metavar="N", help="The seed (0).")
+@shared.seed_option
 @output_option
 @reading_options
 @cluster_options

@@ -101,10 +101,7 @@ def adapt(model_path: str, data: str, output: str, **options: Any) -> None:
 call_options = together(
     output_option,
     click.option(
-        "--min-confidence",
-        type=SHARE,
-        metavar="P",
-        help="Leave less probable labels unassigned (about 2/3).",
+        "--min-confidence", type=SHARE, metavar="P", help="Leave less probable labels unassigned (about 2/3)."
     ),
     click.option(
         "--novelty-quantile",

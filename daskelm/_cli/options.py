@@ -63,6 +63,9 @@ def _shares(_: Any, __: Any, pairs: tuple[str, ...]) -> dict[str, float] | None:
     raise click.BadParameter("give a class and its share, such as TB=0.1, once for each class.")
 
 
+seed_option = click.option(
+    "--seed", "random_state", type=click.IntRange(min=0), default=0, metavar="N", help="The seed (0)."
+)
 device_option = click.option(
     "--device", type=click.Choice(["cpu", "cuda"]), default="cpu", help="Where the dense products run (cpu)."
 )
@@ -99,7 +102,7 @@ training_options = together(
     click.option("--panel", type=click.IntRange(min=2), metavar="N", help="Choose so many genes, inside each fit."),
     sensitivity_option,
     click.option("--updatable", is_flag=True, help="Keep the sums that daskelm update needs."),
-    click.option("--seed", "random_state", type=click.IntRange(min=0), default=0, metavar="N", help="The seed (0)."),
+    seed_option,
     click.option("--paper", metavar="NAME", help="A published recipe: elm, v-elm, d-d-elm, df-d-elm or velm-ap."),
     click.option("--members", "n_members", type=POSITIVE, metavar="N", help="The size of the pool (51)."),
     click.option("--hidden", "n_hidden", type=POSITIVE, metavar="N", help="Hidden nodes of each member."),

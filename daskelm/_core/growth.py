@@ -147,10 +147,8 @@ def simulated(
     """Return values (samples, genes) in a random order, and labels. Each class has exactly its mean."""
     labels, factors = rng.permutation(np.repeat(np.arange(len(sizes)), sizes)), variation.factors[genes]
     states, offsets, variance = variation.states, variation.states.offsets[:, genes], stats.within[genes] ** 2
-    explained, means = (
-        np.square(factors).sum(axis=1) + states.sizes @ np.square(offsets) / stats.counts.sum(),
-        stats.on(genes).means,
-    )
+    explained = np.square(factors).sum(axis=1) + states.sizes @ np.square(offsets) / stats.counts.sum()
+    means = stats.on(genes).means
     values = rng.standard_normal((len(labels), len(genes)), np.float32)
     values *= np.sqrt(np.maximum(variance - explained, 0.1 * variance))
     values += rng.standard_normal((len(labels), factors.shape[1]), np.float32) @ factors.T

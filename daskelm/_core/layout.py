@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
-from daskelm._core.arrays import SLAB_VALUES, Block, spans
+from daskelm._core.arrays import SLAB_VALUES, Array, Block, spans
 from daskelm._core.scale.mixtures import Logged, Unlogged
 
 BLOCK_VALUES = 2**22
@@ -45,3 +45,9 @@ class Layout:
     @property
     def blocks(self) -> list[tuple[int, int]]:
         return spans(self.shape[0], self.block_rows)
+
+    def draw(self, most: int, most_blocks: int, rng: np.random.Generator) -> Array:
+        """Return sorted random rows from a few evenly spread blocks, so that reading them takes no whole pass."""
+        blocks = self.blocks
+        places = np.linspace(0, len(blocks) - 1, min(len(blocks), most_blocks)).round().astype(int)
+        return np.sort(rng.permutation(np.concatenate([np.arange(*blocks[at]) for at in places]))[:most])

@@ -33,10 +33,8 @@ class ClassStats(Record):
     def merge(cls, partials: Sequence[ClassStats], n_classes: int = 0) -> ClassStats:
         """The result lists the first ``n_classes`` too, whether or not they have samples."""
         classes = np.unique(np.concatenate([np.arange(n_classes), *(partial.classes for partial in partials)]))
-        counts, sums = (
-            np.zeros(len(classes), partials[0].counts.dtype),
-            np.zeros((len(classes), len(partials[0].squares))),
-        )
+        counts = np.zeros(len(classes), partials[0].counts.dtype)
+        sums = np.zeros((len(classes), len(partials[0].squares)))
         for partial in partials:
             counts[places := np.searchsorted(classes, partial.classes)] += partial.counts
             # Row by row, which makes no copy.

@@ -176,13 +176,10 @@ class Transform(Record):
             return replace(
                 self._run(steps[list(map(type, steps)).index(Normalise) + 1 :], start), given=None, values=None
             )
-        project = self.step(Project)
-        is_narrowed = sp.issparse(block) and not any(step.is_dense for step in steps)
-        width = (
-            max(len(e.genes) for e in project.embeddings)
-            if is_narrowed
-            else max(block.shape[1], project.embeddings[0].genes.max(initial=0))
-        )
+        embeddings = self.step(Project).embeddings
+        width = max(block.shape[1], embeddings[0].genes.max(initial=0))
+        if sp.issparse(block) and not any(step.is_dense for step in steps):
+            width = max(len(embedding.genes) for embedding in embeddings)
         # A product needs some dozens of rows to run at full speed.
         rows = spans(block.shape[0], max(SLAB_VALUES // max(int(width), 1), 256 // np.dtype(self.dtype).itemsize))
         slabs = (Samples.of(block[start:stop].astype(self.dtype, copy=False)) for start, stop in rows)
@@ -211,10 +208,9 @@ class Transform(Record):
 
     def ready(self) -> Transform:
         """Return it with its steps restricted, which serves many blocks."""
-        present = self.present
-        return (
-            self if present is None else replace(self, steps=[x.restricted(present) for x in self.steps], present=None)
-        )
+        if self.present is None:
+            return self
+        return replace(self, steps=[step.restricted(self.present) for step in self.steps], present=None)
 
     def _run(self, steps: Sequence[Step], samples: Samples) -> Samples:
         with np.errstate(all="ignore" if any(step.maps_alone for step in self.steps) else None):

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from daskelm._core.arrays import Array
-from daskelm._errors import DataError, listing
+from daskelm._errors import DataError, listing, text_of
 
 MISSING_WORDS = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "null", "NULL", "<NA>"}) | {
     f"[{words}]" for words in ("Not Available", "Not Applicable", "Not Evaluated", "Unknown", "Pending", "Discrepancy")
@@ -54,11 +54,6 @@ def unguarded(text: str) -> str:
 
 def _is_risky(text: str) -> bool:
     return bool(RISKY.match(text)) and not HARMLESS.fullmatch(text)
-
-
-def text_of(value: object) -> str:
-    """Return a label as it is shown and written."""
-    return value.decode("utf-8", "backslashreplace") if isinstance(value, bytes) else str(value)
 
 
 def distinct_names(names: Iterable[str]) -> list[str]:

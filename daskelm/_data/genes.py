@@ -284,9 +284,8 @@ def share_among(known: frozenset[str]) -> Callable[[Sequence[str]], float]:
 
     def share(names: Sequence[str]) -> float:
         namings = (names, _without_genome(list(names)))
-        return max(sum(words.loose(unversioned(name)) in keys for name in some) for some in namings) / max(
-            len(names), 1
-        )
+        n_known = max(sum(words.loose(unversioned(name)) in keys for name in some) for some in namings)
+        return n_known / max(len(names), 1)
 
     return share
 

@@ -51,18 +51,15 @@ def add_embeddings(reader: Reader, plan: Plan) -> Embeddings:
     ]
     sums = graph.milestone(graph.tree("merge-sums", Survey.merge, leaves, SUMS_FAN_IN))
     fits = [graph.call("pool-batches", _pooled, sums, fit, sent) for fit in range(pool.n_fits)]
-    whole = (
-        fits[-1]
-        if np.array_equal(pool.sizes[-1], plan.class_sizes)
-        else graph.call("pool-batches", _pooled, sums, -1, sent)
-    )
+    holds_all = np.array_equal(pool.sizes[-1], plan.class_sizes)
+    whole = fits[-1] if holds_all else graph.call("pool-batches", _pooled, sums, -1, sent)
     corrections = [graph.call("corrections", getattr, fit, "corrections") for fit in fits if plan.batches]
     choices = dict.fromkeys(kind.genes for kind in pool.kinds)
     scores = {choice: [graph.call("rank-genes", choice, fit) for fit in fits] for choice in choices}
     drawing = [ref for choice in dict.fromkeys(k.genes for k in pool.kinds if k.n_drawn) for ref in scores[choice]]
     genes = graph.call("choose-genes", _all_chosen, drawing)
     graph.stage = "basis"
-    pieces = [graph.call("basis-samples", _values, *b, sent, genes) for b in reader.holding(plan.roles.basis, genes)]
+    pieces = add_basis_samples(reader, plan, genes)
     # One task takes all the pieces: they are small, and a tree would copy them at every level.
     drawn, by_kind = graph.call("gather-basis-samples", stack, pieces), list[list[Ref]]()
     for kind in pool.kinds:
@@ -76,6 +73,12 @@ def add_embeddings(reader: Reader, plan: Plan) -> Embeddings:
                 graph.call("embedding", _embedding, kind, fit, pooled, chosen, genes, drawn, directions, sent)
             )
     return Embeddings(sums, by_kind, corrections, whole)
+
+
+def add_basis_samples(reader: Reader, plan: Plan, genes: Ref) -> list[Ref]:
+    """Return pieces of the basis samples' scaled values on some genes."""
+    graph, sent = reader.graph, reader.graph.send("plan", plan)
+    return [graph.call("basis-samples", _values, *b, sent, genes) for b in reader.holding(plan.roles.basis, genes)]
 
 
 def _add_directions(reader: Reader, plan: Plan, kind: Projected, fit: int, corrections: Ref | None, scores: Ref) -> Ref:

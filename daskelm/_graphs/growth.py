@@ -1,17 +1,15 @@
 """What an updatable model keeps of labelled samples: those of training, or of an update."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
-from daskelm._core.arrays import Array, Block, dense_columns, random_stream
+from daskelm._core.arrays import Array, dense_columns, random_stream
 from daskelm._core.growth import variation_of
 from daskelm._core.scale.normalisation import Scale
 from daskelm._core.splits import draw_rows
 from daskelm._core.stats import ClassStats, Survey, survey
 from daskelm._data.blocks import BlockSpan
 from daskelm._data.matrix import Matrix
+from daskelm._graphs.embedding import add_basis_samples
 from daskelm._graphs.graph import Ref
 from daskelm._graphs.reading import Reader
 from daskelm._model.predictor import Predictor
@@ -27,7 +25,7 @@ def add_training_variation(reader: Reader, plan: Plan, stats: Ref, embedding: Re
     graph, rows = reader.graph, plan.roles.basis
     strata = plan.batches_of(rows) * plan.pool.n_classes + plan.roles.labels[rows]
     genes = graph.call("choose-genes", getattr, embedding, "genes")
-    drawn = _add_draw(reader, genes, rows, _as_trained, graph.send("plan", plan))
+    drawn = add_basis_samples(reader, plan, genes)
     return graph.call("variation", variation_of, stats, genes, drawn, strata)
 
 
@@ -43,35 +41,22 @@ def add_new_samples(reader: Reader, predictor: Predictor, labels: Array, batches
     stats = graph.call("class-stats", ClassStats.merge, graph.call("strata", getattr, sums, "stats"), n_classes)
     rows = draw_rows(labels, min(MOST_DRAWN, MOST_DRAWN_VALUES // len(genes)), random_stream(0, "draw"), power=1)
     strata = batches[rows].astype(int) * n_classes + labels[rows]
-    drawn = _add_draw(reader, chosen := graph.send("genes", genes), rows, _as_queried, *sent)
-    return [sums, graph.call("variation", variation_of, stats, chosen, drawn, strata)]
+    drawn = add_new_values(reader, predictor, rows, batches, genes)
+    return [sums, graph.call("variation", variation_of, stats, graph.send("genes", genes), drawn, strata)]
 
 
 def add_new_values(reader: Reader, predictor: Predictor, rows: Array, batches: Array, genes: Array) -> list[Ref]:
     """Return pieces of some rows' values on some of the model's genes."""
     sent = reader.graph.send("model", predictor), reader.graph.send("batches", batches)
-    return _add_draw(reader, reader.graph.send("genes", genes), rows, _as_queried, *sent)
-
-
-def _add_draw(reader: Reader, genes: Ref, rows: Array, scaled: Callable[..., Block], *rest: Any) -> list[Ref]:
+    chosen = reader.graph.send("genes", genes)
     return [
-        reader.graph.call("basis-samples", _drawn, source, block, block.among(rows), genes, scaled, *rest)
-        for source, block in reader.holding(rows, genes)
+        reader.graph.call("basis-samples", _values, source, block, block.among(rows), chosen, *sent)
+        for source, block in reader.holding(rows, chosen)
     ]
 
 
-def _drawn(
-    source: Matrix, block: BlockSpan, rows: Array, genes: Array, scaled: Callable[..., Block], *rest: Any
-) -> Array:
-    return dense_columns(scaled(block.read(source, rows), rows, *rest), genes).astype(np.float32)
-
-
-def _as_trained(values: Block, rows: Array, plan: Plan) -> Block:
-    return plan.scaled(values, rows)
-
-
-def _as_queried(values: Block, rows: Array, predictor: Predictor, batches: Array) -> Block:
-    return predictor.scaled(values, batches[rows])
+def _values(source: Matrix, block: BlockSpan, rows: Array, genes: Array, predictor: Predictor, batches: Array) -> Array:
+    return dense_columns(predictor.scaled(block.read(source, rows), batches[rows]), genes).astype(np.float32)
 
 
 def _survey(source: Matrix, block: BlockSpan, labels: Array, predictor: Predictor, batches: Array) -> Survey:

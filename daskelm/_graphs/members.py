@@ -77,7 +77,7 @@ def add_streamed_members(reader: Reader, plan: Plan, embedding: Ref) -> list[Ref
         pieces = over(
             reader.holding(plan.roles.selection, outputs), "member-predictions", streaming.predict_nodes, outputs
         )
-        predictions = graph.tree("gather-predictions", streaming.join_predictions, pieces)
+        predictions = graph.tree("gather-predictions", join_rows, pieces)
         members += [
             graph.milestone(
                 graph.call("prediction-vector", streaming.finish_member, predictions, at, n, solved[at], pool)
@@ -101,13 +101,11 @@ def _place(
     for batch, at in by_batch(plan.batches_of(rows)):
         project = Project(embeddings)
         if plan.batches:
-            project = project.restricted(plan.batches.has[batch]).after(
-                [(x.gain[batch], x.shift[batch]) for x in corrections]
-            )
+            own = [(x.gain[batch], x.shift[batch]) for x in corrections]
+            project = project.restricted(plan.batches.has[batch]).after(own)
         steps = [Normalise(plan.scales[batch], plan.scale.unit), project]
-        placed = Transform(steps, plan.layout.dtype, plan.layout.is_compiled)(
-            values if len(at) == len(rows) else values[at]
-        ).placed
+        transform = Transform(steps, plan.layout.dtype, plan.layout.is_compiled)
+        placed = transform(values if len(at) == len(rows) else values[at]).placed
         pieces.append((at, [replace(x, cosines=np.take_along_axis(x.cosines, labels[at, None], 1)) for x in placed]))
     return in_row_order(pieces)
 

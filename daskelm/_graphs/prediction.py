@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from operator import getitem
 
 import numpy as np
 
-from daskelm._core.arrays import Array, Block, random_stream, within
+from daskelm._core.align.aligner import Alignment
+from daskelm._core.arrays import Array, random_stream, within
 from daskelm._core.members.voting import Tally, merge_tallies
 from daskelm._core.splits import rows_by_class
 from daskelm._core.transform import Samples
@@ -35,10 +37,14 @@ def add_alignments(reader: Reader, model: Ref, batches: Array, prevalence: Array
         rows = block.among(drawn)
         values = graph.call("draw-samples", BlockSpan.read, block, source, rows)
         for batch in np.unique(batches[rows]).tolist():
-            pieces[batch].append(graph.call("draw-of-batch", _take, values, np.flatnonzero(batches[rows] == batch)))
+            pieces[batch].append(graph.call("draw-of-batch", getitem, values, np.flatnonzero(batches[rows] == batch)))
     return {
         batch: graph.call("align", Predictor.align, model, pieces[batch], batch, prevalence) for batch in sorted(pieces)
     }
+
+
+def send_alignments(reader: Reader, alignments: Mapping[int, Alignment | None]) -> dict[int, Ref]:
+    return {batch: reader.graph.send("alignment", alignment) for batch, alignment in alignments.items()}
 
 
 def add_prediction(
@@ -88,10 +94,6 @@ def _trace(
     source: Matrix, block: BlockSpan, rows: Array, predictor: Predictor, codes: Array, steps: Alignments
 ) -> Trace:
     return predictor.trace(block.read(source, rows), codes, steps)
-
-
-def _take(values: Block, rows: Array) -> Block:
-    return values[rows]
 
 
 def _embed(source: Matrix, block: BlockSpan, predictor: Predictor, codes: Array, steps: Alignments) -> Samples:

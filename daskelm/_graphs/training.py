@@ -53,12 +53,8 @@ def add_training(graph: Graph, matrix: Matrix, plan: Plan) -> Training:
     graph.stage, stats, variation = "sums" if plan.recipe.is_published else "embedding", None, None
     if embeddings.whole:
         stats = graph.milestone(graph.call("reference", _reference, embeddings.whole, final, sent))
-        variation = (
-            graph.milestone(add_training_variation(reader, plan, stats, final[0]))
-            if plan.parameters.updatable
-            else None
-        )
-
+        if plan.parameters.updatable:
+            variation = graph.milestone(add_training_variation(reader, plan, stats, final[0]))
     graph.stage = "selection"
     leaves = [graph.call("count-matrices", selection.compare_members, few, roles) for few in few_at_a_time(members)]
     matrices, parameters = graph.tree("merge-matrices", merge_dissimilarities, leaves), plan.parameters
@@ -67,10 +63,8 @@ def add_training(graph: Graph, matrix: Matrix, plan: Plan) -> Training:
     )
     votes = graph.vote(selection.count_votes, selection.merge_votes, members, pruning)
     scored = graph.call("selection-score", selection.summarise, matrices, pruning, votes, roles)
-    calibration, novelty = (
-        graph.call("calibrate", selection.calibrate, votes, roles, plan.families, plan.sensitivity),
-        None,
-    )
+    calibration = graph.call("calibrate", selection.calibrate, votes, roles, plan.families, plan.sensitivity)
+    novelty = None
     if plan.judges_novelty:
         novelty = graph.call("novelty", selection.held_out_novelty, coordinates[0], plan.pool.n_classes)
     kept = graph.call("kept-members", getattr, votes, "members")

@@ -119,9 +119,8 @@ def _for_baseline(values: Block, rows: Array, plan: Plan) -> Block:
     scaled, batches = plan.scaled(values, rows), plan.batches
     if batches is None or not plan.recipe.aligner.is_dense:
         return scaled
-    return (scaled - np.array([scale.fill for scale in batches.scales])[batches.codes[rows]]) * batches.has[
-        batches.codes[rows]
-    ]
+    means, codes = np.array([scale.fill for scale in batches.scales]), batches.codes[rows]
+    return (scaled - means[codes]) * batches.has[codes]
 
 
 def _test(
@@ -155,9 +154,6 @@ def _answers(predictor: Predictor, embedded: Samples, precision: type | None) ->
 
 
 def _describe_votes(predictor: Predictor, others: list[OtherVotes], baseline: bool) -> tuple[Array, Array]:
-    sizes = [
-        np.array([len(predictor.ensemble.members)] + [0] * baseline),
-        *(votes.n_members for votes in others),
-    ]
+    sizes = [np.array([len(predictor.ensemble.members)] + [0] * baseline), *(votes.n_members for votes in others)]
     scores = [np.full(1 + baseline, np.nan), *(votes.selection_scores for votes in others)]
     return np.concatenate(sizes), np.concatenate(scores)

@@ -65,11 +65,9 @@ class Ensemble(Record):
         self, given: str | None = None, matches: Array | None = None, *, is_stated: bool = False, compiled: bool = False
     ) -> Transform:
         """``given`` is a query's scale. ``matches`` gives for each of its genes the model's gene that it is, or -1."""
-        scale, given, site = (
-            self.scale,
-            given or self.scale.given,
-            self.site if self.site and len(self.site.gain) else None,
-        )
+        scale = self.scale
+        given = given or self.scale.given
+        site = self.site if self.site and len(self.site.gain) else None
         matches = np.arange(len(scale.fill)) if matches is None else matches
         project, aligner = Project(self.embeddings, None if self.stats else scale.fill), self.aligner
         if site and not aligner.is_dense:

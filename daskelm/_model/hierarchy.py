@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from daskelm._core.calls.label_tree import LabelTree
+from daskelm._errors import text_of
 from daskelm._model.ensemble import Model
 
 
@@ -19,7 +20,7 @@ def lineage(name: str, parents: Mapping[str, str]) -> list[str]:
 def tree_of(model: Model) -> LabelTree:
     """Without a hierarchy, each class is a root."""
     parents = dict(model.hierarchy)
-    classes = [x.decode("utf-8", "backslashreplace") if isinstance(x, bytes) else str(x) for x in model.classes]
+    classes = list(map(text_of, model.classes))
     names = [*classes, *sorted({above for name in classes for above in lineage(name, parents)} - set(classes))]
     places, holds = {name: at for at, name in enumerate(names)}, np.eye(len(names), dtype=bool)
     for at, name in enumerate(names):

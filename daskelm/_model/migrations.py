@@ -32,9 +32,8 @@ def _to_version_2(document: Document) -> Document:
     classes = [[str(label), size] for label, size in zip(document["classes"]["values"], sizes, strict=True)]
     study = {"name": provenance["source"], "samples": sum(sizes), "genes": document["n_genes"], "classes": classes}
     provenance["data"] = [study | {"label": provenance.get("label")}]
-    document["parameters"] |= dict.fromkeys(("sensitivity", "rename", "hierarchy", "description")) | {
-        "updatable": False
-    }
+    document["parameters"] |= dict.fromkeys(("sensitivity", "rename", "hierarchy", "description"))
+    document["parameters"]["updatable"] = False
     return document | {"hierarchy": []}
 
 
@@ -54,11 +53,10 @@ def _to_version_3(document: Document) -> Document:
         "files": provenance.get("studies", [provenance["source"]]),
         "updates": [x | {"study": unknown | x | {"name": x["source"]}} for x in provenance.get("updates", [])],
     }
+    unrecorded: Document = {"batches": []} | dict.fromkeys(("group", "batch", "date", "warnings", "adapted_to"))
     _ensemble_to_version_3(document["ensemble"], document["class_sizes"])
     return document | {
-        "provenance": {"batches": []}
-        | dict.fromkeys(("group", "batch", "date", "warnings", "adapted_to"))
-        | provenance,
+        "provenance": unrecorded | provenance,
         "settings": parameters,
         # Today's table would change the answers of a model that has so far matched genes by their own names.
         "gene_table": "",
@@ -68,11 +66,9 @@ def _to_version_3(document: Document) -> Document:
 
 
 def _ensemble_to_version_3(ensemble: Document, sizes: Array) -> None:
-    reference, novelty, similarities = (
-        ensemble["reference"],
-        ensemble["novelty"],
-        ensemble["calibration"]["similarities"],
-    )
+    reference = ensemble["reference"]
+    novelty = ensemble["novelty"]
+    similarities = ensemble["calibration"]["similarities"]
     stats = reference and ClassStats.of(reference["mix"] * sizes.sum(), reference["means"], reference["within"])
     if novelty:
         novelty |= {"silent_share": novelty["loudness"], "is_over_genes": True}
@@ -85,13 +81,10 @@ def _ensemble_to_version_3(ensemble: Document, sizes: Array) -> None:
     for number, embedding in enumerate(ensemble["embeddings"], 1):
         embedding["silent_in_counts"] = False
         read = "every gene, scaled to [-1, 1]"
-        if embedding["basis"] is not None:
-            read = "{:,} genes, weighted by their relevance and projected on {} directions".format(
-                *embedding["basis"].shape
-            )
-        kinds[f"embedding {number}"] = read + ", and a mixture discriminant's class posteriors" * bool(
-            embedding["prototypes"]
-        )
+        if (basis := embedding["basis"]) is not None:
+            read = f"{len(basis):,} genes, weighted by their relevance and projected on {basis.shape[1]} directions"
+        links = ", and a mixture discriminant's class posteriors" * bool(embedding["prototypes"])
+        kinds[f"embedding {number}"] = read + links
     ensemble |= {
         "kinds": kinds,
         "pool": [list(kinds)[number % len(kinds)] for number in range(len(ensemble["selection"]["hits"]))],

@@ -95,16 +95,11 @@ class Predictor(Record):
         ``codes`` are the samples' batches, and the ``alignments`` are of those that occur, in order. A batch without
         one has each sample judged alone.
         """
-        batches = by_batch(np.broadcast_to(codes, block.shape[0]))
-        return in_row_order(
-            [
-                (
-                    at,
-                    function(self.transforms[batch].including(step), block if len(at) == block.shape[0] else block[at]),
-                )
-                for (batch, at), step in zip_longest(batches, alignments)
-            ]
-        )
+        pieces = []
+        for (batch, at), step in zip_longest(by_batch(np.broadcast_to(codes, block.shape[0])), alignments):
+            values = block if len(at) == block.shape[0] else block[at]
+            pieces.append((at, function(self.transforms[batch].including(step), values)))
+        return in_row_order(pieces)
 
     def embed(self, block: Block, codes: Array | int = 0, alignments: Alignments = ()) -> Samples:
         samples, codes = self.by_batch(self._embed, block, codes, alignments), np.broadcast_to(codes, block.shape[0])

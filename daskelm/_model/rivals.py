@@ -102,15 +102,11 @@ class OtherVotes(Record):
     def __call__(self, coordinates: list[Array]) -> Array:
         """Labels (votes, samples)."""
         slabs = spans(len(coordinates[0]), max(2**22 // (len(self.members) * self.members[0].output.shape[1]), 8))
-        return np.hstack(
-            [
-                self._labels([e.inputs(x[start:stop]) for e, x in zip(self.embeddings, coordinates, strict=True)])
-                for start, stop in slabs
-            ]
-        )
+        return np.hstack([self._labels([own[start:stop] for own in coordinates]) for start, stop in slabs])
 
     def _labels(self, coordinates: list[Array]) -> Array:
-        scores = [member.scores(coordinates[member.embedding]) for member in self.members]
+        inputs = [embedding.inputs(own) for embedding, own in zip(self.embeddings, coordinates, strict=True)]
+        scores = [member.scores(inputs[member.embedding]) for member in self.members]
         labels = []
         for order, sizes in zip(self.orders, self.sizes, strict=True):
             tally = empty_tally(len(scores[0]), *scores[0].shape)

@@ -22,6 +22,7 @@ BASELINE = 250 * 2**20
 USABLE = 0.8
 # Of prototypes, beside one for each class.
 MOST_DENSITIES = 600
+_NARROWER = "use fewer hidden nodes (--hidden)"
 
 
 @dataclass(frozen=True)
@@ -135,20 +136,14 @@ class _Sizes:
         sums *= max(pool.n_fits - (self.plan.roles.method == "folds"), 2)
         if batches := self.plan.batches:
             sums *= 2 * len(batches.has)
-        n_basis, scores = (
-            len(self.plan.roles.basis),
-            pool.n_fits * (8 * self.n_kept_genes + 4 * n_genes) * (pool.n_classes + 5),
-        )
+        n_basis = len(self.plan.roles.basis)
+        scores = pool.n_fits * (8 * self.n_kept_genes + 4 * n_genes) * (pool.n_classes + 5)
         basis = 4 * n_basis * min(pool.n_fits * self.n_kept_genes, n_genes)
         fitting = self.n_kept_genes * (12 * n_basis + 32 * pool.n_classes) + 3 * self.embedding
         fitting += 32 * min(n_basis, self.n_kept_genes, 4 * self.plan.n_dimensions) ** 2 + 2**20
         gram = 4 * min(self.n_kept_genes, MOST_GRAM_GENES) ** 2
-        grams = {
-            "gram": Stage(
-                self.read + (SUMS_FAN_IN + 3) * gram, self.sent + scores, sums + 2 * SUMS_FAN_IN * gram, fewer
-            )
-        }
-        return (grams if len(self.plan.roles.gram) else {}) | {
+        grams = Stage(self.read + (SUMS_FAN_IN + 3) * gram, self.sent + scores, sums + 2 * SUMS_FAN_IN * gram, fewer)
+        return ({"gram": grams} if len(self.plan.roles.gram) else {}) | {
             "sums": Stage(self.read + (SUMS_FAN_IN + 1) * sums, self.sent, self.in_tree(sums), fewer),
             "basis": Stage(basis + max(self.read, basis), self.sent, sums + scores, fewer),
             "embedding": Stage(fitting, self.sent + basis + scores, sums + self.n_fits * self.embeddings, fewer),
@@ -157,10 +152,8 @@ class _Sizes:
     def gathered(self) -> dict[str, Stage]:
         pool, n_gathered, n_dimensions = self.plan.pool, len(self.plan.roles.gathered), self.plan.n_dimensions
         n_dimensions += self.plan.width - pool.n_hidden
-        row, embeddings = (
-            (self.n_inputs * self.item + 16 * len(pool.kinds)) * self.n_fits,
-            self.n_fits * self.embeddings,
-        )
+        row = (self.n_inputs * self.item + 16 * len(pool.kinds)) * self.n_fits
+        embeddings = self.n_fits * self.embeddings
         embedding = self.read + 2 * row * min(self.n_rows, n_gathered) + 12 * 128 * self.n_kept_genes
         embedding += 12 * self.embedding + 3 * embeddings if self.plan.batches else 0
         n_samples, width = min(pool.most_samples, n_gathered), self.plan.width + pool.n_classes
@@ -197,13 +190,9 @@ class _Sizes:
         comparing = n_members * (6 * n_samples + 60 * min(n_samples, MOST_SAMPLES_FOR_SEARCH) + 144 * n_members)
         tallies = 2 * pool.n_classes * (2 * n_samples + 8 * len(roles.with_scores))
         voting = (FAN_IN + 2) * tallies + FAN_IN * self.trained + n_members * self.member
-        working = max(comparing + 2 * tallies, voting) + n_samples * (
-            32 + 16 * self.plan.judges_novelty * self.plan.n_dimensions
-        )
+        working = max(comparing + 2 * tallies, voting)
+        working += n_samples * (32 + 16 * self.plan.judges_novelty * self.plan.n_dimensions)
         waiting = n_members * self.trained + self.embeddings + FAN_IN * tallies
         return {
             "selection": Stage(working + 2**20, self.sent, waiting, "use fewer members (--members) or hidden nodes")
         }
-
-
-_NARROWER = "use fewer hidden nodes (--hidden)"

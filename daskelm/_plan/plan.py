@@ -154,20 +154,15 @@ def plan_training(
     if batches and method != "training" and (judged := of_taught_classes(held, parts, sizes)).max() >= 0:
         held = judged
     trainable = np.where(parts != pool.n_fits - 1, own, -1)
-    most = (
-        (2 * most_held_out(n_classes), most_gathered(max(k.n_dimensions for k in kinds)))
-        if is_bounded
-        else (n_rows, n_rows)
-    )
-    selection = draw_rows(held, most[0], rng, power=1)
+    most_selected, n_gathered, basis = n_rows, n_rows, nobody
+    if is_bounded:
+        most_selected, n_gathered = 2 * most_held_out(n_classes), most_gathered(max(k.n_dimensions for k in kinds))
+    selection = draw_rows(held, most_selected, rng, power=1)
     with_scores = draw_rows(own[selection], MOST_SCORE_VALUES // n_classes, rng, power=1)
-    gathered = nobody if is_streamed else np.union1d(draw_rows(trainable, most[1], rng, power=0.5), selection)
+    gathered = nobody if is_streamed else np.union1d(draw_rows(trainable, n_gathered, rng, power=0.5), selection)
     n_gram = max(kind.n_gram for kind in kinds)
-    basis = (
-        basis_rows(kinds, rows // layout.block_rows, n_genes, pool.n_fits, trainable, parts, rng)
-        if is_bounded
-        else nobody
-    )
+    if is_bounded:
+        basis = basis_rows(kinds, rows // layout.block_rows, n_genes, pool.n_fits, trainable, parts, rng)
     gram = draw_rows(trainable, n_gram, rng, power=0.5) if n_gram else nobody
     gram = gram if all(np.any(parts[gram] != fit) for fit in range(pool.n_fits)) else nobody
     columns: tuple[Any, Any] = (own, parts)

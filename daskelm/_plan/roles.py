@@ -31,10 +31,8 @@ def split(
     if groups is None and batches is not None and len(np.unique(batches[labels >= 0])) > 1:
         # Whole batches are held out, unless their classes are so much their own that little could then be judged.
         method, n_parts, parts = split(labels, batches, None, n_classes, layout, parameters)
-        held, sizes = (
-            np.where(parts < n_parts, labels, -1),
-            sizes_by_fit(method, n_parts, labels, parts, np.bincount(labels[labels >= 0], minlength=n_classes)),
-        )
+        held = np.where(parts < n_parts, labels, -1)
+        sizes = sizes_by_fit(method, n_parts, labels, parts, np.bincount(labels[labels >= 0], minlength=n_classes))
         is_judged = of_taught_classes(held, parts, sizes) >= 0
         if method == "training" or (2 * is_judged.sum() >= np.sum(held >= 0) and np.all((sizes > 0).sum(axis=1) > 1)):
             return method, n_parts, parts

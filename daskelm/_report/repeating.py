@@ -90,12 +90,8 @@ def python(findings: Findings) -> str:
         given = repr(seeding.source) if seeding.source else seeding.kind
         return "\n".join([*lines, f"model.fit_{seeding.kind}(data, {given}{layer})"])
 
-    data = "data, " + (
-        "labels"
-        if "labels" in values
-        else repr(model.provenance.label or [study.label for study in model.provenance.studies])
-    )
-    data += layer
+    label = model.provenance.label or [study.label for study in model.provenance.studies]
+    data = f"data, {'labels' if 'labels' in values else repr(label)}{layer}"
     for role, name in (("group", "groups"), ("batch", "batches")):
         if (column := getattr(model.provenance, role)) is not None or name in values:
             data += f", {name}={name if column is None else repr(column)}"

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import dask.config
 import dask.multiprocessing
@@ -11,8 +11,10 @@ import dask.threaded
 from dask.base import get_scheduler
 
 from daskelm._core.devices import DEVICES, open_device
+from daskelm._data.blocks import naming_bad_values
+from daskelm._data.contents import Contents
 from daskelm._errors import ClusterError, require_choice
-from daskelm._runtime.runner import LocalRunner, ProcessRunner, Runner, ThreadRunner
+from daskelm._runtime.runner import LocalRunner, ProcessRunner, Progress, Runner, ThreadRunner
 
 
 def current_runner() -> Runner:
@@ -67,12 +69,18 @@ def _is_in_task() -> bool:
 
 
 @contextmanager
-def runner_showing(what: str, *, verbose: bool, here: bool = False) -> Iterator[Runner]:
-    """Yield the current runner, or one in this process. If ``verbose``, work that lasts a while shows a bar."""
+def running_on(contents: Contents, what: str, *, verbose: bool, here: bool = False) -> Iterator[Runner]:
+    """Yield the current runner, or one in this process. If ``verbose``, work that lasts a while shows a bar.
+
+    A task that meets a bad value knows only its place, and the ``contents`` give its sample and gene their names.
+    """
     runner = ThreadRunner() if here else current_runner()
-    if not verbose:
+    with _bar(what) if verbose else nullcontext() as runner.progress, naming_bad_values(contents):
         yield runner
-        return
+
+
+@contextmanager
+def _bar(what: str) -> Iterator[Progress]:
     from tqdm.auto import tqdm
 
     # A log file keeps every redraw.
@@ -88,5 +96,4 @@ def runner_showing(what: str, *, verbose: bool, here: bool = False) -> Iterator[
             bar.set_postfix_str(stage, refresh=False)
             bar.update(done - bar.n)
 
-        runner.progress = show
-        yield runner
+        yield show

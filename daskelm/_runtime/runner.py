@@ -27,8 +27,8 @@ Progress: TypeAlias = Callable[[int, int, str], None]
 
 class Runner(ABC):
     progress: Progress | None = None
-    # Which of how many graphs of about one size is being run.
-    wave = (0, 1)
+    # Where work is cut into several graphs: the blocks before this one's, its own, and all of them.
+    wave = (0, 1, 1)
 
     @abstractmethod
     def capacity(self) -> Capacity: ...
@@ -45,8 +45,8 @@ class Runner(ABC):
     def _report(self, totals: Mapping[str, int], left: Mapping[str, int]) -> None:
         if self.progress:
             stage = next((name for name in totals if left.get(name)), "")
-            total = sum(totals.values())
-            self.progress((self.wave[0] + 1) * total - sum(left.values()), self.wave[1] * total, stage)
+            (before, own, whole), total = self.wave, sum(totals.values())
+            self.progress(total * (before + own) // own - sum(left.values()), total * whole // own, stage)
 
 
 class LocalRunner(Runner):

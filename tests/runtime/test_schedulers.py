@@ -9,7 +9,7 @@ import threading
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 
 import dask
 import psutil
@@ -194,3 +194,14 @@ def test_a_job_s_memory_may_be_given_by_gpu(monkeypatch):
 def test_the_hosts_memory_is_dasks(monkeypatch):
     monkeypatch.setattr("resource.getrlimit", lambda _: (10**9, 10**9))
     assert current_runner().capacity().memory == 10**9
+
+
+def test_progress_keeps_its_total_when_the_last_wave_is_short(monkeypatch, small_blocks):
+    model, shown = estimator().fit(X, y), []
+    monkeypatch.setattr("daskelm._api.querying.query.WAVE", 2)
+    monkeypatch.setattr("daskelm._runtime.choosing._bar", lambda _: nullcontext(lambda *state: shown.append(state)))
+    with dask.config.set(scheduler="synchronous"):
+        model.set_params(verbose=True).predict(cohort(230, 40)[0])
+    done, totals, _ = zip(*shown, strict=True)
+    assert set(totals) == {done[-1]}
+    assert list(done) == sorted(done)

@@ -10,14 +10,14 @@ from daskelm._core.arrays import Array
 from daskelm._core.evidence.copies import Sketcher, with_copies_joined
 from daskelm._core.layout import Layout
 from daskelm._core.scale.detection import Preview
-from daskelm._data.blocks import name_of, naming_bad_values
+from daskelm._data.blocks import name_of
 from daskelm._data.contents import Contents
 from daskelm._data.labels.targets import Targets
 from daskelm._errors import DataError, listing, warn
 from daskelm._graphs.copies import add_originals
 from daskelm._graphs.graph import Graph
 from daskelm._graphs.reading import Reader
-from daskelm._runtime.choosing import runner_showing
+from daskelm._runtime.choosing import running_on
 
 
 def allowing_for_copies(
@@ -35,7 +35,7 @@ def allowing_for_copies(
         originals[preview.rows] = preview.rows[sketcher.originals(sketcher(preview.values))]
     else:
         reader = Reader(Graph(), contents.matrix, layout)
-        with runner_showing("Looking for copies", verbose=False, here=here) as runner, naming_bad_values(contents):
+        with running_on(contents, "Looking for copies", verbose=False, here=here) as runner:
             originals[rows] = rows[runner.compute(reader.graph, [add_originals(reader, rows, sketcher)])[0]]
     if not len(copies := np.flatnonzero(originals != np.arange(len(originals)))):
         return targets

@@ -16,7 +16,7 @@ import scipy.sparse as sp
 from daskelm._api.describing.summary import Summary, summarise_data, summarise_suitability
 from daskelm._core.arrays import Array, Block, spans, stack
 from daskelm._core.scale.detection import LOGS, Preview
-from daskelm._data.annotations import has_ids, text_of
+from daskelm._data.annotations import has_ids
 from daskelm._data.blocks import preview_of
 from daskelm._data.contents import Contents, Hints, ReadOptions, Routine, UnclearOrientation
 from daskelm._data.genes import describe_dates, describe_repeats, merge_repeats
@@ -26,7 +26,7 @@ from daskelm._data.matrix import Matrix, SampleSubset
 from daskelm._data.readers.formats import read_contents
 from daskelm._data.studies import combine
 from daskelm._data.tables.lists import rename_genes
-from daskelm._errors import DataError, listing, printable, recording_warnings, redact, warn, worded
+from daskelm._errors import DataError, listing, printable, recording_warnings, redact, text_of, warn, worded
 from daskelm._files import Location, resolve
 from daskelm._host import require_memory
 from daskelm._html import card

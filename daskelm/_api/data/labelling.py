@@ -13,14 +13,14 @@ from daskelm._api.data.dataset import Dataset
 from daskelm._api.data.naming import on_leaves, renamed
 from daskelm._api.data.objects import contents_of, is_list, is_list_of_studies
 from daskelm._core.arrays import Array
-from daskelm._data.annotations import distinct_names, text_of
+from daskelm._data.annotations import distinct_names
 from daskelm._data.contents import ORIGIN, Contents, Hints, ids_naming
 from daskelm._data.genes import merge_repeats
 from daskelm._data.labels.lazy import distinct_pairs, lazy_targets
 from daskelm._data.labels.targets import Targets, encode_targets, warn_of_batches
 from daskelm._data.lazy_table import LazyTable
 from daskelm._data.studies import side_by_side, study_names
-from daskelm._errors import DataError, listing, warn
+from daskelm._errors import DataError, listing, text_of, warn
 
 
 @dataclass(frozen=True)

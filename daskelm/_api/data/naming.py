@@ -9,12 +9,11 @@ import pandas as pd
 
 from daskelm._core.arrays import Array, dense
 from daskelm._core.evidence.coarse import FEWEST_SAMPLES, has_others
-from daskelm._data.annotations import text_of
 from daskelm._data.blocks import preview_of
 from daskelm._data.contents import Contents
 from daskelm._data.labels.spellings import warn_of_twins
 from daskelm._data.labels.targets import Targets, class_numbers, is_missing, tidied
-from daskelm._errors import DataError, listing, suggestion, warn, wrong_argument
+from daskelm._errors import DataError, listing, suggestion, text_of, warn, wrong_argument
 from daskelm._model.ensemble import Model
 from daskelm._model.hierarchy import lineage, tree_of
 

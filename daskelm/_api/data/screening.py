@@ -6,10 +6,9 @@ from daskelm._core.arrays import Array
 from daskelm._core.scale.detection import FEW_GENES, Preview
 from daskelm._core.scale.normalisation import Scale, undo_log
 from daskelm._core.scale.padding import Padding, padded_counts, padded_in_training, padded_levels
-from daskelm._data.annotations import text_of
 from daskelm._data.blocks import name_of
 from daskelm._data.contents import Contents
-from daskelm._errors import listing, warn
+from daskelm._errors import listing, text_of, warn
 from daskelm._model.ensemble import Model
 
 

@@ -1,7 +1,7 @@
 """What the user is told of labels that score far below chance."""
 
 from daskelm._core.arrays import Array
-from daskelm._data.annotations import text_of
+from daskelm._errors import text_of
 
 
 def contradicted(whose: str, by: str, pairs: list[list[int]], classes: Array) -> str:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,13 +11,12 @@ import pandas as pd
 from daskelm._api.querying.calls import Thresholds
 from daskelm._api.querying.query import Query
 from daskelm._core.arrays import Array
-from daskelm._data.blocks import naming_bad_values
 from daskelm._data.lazy_table import ids_of
 from daskelm._errors import require_whole, warn
 from daskelm._graphs.explanation import add_explanation
 from daskelm._model.ensemble import Model
 from daskelm._model.explanation import top_genes
-from daskelm._runtime.choosing import runner_showing
+from daskelm._runtime.choosing import running_on
 
 SYMBOL = re.compile(r"[A-Za-z][A-Za-z0-9.-]{1,11}( ?/// ?.+)?")
 ACCESSION = re.compile(r"[A-Za-z]*\d{5,}.*")
@@ -36,15 +34,14 @@ def sample_explanations(model: Model, query: Query, top: int, *, verbose: bool) 
     """A table for each block."""
     require_whole("top", top, 1)
     add = partial(add_explanation, top=top)
-    with runner_showing("Aligning", verbose=verbose) as runner, naming_bad_values(query.contents):
-        query = replace(query, aligned=query.alignments(runner))
+    query = query.with_alignments(verbose=verbose)
     reasons = pd.concat(table["reason"] for table in query.tables(Thresholds(), verbose=verbose))
     if counts := reasons[reasons != ""].value_counts().to_dict():
         warn(
             f"{sum(counts.values()):,} of {len(reasons):,} samples would get no call, and their genes explain a label "
             f"that is in doubt: {', '.join(f'{reason} ({count:,})' for reason, count in counts.items())}."
         )
-    with runner_showing("Explaining", verbose=verbose) as runner, naming_bad_values(query.contents):
+    with running_on(query.contents, "Explaining", verbose=verbose) as runner:
         for block, (labels, genes, added, _) in zip(query.layout.blocks, query.in_waves(runner, add), strict=True):
             rows, columns = np.nonzero(added > 0)
             about = {"sample": ids_of(query.contents.table, *block)[rows], "label": model.classes[labels[rows]]}

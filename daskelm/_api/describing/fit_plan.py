@@ -65,16 +65,10 @@ class FitPlan:
             else f"this process, {each}",
             "peak_memory": f"at most about {format_bytes(peak)} in one process",
         }
-        rows = [("Stage", "Tasks", "A task needs", "At once", "Process peak")] + [
-            (
-                name,
-                f"{n_tasks[name]:,}",
-                format_bytes(stage.working),
-                str(memory.in_flight(stage)),
-                format_bytes(memory.peak(stage)),
-            )
-            for name, stage in memory.stages.items()
-        ]
+        rows = [("Stage", "Tasks", "A task needs", "At once", "Process peak")]
+        for name, stage in memory.stages.items():
+            need, most = format_bytes(stage.working), format_bytes(memory.peak(stage))
+            rows.append((name, f"{n_tasks[name]:,}", need, str(memory.in_flight(stage)), most))
         return "\n".join([repr(Summary(summary)), "", *("{:<20}{:>9}{:>14}{:>9}{:>14}".format(*row) for row in rows)])
 
     def _memory(self) -> Memory:

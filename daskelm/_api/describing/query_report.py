@@ -16,16 +16,14 @@ from daskelm._api.querying.calls import REASONS, Thresholds
 from daskelm._api.querying.query import Query
 from daskelm._core.arrays import Array, join_rows, random_stream
 from daskelm._core.calls.class_plane import class_plane
-from daskelm._data.annotations import text_of
-from daskelm._data.blocks import naming_bad_values
-from daskelm._errors import listing, redact
+from daskelm._errors import listing, redact, text_of
 from daskelm._files import Location
 from daskelm._graphs.explanation import add_explanation
-from daskelm._graphs.prediction import add_traces
+from daskelm._graphs.prediction import add_traces, send_alignments
 from daskelm._model.ensemble import Model
 from daskelm._model.predictor import Trace
 from daskelm._report.findings import QueryFindings, QueryMap
-from daskelm._runtime.choosing import runner_showing
+from daskelm._runtime.choosing import running_on
 
 # The map shows at most so many samples, of so many coordinates in all, from so many blocks. Samples that get
 # pages are fewer than each, and so are all drawn.
@@ -34,13 +32,12 @@ MOST_SAMPLES, MOST_VALUES, MOST_BLOCKS = 2_000, 2**21, 32
 
 def with_map(model: Model, query: Query, thresholds: Thresholds) -> tuple[Query, QueryMap]:
     """The query comes back with its alignments, so that they are found only once."""
-    is_few = query.layout.shape[0] <= MOST_PAGES
+    query, is_few = query.with_alignments(verbose=False), query.layout.shape[0] <= MOST_PAGES
     predictor = replace(query.predictor, with_probabilities=True) if is_few else query.predictor
-    with runner_showing("Drawing the map", verbose=False) as runner, naming_bad_values(query.contents):
+    with running_on(query.contents, "Drawing the map", verbose=False) as runner:
         alignments, rows, reader = query.alignments(runner), _drawn_rows(query), query.reader()
-        query = replace(query, aligned=alignments)
-        sent = {batch: reader.graph.send("alignment", alignment) for batch, alignment in alignments.items()}
         batches = query.batching.codes[rows] if query.batching else np.zeros(len(rows), int)
+        sent = send_alignments(reader, alignments)
         traces = runner.compute(reader.graph, add_traces(reader, rows, predictor, batches, sent))
         explained = list(query.in_waves(runner, partial(add_explanation, top=TOP_GENES))) if is_few else []
     pages = list(sample_pages(model, query, thresholds, join_rows(traces), join_rows(explained))) if is_few else []
@@ -84,10 +81,8 @@ def write_query_report(
 
 
 def _drawn_rows(query: Query) -> Array:
-    blocks, width = query.layout.blocks, query.predictor.ensemble.embeddings[0].n_dimensions
-    places = np.linspace(0, len(blocks) - 1, min(len(blocks), MOST_BLOCKS)).round().astype(int)
-    rows = np.concatenate([np.arange(*blocks[at]) for at in places])
-    return np.sort(random_stream(0, "map").permutation(rows)[: int(np.clip(MOST_VALUES // width, 50, MOST_SAMPLES))])
+    most = int(np.clip(MOST_VALUES // query.predictor.ensemble.embeddings[0].n_dimensions, 50, MOST_SAMPLES))
+    return query.layout.draw(most, MOST_BLOCKS, random_stream(0, "map"))
 
 
 def _map(query: Query, traces: list[Trace], thresholds: Thresholds, *, is_aligned: bool) -> QueryMap:

@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from daskelm._core.transform import MatchGenes
-from daskelm._data.annotations import text_of
 from daskelm._data.blocks import preview_of
 from daskelm._data.contents import Contents
 from daskelm._data.lazy_table import LazyTable, some_ids
-from daskelm._errors import DataError, listing, printable, redact, worded
+from daskelm._errors import DataError, listing, printable, redact, text_of, worded
 from daskelm._model.ensemble import Model
 from daskelm._model.schema import to_document
 

@@ -7,8 +7,7 @@ import numpy as np
 
 from daskelm._core.arrays import Array
 from daskelm._core.calls.label_tree import LabelTree
-from daskelm._data.annotations import text_of
-from daskelm._errors import DataError, wrong_argument
+from daskelm._errors import DataError, text_of, wrong_argument
 from daskelm._model.predictor import Answers
 
 REASONS = np.array(

@@ -1,7 +1,6 @@
 """Write a query's lazy calls as a zarr store, from the workers."""
 
 from collections import Counter
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,13 +16,11 @@ from daskelm._data.stores.description import CALLS, FORMAT_VERSION, MARKER
 from daskelm._data.stores.publishing import publishing
 from daskelm._data.stores.zarr_access import zarr_store
 from daskelm._errors import DataError
-from daskelm._runtime.choosing import runner_showing
 
 
 def write_store(query: Query, thresholds: Thresholds, target: str, overwrite: bool, verbose: bool) -> Counter[Any]:
     """Return the numbers of samples by label, call and reason."""
-    with runner_showing("Aligning", verbose=verbose) as runner, naming_bad_values(query.contents):
-        query = replace(query, aligned=query.alignments(runner))
+    query = query.with_alignments(verbose=verbose)
     counts: Counter[tuple[Any, ...]] = Counter()
     with publishing(target, overwrite) as location, naming_bad_values(query.contents):
         store = zarr_store(location, read_only=False)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from daskelm._core.arrays import Array
-from daskelm._core.calls.label_tree import LabelTree, count_calls
+from daskelm._core.calls.label_tree import LabelTree
 from daskelm._data.contents import Contents
 from daskelm._data.labels.targets import is_missing
 from daskelm._errors import DataError
@@ -37,9 +37,11 @@ def clusters_of(clusters: Any, studies: Sequence[Contents], tree: LabelTree) -> 
 
 
 def counts_in(calls: Any, codes: Array, n_clusters: int, tree: LabelTree) -> Array:
-    """Of one block's calls, by cluster and node."""
+    """Of one block's calls, by cluster and node, for `LabelTree.majorities`. The last column is for no call."""
     nodes = pd.Index(tree.names).get_indexer(np.asarray(calls, object))
-    return count_calls(codes, nodes, n_clusters, len(tree.names))
+    counts = np.zeros((n_clusters, len(tree.names) + 1), np.int64)
+    np.add.at(counts, (codes[codes >= 0], nodes[codes >= 0]), 1)
+    return counts
 
 
 def cluster_calls(counts: Array, tree: LabelTree, unassigned: str) -> Array:

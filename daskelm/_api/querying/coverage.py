@@ -9,9 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskelm._core.arrays import Array
-from daskelm._data.annotations import text_of
 from daskelm._data.contents import Contents
-from daskelm._errors import DataError, listing, redact, warn
+from daskelm._errors import DataError, listing, redact, text_of, warn
 from daskelm._model.ensemble import Model
 
 logger = logging.getLogger(__name__)

@@ -8,8 +8,8 @@ import pandas as pd
 from daskelm._api.querying.calls import Thresholds
 from daskelm._api.querying.query import Query
 from daskelm._core.arrays import Array
-from daskelm._data.annotations import distinct_names, text_of
-from daskelm._errors import DataError, printable, wrong_argument
+from daskelm._data.annotations import distinct_names
+from daskelm._errors import DataError, printable, text_of, wrong_argument
 from daskelm._host import require_memory
 
 COLUMNS = ("label", "call", "confidence", "reason", "cluster_call")

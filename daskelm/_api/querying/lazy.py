@@ -13,11 +13,11 @@ from daskelm._api.querying.query import Query
 from daskelm._core.align.aligner import Alignment
 from daskelm._core.arrays import Array
 from daskelm._core.calls.label_tree import LabelTree
-from daskelm._data.annotations import has_ids, text_of
+from daskelm._data.annotations import has_ids
 from daskelm._data.lazy_table import LazyTable, LazyVector
-from daskelm._errors import worded
+from daskelm._errors import text_of, worded
 from daskelm._graphs.graph import Graph, Ref
-from daskelm._graphs.prediction import add_prediction
+from daskelm._graphs.prediction import add_prediction, send_alignments
 from daskelm._graphs.task import warn_client
 from daskelm._model.predictor import Answers
 
@@ -32,7 +32,7 @@ def lazy_calls(query: Query, thresholds: Thresholds, extras: tuple[str, ...] = (
     classes = (
         query.classes if query.classes.dtype.kind in "biufmM" else np.array(list(map(text_of, query.classes)), TEXT)
     )
-    aligned = {batch: graph.send("alignment", alignment) for batch, alignment in (query.aligned or {}).items()}
+    aligned = send_alignments(reader, query.aligned or {})
     if not aligned and query.batching and query.is_aligned:
         for batch, alignment in query.add_alignments(reader).items():
             message = too_small([query.batching.names[batch]], query.predictor)
@@ -44,7 +44,7 @@ def lazy_calls(query: Query, thresholds: Thresholds, extras: tuple[str, ...] = (
     sent, tree = graph.send("classes", classes), graph.send("tree", query.tree)
     calls = [graph.call("calls", _columns, of_block, sent, thresholds, tree, extras) for of_block in answers]
     types = {"label": classes.dtype, "call": TEXT, "confidence": np.float64, "agreement": np.float64, "reason": TEXT}
-    types |= {"match": np.float64}
+    types["match"] = np.float64
     like = {name: np.empty(0, kind) for name, kind in types.items()} | {"probability": np.empty((0, len(classes)))}
     like |= {name: np.empty(0, np.int64) for name in extras}
     if query.predictor.with_coordinates:

@@ -1,5 +1,7 @@
 """A query that has been checked, and labelling it."""
 
+from __future__ import annotations
+
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -15,20 +17,18 @@ from daskelm._api.querying.clusters import Clusters, with_cluster_calls
 from daskelm._api.querying.coverage import Coverage
 from daskelm._api.querying.notices import MOSTLY_UNLIKE, counts_of, notices, too_small
 from daskelm._core.align.aligner import Alignment
-from daskelm._core.arrays import Array
+from daskelm._core.arrays import Array, spans
 from daskelm._core.calls.label_tree import LabelTree
 from daskelm._core.layout import Layout
-from daskelm._data.annotations import text_of
-from daskelm._data.blocks import naming_bad_values
 from daskelm._data.contents import Contents
 from daskelm._data.labels.targets import Targets
 from daskelm._data.lazy_table import ids_of
-from daskelm._errors import warn, worded
-from daskelm._graphs.graph import Graph, Ref, few_at_a_time
-from daskelm._graphs.prediction import add_alignments, add_prediction
+from daskelm._errors import text_of, warn, worded
+from daskelm._graphs.graph import Graph, Ref
+from daskelm._graphs.prediction import add_alignments, add_prediction, send_alignments
 from daskelm._graphs.reading import Reader
 from daskelm._model.predictor import Answers, Predictor
-from daskelm._runtime.choosing import require_device, runner_showing
+from daskelm._runtime.choosing import require_device, running_on
 from daskelm._runtime.runner import Runner
 
 logger = logging.getLogger(__name__)
@@ -62,22 +62,29 @@ class Query:
     def add_alignments(self, reader: Reader) -> dict[int, Ref]:
         if self.batching is None or not self.is_aligned:
             return {}
-        reference = self.predictor.ensemble.stats
-        if reference is not None and self.predictor.ensemble.aligner.assumes_prevalence:
-            shares = zip(self.classes, reference.prevalence if self.mix is None else self.mix, strict=True)
-            logger.warning(
-                "%s",
-                worded(
-                    f"Each batch is assumed to have {'the training' if self.mix is None else 'the given'} mix of "
-                    f"classes: {', '.join(f'{text_of(label)} {share:.0%}' for label, share in shares)} (--prevalence)."
-                ),
-            )
+        if mix := self.assumed_mix:
+            whose = "the training" if self.mix is None else "the given"
+            logger.warning("%s", worded(f"Each batch is assumed to have {whose} mix of classes: {mix} (--prevalence)."))
         return add_alignments(reader, reader.graph.send("model", self.predictor), self.batching.codes, self.mix)
 
     @property
     def codes(self) -> Array | None:
         """Each sample's batch, if there are any."""
         return self.batching.codes if self.batching else None
+
+    @property
+    def batches(self) -> Array:
+        """Each sample's batch, which is 0 where there are none."""
+        return self.batching.codes if self.batching else np.zeros(self.layout.shape[0], np.int8)
+
+    @property
+    def assumed_mix(self) -> str:
+        """The classes' shares that aligning assumes, in words; or nothing, if it assumes none."""
+        ensemble = self.predictor.ensemble
+        if ensemble.stats is None or not ensemble.aligner.assumes_prevalence:
+            return ""
+        shares = zip(self.classes, ensemble.stats.prevalence if self.mix is None else self.mix, strict=True)
+        return ", ".join(f"{text_of(label)} {share:.0%}" for label, share in shares)
 
     def reader(self) -> Reader:
         return Reader(Graph(), self.contents.matrix, self.layout)
@@ -91,21 +98,26 @@ class Query:
             logger.warning("%s", too_small(small, self.predictor))
         return alignments
 
+    def with_alignments(self, *, verbose: bool) -> Query:
+        """Return it with its batches' effects measured, so that several passes share them."""
+        with running_on(self.contents, "Aligning", verbose=verbose) as runner:
+            return replace(self, aligned=self.alignments(runner))
+
     def in_waves(self, runner: Runner, add: Callable[..., list[Ref]]) -> Iterator[Any]:
         """Yield each block's result, in row order, holding one wave's at a time. ``add`` is like `add_prediction`."""
         capacity, alignments = runner.capacity(), self.alignments(runner)
-        waves = few_at_a_time(self.layout.blocks, WAVE * capacity.n_workers * capacity.n_threads)
-        for at, wave in enumerate(waves):
-            reader, runner.wave = self.reader(), (at, len(waves))
-            sent = {batch: reader.graph.send("alignment", alignment) for batch, alignment in alignments.items()}
-            yield from runner.compute(reader.graph, add(reader, wave, self.predictor, self.codes, sent))
+        blocks = self.layout.blocks
+        for start, stop in spans(len(blocks), WAVE * capacity.n_workers * capacity.n_threads):
+            reader, runner.wave = self.reader(), (start, stop - start, len(blocks))
+            sent = send_alignments(reader, alignments)
+            yield from runner.compute(reader.graph, add(reader, blocks[start:stop], self.predictor, self.codes, sent))
 
     def answers(self, *, verbose: bool) -> Iterator[Answers]:
         """Each block's."""
 
         require_device(self.predictor.device)
         counts = Counter[str]()
-        with runner_showing("Predicting", verbose=verbose) as runner, naming_bad_values(self.contents):
+        with running_on(self.contents, "Predicting", verbose=verbose) as runner:
             for answers in self.in_waves(runner, add_prediction):
                 counts.update({name: int(x.sum()) for name, x in counts_of(answers).items()})
                 yield answers

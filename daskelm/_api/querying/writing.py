@@ -14,8 +14,7 @@ from daskelm._api.describing.query_report import with_map, write_query_report
 from daskelm._api.describing.summary import Summary, describe_contents, describe_counts
 from daskelm._api.files import check_output, table_output
 from daskelm._api.querying.calls import Thresholds
-from daskelm._data.annotations import text_of
-from daskelm._errors import DataError, recording_warnings, worded
+from daskelm._errors import DataError, recording_warnings, text_of, worded
 from daskelm._files import Location, resolve
 
 if TYPE_CHECKING:

@@ -14,14 +14,13 @@ from daskelm._core.align.aligner import Site
 from daskelm._core.arrays import Array, Block, random_stream, stack
 from daskelm._core.calls.calibration import cut_for
 from daskelm._core.splits import draw_rows
-from daskelm._data.blocks import naming_bad_values
 from daskelm._data.labels.targets import Targets
 from daskelm._errors import DataError, listing, warn
 from daskelm._graphs.prediction import most_drawn
 from daskelm._graphs.reading import add_draw
 from daskelm._graphs.task import one_blas_thread
 from daskelm._model.ensemble import Ensemble, Model
-from daskelm._runtime.choosing import runner_showing
+from daskelm._runtime.choosing import running_on
 
 # The mean of one sample would be that sample, in the model's file.
 FEWEST_LABELLED = 3
@@ -66,7 +65,7 @@ def _draw(model: Model, query: Query, names: Any, given: Mapping[str, Any]) -> t
         if n_others := np.count_nonzero(labels < 0):
             warn(f"{n_others:,} of {len(labels):,} samples are of none of the model's classes, and are left out.")
     rows = draw_rows(labels, most_drawn(reader), random_stream(0, "draw"), power=1)
-    with runner_showing("Adapting", verbose=given["verbose"]) as runner, naming_bad_values(query.contents):
+    with running_on(query.contents, "Adapting", verbose=given["verbose"]) as runner:
         values = stack(runner.compute(reader.graph, add_draw(reader, rows)))
     kept = np.flatnonzero(~query.predictor.embed(values).is_empty)
     return values[kept], None if names is None else labels[rows[kept]]

@@ -26,7 +26,7 @@ from daskelm._core.layout import Layout
 from daskelm._core.scale.detection import Preview
 from daskelm._core.scale.verdict import judge_training
 from daskelm._data.annotations import has_ids
-from daskelm._data.blocks import naming_bad_values, preview_of
+from daskelm._data.blocks import preview_of
 from daskelm._data.contents import Contents
 from daskelm._data.genes import extract_for, name_columns
 from daskelm._data.labels.targets import Targets
@@ -42,7 +42,7 @@ from daskelm._model.provenance import Provenance
 from daskelm._plan.memory import Capacity, plan_memory
 from daskelm._plan.plan import Plan, plan_training
 from daskelm._runtime.checkpoint import Checkpoint
-from daskelm._runtime.choosing import runner_showing
+from daskelm._runtime.choosing import running_on
 from daskelm._version import __version__
 
 logger = logging.getLogger(__name__)
@@ -87,7 +87,7 @@ class Fitting:
 
     def run(self, checkpoint: Checkpoint | None = None) -> Model:
         logger.info("Recipe: %s. Scale: %s.", self.plan.recipe.name, self.plan.scale.describe())
-        with runner_showing("Training", verbose=self.parameters.verbose) as runner, naming_bad_values(self.contents):
+        with running_on(self.contents, "Training", verbose=self.parameters.verbose) as runner:
             graph, result = self.graph(runner.capacity())
             trained = checkpoint.compute(runner, graph, result) if checkpoint else runner.compute(graph, [result])[0]
         return self.finisher()(trained)
@@ -156,10 +156,8 @@ def _planned(
     batching: Batching | None,
     is_tested: bool,
 ) -> tuple[Contents, Targets, Plan, BatchScales | None]:
-    sensitivity, multipliers = (
-        operating_point(parameters.sensitivity, targets),
-        class_multipliers(parameters, targets.classes),
-    )
+    sensitivity = operating_point(parameters.sensitivity, targets)
+    multipliers = class_multipliers(parameters, targets.classes)
     whole, stated = preview, parameters.stated_scale
     if (chosen := on_training_genes(contents, stated or whole.scale, parameters.panel_genes)) is not contents:
         if batching and batching.has is not None:

@@ -15,9 +15,8 @@ from daskelm._core.members.elm import ACTIVATIONS
 from daskelm._core.pruning.rules import RULES
 from daskelm._core.recipes import RECIPES
 from daskelm._core.scale.detection import SCALES
-from daskelm._data.annotations import text_of
 from daskelm._data.labels.targets import Targets, class_numbers
-from daskelm._errors import DataError, listing, require_choice, warn, wrong_argument
+from daskelm._errors import DataError, listing, require_choice, text_of, warn, wrong_argument
 from daskelm._model.parameters import OWN_RULE, Parameters
 
 # Votes are tallied in 16 bits.

@@ -15,19 +15,18 @@ from daskelm._api.data.objects import is_list
 from daskelm._api.training.genes import each_once
 from daskelm._core.layout import Layout
 from daskelm._core.scale.detection import Preview
-from daskelm._data.annotations import text_of
-from daskelm._data.blocks import naming_bad_values, preview_of
+from daskelm._data.blocks import preview_of
 from daskelm._data.contents import Contents
 from daskelm._data.labels.targets import Targets
 from daskelm._data.lazy_table import LazyTable
 from daskelm._data.studies import study_names
-from daskelm._errors import DataError, redact
+from daskelm._errors import DataError, redact, text_of
 from daskelm._graphs.copies import add_value_sum
 from daskelm._graphs.graph import Graph
 from daskelm._graphs.reading import Reader
 from daskelm._model.ensemble import Model
 from daskelm._model.provenance import Study
-from daskelm._runtime.choosing import runner_showing
+from daskelm._runtime.choosing import running_on
 
 QUOTED = re.compile(r"""(?<!\w)(?:'([^']*)'|"([^"]*)")(?!\w)""")
 
@@ -68,7 +67,7 @@ def value_sum_of(contents: Contents, targets: Targets, panel: list[str] | None) 
     if not len(rows) or not len(contents.genes):
         return 0
     reader = Reader(Graph(), contents.matrix, Layout.of(contents.matrix.shape, preview.values))
-    with runner_showing("Reading", verbose=False, here=True) as runner, naming_bad_values(contents):
+    with running_on(contents, "Reading", verbose=False, here=True) as runner:
         return int(runner.compute(reader.graph, [add_value_sum(reader, rows)])[0])
 
 

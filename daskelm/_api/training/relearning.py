@@ -47,7 +47,7 @@ def grown(
 ) -> tuple[ClassStats, Variation]:
     """``known`` are the old classes' numbers among all the classes, and ``kept`` those that remain."""
     reader = query.reader()
-    sums, new = runner.compute(reader.graph, add_new_samples(reader, query.predictor, labels, _codes(query), n_classes))
+    sums, new = runner.compute(reader.graph, add_new_samples(reader, query.predictor, labels, query.batches, n_classes))
     with one_blas_thread():
         old = replace(stats, classes=known), variation.renumbered(known)
         return merged(*old, sums, new, _measured(query), kept, n_classes, has_offsets=query.batching is not None)
@@ -66,7 +66,7 @@ def relearn(
     from the result."""
     before, n_classes, n_samples = model.ensemble, len(targets.classes), int(stats.counts.sum())
     recipe = RECIPES[model.recipe].suited_to(Shape(n_samples, model.n_genes, n_classes), parameters.n_members)
-    rng, reader, codes = random_stream(parameters.random_state, "simulation"), query.reader(), _codes(query)
+    rng, reader, codes = random_stream(parameters.random_state, "simulation"), query.reader(), query.batches
     with one_blas_thread():
         genes = np.unique(np.concatenate([x(Pooled.of(stats)).genes for x in {kind.genes for kind in recipe.kinds}]))
         # More samples than there really were would make the noise in their means look like markers.
@@ -92,6 +92,8 @@ def relearn(
     silent, in_counts = recipe.novelty.silent_genes(stats), before.embeddings[0].silent_in_counts
     embeddings = [replace(e, genes=genes[e.genes], silent=silent, silent_in_counts=in_counts) for e in after.embeddings]
     # Simulated samples are tidier than real ones, so what real held-out samples showed of confidence and novelty stays.
+    old, novelty = before.novelty, after.novelty
+    novelty = old and novelty and replace(novelty, ratios=old.ratios, silent_share=old.silent_share, louder=old.louder)
     after = replace(
         before,
         embeddings=embeddings,
@@ -100,15 +102,9 @@ def relearn(
         calibration=before.calibration if families is None else replace(before.calibration, families=families),
         kinds=after.kinds,
         pool=after.pool,
-        novelty=(old := before.novelty)
-        and after.novelty
-        and replace(after.novelty, ratios=old.ratios, silent_share=old.silent_share, louder=old.louder),
+        novelty=novelty,
     )
     return after, rows[places >= 0], tally.winners()
-
-
-def _codes(query: Query) -> Array:
-    return np.zeros(query.layout.shape[0], np.int8) if query.codes is None else query.codes
 
 
 def _measured(query: Query) -> Array:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 import warnings
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -23,19 +22,19 @@ from daskelm._core.arrays import Array, Block, dense, random_stream, row_sums, s
 from daskelm._core.layout import Layout
 from daskelm._core.scale.verdict import judge_training
 from daskelm._data.annotations import has_ids, table_of
-from daskelm._data.blocks import naming_bad_values, preview_of
+from daskelm._data.blocks import preview_of
 from daskelm._data.contents import Contents, Hints
 from daskelm._data.genes import match_genes
 from daskelm._data.labels.targets import class_numbers
 from daskelm._data.matrix import MemoryMatrix
 from daskelm._data.tables.markers import Markers, markers_of
-from daskelm._errors import DataError, listing, printable, reading_side_file, redact, warn
+from daskelm._errors import DataError, listing, printable, reading_side_file, warn
 from daskelm._graphs.graph import Graph
 from daskelm._graphs.reading import Reader, add_draw
 from daskelm._graphs.task import one_blas_thread
 from daskelm._model.ensemble import Model
 from daskelm._model.provenance import Seeding
-from daskelm._runtime.choosing import require_device, runner_showing
+from daskelm._runtime.choosing import require_device, running_on
 
 if TYPE_CHECKING:
     from daskelm._api.estimator import ELMEnsembleClassifier
@@ -197,7 +196,7 @@ def _profiles_of(profiles: Any, contents: Contents) -> tuple[pd.DataFrame, str, 
         if len(empty := types[~np.nan_to_num(values).any(axis=1)]):
             raise DataError(f"{listing(empty)} has only zeros or missing values. Leave it out.")
     table = pd.DataFrame(values, types, read.genes.index).loc[:, ~np.isnan(values).any(axis=0)]
-    source = None if read.format == "in memory" else os.path.basename(redact(read.source))
+    source = None if read.format == "in memory" else read.name
     return table.loc[:, ~table.columns.duplicated()], scale, source
 
 
@@ -206,12 +205,10 @@ def _drawn(estimator: ELMEnsembleClassifier, contents: Contents, layer: str | No
     parameters, preview = checked_parameters(estimator.get_params()), preview_of(contents)
     heed(verdict := judge_training(preview, parameters.stated_scale), contents)
     layout = replace(Layout.of(contents.matrix.shape, preview.values), usual=verdict.usual)
-    rng, blocks = random_stream(parameters.random_state, "seeds"), layout.blocks
-    places = np.linspace(0, len(blocks) - 1, min(len(blocks), MOST_BLOCKS)).round().astype(int)
-    rows = np.concatenate([np.arange(*blocks[at]) for at in places])
-    rows = np.sort(rng.permutation(rows)[: np.clip(MOST_VALUES // layout.row_values, FEWEST_CELLS, MOST_CELLS)])
+    rng = random_stream(parameters.random_state, "seeds")
+    rows = layout.draw(int(np.clip(MOST_VALUES // layout.row_values, FEWEST_CELLS, MOST_CELLS)), MOST_BLOCKS, rng)
     reader = Reader(Graph(), contents.matrix, layout)
-    with runner_showing("Drawing cells", verbose=parameters.verbose) as runner, naming_bad_values(contents):
+    with running_on(contents, "Drawing cells", verbose=parameters.verbose) as runner:
         values = stack(runner.compute(reader.graph, add_draw(reader, rows)))
     # An empty cell would be like every other one, and take its neighbours' markers.
     filled = np.flatnonzero(row_sums(with_values(values, np.abs(np.nan_to_num(stored(values))))))

@@ -19,16 +19,14 @@ from daskelm._core.align.cohorts import ToReference
 from daskelm._core.arrays import Array, by_batch, join_rows
 from daskelm._core.evidence.contradictions import better_names
 from daskelm._core.evidence.metrics import balanced_accuracy, confusion_matrix
-from daskelm._data.annotations import text_of
-from daskelm._data.blocks import naming_bad_values
 from daskelm._data.contents import Contents
 from daskelm._data.labels.targets import Targets, with_new_classes
-from daskelm._errors import DataError, listing, warn
+from daskelm._errors import DataError, listing, text_of, warn
 from daskelm._model.ensemble import Model
 from daskelm._model.parameters import Parameters
 from daskelm._model.predictor import Answers
 from daskelm._model.provenance import Update
-from daskelm._runtime.choosing import require_device, runner_showing
+from daskelm._runtime.choosing import require_device, running_on
 
 
 def updated(model: Model, X: Any, y: Any, given: Mapping[str, Any], **reading: Any) -> Model:
@@ -63,7 +61,7 @@ def updated(model: Model, X: Any, y: Any, given: Mapping[str, Any], **reading: A
     kept, added = _leaves(classes, hierarchy, model), [text_of(label) for label in np.delete(classes, places)]
     _check_classes(model, query, labels, places, added, hierarchy)
     leaves = replace(targets, classes=classes[kept], labels=pd.Index(kept).get_indexer(labels))
-    with runner_showing("Updating", verbose=parameters.verbose) as runner, naming_bad_values(query.contents):
+    with running_on(query.contents, "Updating", verbose=parameters.verbose) as runner:
         stats, variation = grown(ensemble.stats, ensemble.variation, query, labels, places, kept, len(classes), runner)
         after, rows, relearned = relearn(model, stats, variation, query, leaves, parameters, runner)
     is_alike = not added and parameters == replace(
@@ -111,7 +109,7 @@ def _on_its_platforms(query: Query, answers: Answers, labels: Array, known: Arra
     Such a batch is read by its ranks and loses its offset. Any other is read as it is, however new its classes look.
     """
     transforms, batching = list(query.predictor.transforms), query.batching
-    codes, is_known = batching.codes if batching else np.zeros(len(labels), np.int8), np.isin(labels, known)
+    codes, is_known = query.batches, np.isin(labels, known)
     for batch, rows in by_batch(codes):
         if (step := transforms[batch].step(ToReference)) is None:
             continue
@@ -185,10 +183,10 @@ def _warn_of_discord(answers: Answers, labels: Array, known: Array, classes: Arr
 
 def _on_leaves(query: Query, rename: Any, tree: Any, model: Model) -> tuple[Any, list[list[str]], int]:
     labels, column = renamed(query.values["y"], rename), None
-    if "hierarchy" in query.values or (isinstance(tree, str) and tree in query.contents.table.columns):
-        column = renamed(
-            query.values["hierarchy"] if "hierarchy" in query.values else query.contents.column(tree), rename
-        )
+    if "hierarchy" in query.values:
+        column = renamed(query.values["hierarchy"], rename)
+    elif isinstance(tree, str) and tree in query.contents.table.columns:
+        column = renamed(query.contents.column(tree), rename)
     elif tree is None or isinstance(tree, str):
         tree = {}
     return on_leaves(labels, tree, column, query.contents, drop_rare=False, model=model)

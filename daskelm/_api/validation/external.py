@@ -18,10 +18,9 @@ from daskelm._core.arrays import Array, by_batch, join_rows, random_stream, take
 from daskelm._core.evidence.contradictions import better_names
 from daskelm._core.evidence.intervals import permuted_labels
 from daskelm._core.evidence.metrics import balanced_accuracy, hits_by_class
-from daskelm._data.annotations import text_of
 from daskelm._data.blocks import preview_of
 from daskelm._data.labels.targets import Targets, encode_groups
-from daskelm._errors import DataError, listing, require_whole, warn
+from daskelm._errors import DataError, listing, require_whole, text_of, warn
 from daskelm._graphs.validation import Outcome, Tested
 from daskelm._model.ensemble import Model
 from daskelm._model.predictor import Answers
@@ -39,16 +38,14 @@ def validate_model(model: Model, query: Query, arguments: dict[str, Any], rename
     rows, precision = np.flatnonzero(targets.labels >= 0), precision_for(len(targets.labels), n_classes)
     blocks = query.answers(verbose=verbose)
     answers = join_rows([replace(x, probabilities=x.probabilities.astype(precision)) for x in blocks])
-    codes = query.batching.codes if query.batching else np.zeros(len(targets.labels), int)
+    codes = query.batches
     parts = {batch: rows[at] for batch, at in by_batch(codes[rows])}
     source = query.contents.name
     # The last row takes the samples of an unknown label, or of none.
     by_node = np.zeros((len(query.tree.names) + 1, n_classes), np.int64)
     np.add.at(by_node, (nodes, answers.labels), 1)
-    facts, pairs = (
-        _facts(model, query, targets, left_out, answers),
-        [] if rename is None else pairs_of("rename", rename),
-    )
+    facts = _facts(model, query, targets, left_out, answers)
+    pairs = [] if rename is None else pairs_of("rename", rename)
     if seen := trained_on(model, query.parts(targets)):
         warn(
             f"{source} seems to be the model's training data, on which its scores say nothing. Cross-validate instead."
@@ -132,11 +129,9 @@ def _alignment(model: Model, query: Query, n_mapped: int) -> str:
     mapped = f", and {n_mapped:,} were mapped on to the model's distribution of values" if n_mapped else ""
     if query.batching is None or not query.is_aligned:
         return f"none, so each sample was judged alone{mapped}"
-    reference, sizes = model.ensemble.stats, np.bincount(query.batching.codes)
+    sizes = np.bincount(query.batching.codes)
     text = f"by batch ({len(sizes)} of them), without the samples' labels"
-    if reference is not None and model.ensemble.aligner.assumes_prevalence:
-        shares = zip(model.classes, reference.prevalence if query.mix is None else query.mix, strict=True)
-        mix = ", ".join(f"{text_of(label)} {share:.0%}" for label, share in shares)
+    if mix := query.assumed_mix:
         text += f", assuming {'the training' if query.mix is None else 'a given'} mix of classes ({mix})"
     n_small = int(np.sum(sizes < model.ensemble.aligner.fewest_samples))
     return text + (f"; samples were judged alone in the {n_small} too small to align" if n_small else "")

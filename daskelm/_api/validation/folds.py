@@ -9,6 +9,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from daskelm._api.data.dataset import Dataset
 from daskelm._api.data.objects import contents_of
@@ -20,7 +21,6 @@ from daskelm._api.validation.tables import Counts, Design, Trial, positive_class
 from daskelm._core.arrays import Array, random_stream
 from daskelm._core.evidence.intervals import permuted_labels
 from daskelm._core.splits import assign_folds
-from daskelm._data.blocks import naming_bad_values
 from daskelm._data.contents import Hints
 from daskelm._data.labels.targets import Targets
 from daskelm._data.lazy_table import ids_of
@@ -30,7 +30,7 @@ from daskelm._graphs.training import Trained, add_training
 from daskelm._graphs.validation import Fold, add_fold, outcome_of
 from daskelm._plan.memory import Capacity, Memory, Stage, plan_memory
 from daskelm._plan.plan import Plan
-from daskelm._runtime.choosing import require_device, runner_showing
+from daskelm._runtime.choosing import require_device, running_on
 from daskelm._runtime.runner import Runner
 
 logger = logging.getLogger(__name__)
@@ -135,7 +135,7 @@ def cross_validate(
         splits=None if cv is None else splits,
     )
     logger.info("Recipe: %s. Scale: %s.", plan.recipe.name, plan.scale.describe())
-    with runner_showing("Cross-validating", verbose=estimator.verbose) as runner, naming_bad_values(contents):
+    with running_on(contents, "Cross-validating", verbose=estimator.verbose) as runner:
         memory = _plan_memory(whole, design, runner.capacity())
         memory.require_fit()
         folds = _folds(whole, design, left_out, precision_for(n_samples * design.n_repeats, len(targets.classes)))
@@ -211,9 +211,7 @@ def _batches_to_leave_out(whole: Fitting) -> dict[int, str]:
             "Only one batch has labelled samples of its own, so none can be left out. Label another, or give that one "
             "alone."
         )
-    if groups is not None and len(np.unique(np.column_stack([groups[used], codes]), axis=0)) > len(
-        np.unique(groups[used])
-    ):
+    if groups is not None and pd.Series(codes).groupby(groups[used]).nunique().max() > 1:
         warn("Some groups have samples in several batches, and so in both training and test. The scores lean high.")
     return {batch: whole.batching.names[batch] for batch in batches}
 

@@ -6,8 +6,7 @@ from typing import Any
 from daskelm._api.describing.summary import describe_counts
 from daskelm._api.validation.tables import Design
 from daskelm._core.evidence.intervals import N_RESAMPLES
-from daskelm._data.annotations import text_of
-from daskelm._errors import printable
+from daskelm._errors import printable, text_of
 from daskelm._model.ensemble import Ensemble, Model
 
 SELECTIONS = {

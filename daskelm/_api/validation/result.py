@@ -22,9 +22,8 @@ from daskelm._core.arrays import Array
 from daskelm._core.calls.calibration import calibration_error, reliability
 from daskelm._core.evidence.intervals import permutation_p_value
 from daskelm._core.evidence.metrics import confusion_matrix
-from daskelm._data.annotations import text_of
 from daskelm._data.labels.targets import Targets, class_numbers, confined_classes
-from daskelm._errors import printable
+from daskelm._errors import printable, text_of
 from daskelm._files import Location
 from daskelm._html import card
 from daskelm._model.ensemble import Model
@@ -115,10 +114,8 @@ class Evaluation:
         # Every repeat tests the same samples.
         numbers = np.repeat(np.arange(len(_trials)), [len(trial.rows) for trial in _trials])
         rows, tested = np.concatenate([trial.rows for trial in _trials]), [trial.outcome.tested for trial in _trials]
-        order, shape = (
-            np.lexsort((rows, numbers // _design.n_folds)),
-            (_design.n_repeats, len(rows) // _design.n_repeats),
-        )
+        order = np.lexsort((rows, numbers // _design.n_folds))
+        shape = (_design.n_repeats, len(rows) // _design.n_repeats)
         self._answers = answers = Answers(
             *(_in_order([getattr(t.answers, field.name) for t in tested], order) for field in fields(Answers))
         )
@@ -329,12 +326,8 @@ class Evaluation:
 
     def _scores_with_spread(self) -> pd.DataFrame:
         scores = self.scores
-        return pd.DataFrame(
-            {
-                name: scores[name].map("{:.3f}".format) + scores[f"{name}_sd"].map(" ({:.3f})".format)
-                for name in tables.SCORES
-            }
-        )
+        spreads = {name: scores[f"{name}_sd"].map(" ({:.3f})".format) for name in tables.SCORES}
+        return pd.DataFrame({name: scores[name].map("{:.3f}".format) + spread for name, spread in spreads.items()})
 
 
 def _positive_class(model: Model) -> int:

@@ -12,9 +12,8 @@ from scipy.stats import wilcoxon
 from daskelm._api.validation.splitters import Splits
 from daskelm._core.arrays import Array
 from daskelm._core.evidence.metrics import scores_of
-from daskelm._data.annotations import text_of
 from daskelm._data.labels.targets import class_numbers
-from daskelm._errors import DataError, listing, wrong_argument
+from daskelm._errors import DataError, listing, text_of, wrong_argument
 from daskelm._graphs.validation import Outcome
 from daskelm._model.rivals import COMPARED
 from daskelm._report.findings import External
@@ -37,10 +36,8 @@ def positive_class(label: Any, classes: Array) -> int | None:
             f"--positive is one of two classes, and there are {len(classes)}. Leave it out: each class gets its own "
             "sensitivity and specificity."
         )
-    if not pd.api.types.is_scalar(label) or (at := int(class_numbers(np.array([label], object), classes)[0])) not in (
-        0,
-        1,
-    ):
+    at = int(class_numbers(np.array([label], object), classes)[0]) if pd.api.types.is_scalar(label) else -1
+    if at not in (0, 1):
         raise wrong_argument("positive", label, f"one of {listing(map(text_of, classes))}")
     return at
 

@@ -51,13 +51,6 @@ class LabelTree(Record):
         return levels
 
 
-def count_calls(clusters: Array, calls: Array, n_clusters: int, n_nodes: int) -> Array:
-    """The ``counts`` of `LabelTree.majorities`. -1 stands for no cluster, and for no call."""
-    counts = np.zeros((n_clusters, n_nodes + 1), np.int64)
-    np.add.at(counts, (clusters[clusters >= 0], calls[clusters >= 0]), 1)
-    return counts
-
-
 def _deepest(nodes: Array, depths: Array, shares: Array, qualifies: Array) -> Array:
     """Among nodes of one depth, the larger share wins."""
     best = np.where(qualifies, depths + shares / 2, 0).argmax(axis=1)

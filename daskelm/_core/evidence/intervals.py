@@ -86,12 +86,8 @@ class Resampled:
         if is_right is None:
             return self.observed
         added, place = np.zeros_like(self.observed), (self._area() + is_right) / 2
-        added[:, OWN], added[:, OTHERS], added[:, HITS], added[:, FALSE] = (
-            own,
-            others,
-            own * is_right,
-            false * (not is_right),
-        )
+        added[:, OWN], added[:, OTHERS] = own, others
+        added[:, HITS], added[:, FALSE] = own * is_right, false * (not is_right)
         added[:, OWN_PLACES], added[:, OTHER_PLACES] = own * place, others * place
         return self.drawn + self.extra * added
 

@@ -4,11 +4,11 @@ Members go in teams, so that one read of a block and one wide product serve seve
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from daskelm._core.arrays import Array, Record, within
+from daskelm._core.arrays import Array, within
 from daskelm._core.devices import open_device
 from daskelm._core.members.elm import (
     HiddenLayer,
@@ -24,11 +24,8 @@ from daskelm._core.splits import Roles
 
 # By member of the team, and by fit.
 Problems = list[list[LeastSquares]]
-
-
-@dataclass(frozen=True)
-class Solved(Record):
-    outputs: list[Array]  # by fit
+# A member's output weights, by fit.
+Solved = list[Array]
 
 
 def team_layer(numbers: range, pool: PoolDesign) -> HiddenLayer:
@@ -53,7 +50,7 @@ def merge_problems(partials: Sequence[Problems]) -> Problems:
 
 
 def solve_member(problems: Problems, place: int, dtype: type, pool: PoolDesign) -> Solved:
-    return Solved([solve(problem, pool.ridge).astype(dtype) for problem in problems[place]])
+    return [solve(problem, pool.ridge).astype(dtype) for problem in problems[place]]
 
 
 def predict_nodes(
@@ -66,23 +63,16 @@ def predict_nodes(
     rows = np.searchsorted(roles.labelled(start, stop), selection)
     results = [TrainedMember.blank(len(selection), len(with_scores), pool.n_classes) for _ in team]
     for result, of_member, solved in zip(results, _by_member(nodes, pool), team, strict=True):
-        for fit, output in enumerate(solved.outputs):
+        for fit, output in enumerate(solved):
             if len(predicted := pool.predicted(fit, roles.parts[selection])):
                 result.record(predicted, (of_member @ output)[rows[predicted]], with_scores)
     return results
 
 
-def join_predictions(pieces: Sequence[list[TrainedMember]]) -> list[TrainedMember]:
-    return [
-        TrainedMember(np.concatenate([p.labels for p in of_member]), np.concatenate([p.scores for p in of_member]))
-        for of_member in zip(*pieces, strict=True)
-    ]
-
-
 def finish_member(
     team: list[TrainedMember], place: int, number: int, solved: Solved, pool: PoolDesign
 ) -> TrainedMember:
-    return replace(team[place], member=Member(number, 0, pool.layer(number), solved.outputs[-1]))
+    return replace(team[place], member=Member(number, 0, pool.layer(number), solved[-1]))
 
 
 def _by_member(nodes: Array, pool: PoolDesign) -> list[Array]:

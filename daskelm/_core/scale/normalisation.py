@@ -61,18 +61,15 @@ class Scale(Record):
         return np.flatnonzero(self.share * (self.method == "housekeeping"))
 
     def describe(self) -> str:
-        undone = f"{self.given} undone, then " if self.given in LOGS else ""
-        return (
-            undone
-            + {
-                "total": f"counts per {self.unit:,.0f}, log1p",
-                "median-ratio": "counts over median-of-ratios size factors, log1p",
-                "housekeeping": f"counts over those of {len(self.housekeepers)} housekeeping genes, log1p",
-                "asinh": f"intensities, asinh(x / {self.unit:.4g})",
-                "ranks": "normal scores of each sample's ranks, corrected by batch",
-                "none": "values as they are",
-            }[self.method]
-        )
+        methods = {
+            "total": f"counts per {self.unit:,.0f}, log1p",
+            "median-ratio": "counts over median-of-ratios size factors, log1p",
+            "housekeeping": f"counts over those of {len(self.housekeepers)} housekeeping genes, log1p",
+            "asinh": f"intensities, asinh(x / {self.unit:.4g})",
+            "ranks": "normal scores of each sample's ranks, corrected by batch",
+            "none": "values as they are",
+        }
+        return (f"{self.given} undone, then " if self.given in LOGS else "") + methods[self.method]
 
     def __call__(self, block: Block) -> Block:
         """Transform a floating-point block, which is left as it is."""

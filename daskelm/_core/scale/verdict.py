@@ -95,10 +95,8 @@ def _inferred(preview: Preview, shared: Preview, trained: Trained) -> Verdict:
         preview = shared
     elif n_genes >= FEW_GENES and (strays := _stray_values(shared.values)):
         return Verdict(scale.given, {"stray values": strays})
-    is_covered, takes_any = (
-        shared.values.shape[1] > max(n_genes / 2, FEW_GENES),
-        trained.maps and trained.aligner.maps_alone,
-    )
+    is_covered = shared.values.shape[1] > max(n_genes / 2, FEW_GENES)
+    takes_any = trained.maps and trained.aligner.maps_alone
     if scale.of_counts:
         given = _scale_of_counts(preview)
         if given is None and trained.maps and not takes_any:

@@ -4,8 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
-from daskelm._data.annotations import text_of
-from daskelm._errors import listing, warn
+from daskelm._errors import listing, text_of, warn
 
 # A sign, a comparison and what parts two numbers have a meaning: CD4+ is not CD4-, and 1.1 is not 11.
 WORD = re.compile(r"\d+(?:[^\w+]\d+|_\d+)*|[^\W\d_]+|[+<>=\u2212]|(?<![^\W_])-(?=\d)|(?<=\S)-(?![^\W_])")

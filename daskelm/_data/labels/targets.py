@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from daskelm._core.arrays import Array
-from daskelm._data.annotations import MISSING_WORDS, text_of
+from daskelm._data.annotations import MISSING_WORDS
 from daskelm._data.labels.spellings import warn_of_twins
-from daskelm._errors import DataError, listing, warn
+from daskelm._errors import DataError, listing, text_of, warn
 
 # R's missing integers, of 32 and 64 bits, reach other languages as these numbers.
 R_MISSING = (-(2**31), -(2**63))

@@ -11,11 +11,11 @@ from typing import Any
 import pandas as pd
 
 from daskelm._data import vocabulary as words
-from daskelm._data.annotations import MISSING_WORDS, cleaned, text_of
+from daskelm._data.annotations import MISSING_WORDS, cleaned
 from daskelm._data.contents import ReadOptions
 from daskelm._data.genes import share_among
 from daskelm._data.tables.rows import open_rows
-from daskelm._errors import DataError, listing, reading_side_file, redact, suggestion
+from daskelm._errors import DataError, listing, reading_side_file, redact, suggestion, text_of
 from daskelm._files import resolve
 
 PACKAGED = Path(__file__).parents[2] / "_markers"
