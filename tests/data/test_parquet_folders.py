@@ -75,7 +75,7 @@ def test_folders_of_a_partition_become_a_column(tmp_path):
     labels = Y.replace({"type0": "T/NK cell", "type1": None})
     X.assign(subtype=labels).to_parquet(tmp_path, partition_cols=["subtype"])
     data = open_dataset(tmp_path)
-    assert data.samples["subtype"].loc[X.index].tolist() == labels.tolist()
+    assert data.samples["subtype"].loc[X.index].fillna("gap").tolist() == labels.fillna("gap").tolist()
     assert_holds(data, X.loc[data.samples.index])
 
 
@@ -84,7 +84,7 @@ def test_parts_may_differ_in_their_types_and_the_order_of_their_columns(tmp_path
     (X[12:] + 0.5).assign(note="late").iloc[:, ::-1].to_parquet(tmp_path / "b.parquet")
     saved(tmp_path / "README.txt", "Two parts.")
     data = assert_holds(open_dataset(tmp_path), pd.concat([X[:12], X[12:] + 0.5]))
-    assert list(data.obs["note"]) == [None] * 12 + ["late"] * 12
+    assert list(data.obs["note"].fillna("gap")) == ["gap"] * 12 + ["late"] * 12
 
 
 @pytest.mark.parametrize(

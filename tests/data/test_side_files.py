@@ -36,4 +36,4 @@ def test_a_spreadsheets_marks_make_no_class(tmp_path):
     labels = Y.str.replace("type", "type ")
     typed = labels.to_csv().replace("P0,type 0", "P0,#REF!").replace("P1,type 1", "P1,type\xa01")
     data = open_dataset(saved(tmp_path / "matrix.tsv", by_gene(X)), labels=saved(tmp_path / "labels.csv", typed))
-    assert list(data.samples["subtype"]) == [None, *labels[1:]]
+    assert list(data.samples["subtype"].fillna("gap")) == ["gap", *labels[1:]]

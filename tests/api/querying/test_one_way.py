@@ -34,8 +34,11 @@ def test_a_list_of_queries_is_each_of_them_in_turn(batches):
     first, second = (cohort(24, effect=0.2, seed=seed)[0].rename(index=f"{seed}{{}}".format) for seed in (1, 2))
     queries = [first.iloc[:, :250], np.log1p(second.div(second.sum(axis=1), axis=0) * 1e6).iloc[:, ::-1]]
     for ask in (model.annotate, lambda X, **how: model.explain(2, samples=X, **how).set_index("sample")):
+        found = ask(queries, batches=batches)
         expected = pd.concat([ask(query, batches=batches) for query in queries])
-        pd.testing.assert_frame_equal(ask(queries, batches=batches), expected, atol=1e-5, check_names=False)
+        # A single frame's calls keep its own index, whose type for text depends on the version of pandas.
+        expected.index = expected.index.astype(found.index.dtype)
+        pd.testing.assert_frame_equal(found, expected, atol=1e-5, check_names=False)
     assert_array_equal(model.predict(queries, batches=batches), model.annotate(queries, batches=batches)["label"])
 
 

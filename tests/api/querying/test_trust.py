@@ -117,7 +117,7 @@ def test_sorted_bulk_samples_label_cells():
 
 def test_scaled_cells_of_one_type_are_not_called_padded():
     def scaled(cells):
-        logs = np.log1p(cells.to_df())
+        logs = pd.DataFrame(np.log1p(cells.X.toarray()), cells.obs_names, cells.var_names)
         return anndata.AnnData((logs - logs.mean()) / logs.std().replace(0, 1), cells.obs)
 
     model = small().fit(cell_study(0, 300), "label")
