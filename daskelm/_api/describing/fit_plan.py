@@ -56,7 +56,7 @@ class FitPlan:
             "read": describe_contents(fitting.contents),
             "scale": plan.scale.describe(),
             "recipe": plan.recipe.name,
-            "members": f"{plan.parameters.n_members}, each of {plan.pool.n_hidden} nodes on {n_samples:,} samples",
+            "members": f"{plan.pool.n_members}, each of {plan.pool.n_hidden} hidden nodes on {n_samples:,} samples",
             "selection": f"{plan.roles.method}, {len(plan.roles.selection):,} samples",
             "blocks": f"{len(layout.blocks):,} {form}, of up to {layout.block_rows:,} samples",
             "tasks": n_tasks.total(),

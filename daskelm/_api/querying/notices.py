@@ -21,8 +21,8 @@ def notices(predictor: Predictor) -> dict[str, str]:
     site = predictor.ensemble.site
     remedy = "A whole cohort gets better labels when it is aligned (--batch), and single samples after adapt."
     mapped = (
-        "samples lie far from the training data, as on another scale or platform, so each was mapped on to its "
-        f"distribution of values. Expect lower accuracy for them. {remedy}"
+        "samples lie far from the training data, as on another scale or platform, so each was mapped on to the "
+        f"training values. Expect lower accuracy for them. {remedy}"
     )
     if predictor.ensemble.scale.method == "ranks":
         mapped = f"samples were mapped alone, since a model of several cohorts has no one scale. {remedy}"
@@ -33,8 +33,8 @@ def notices(predictor: Predictor) -> dict[str, str]:
         f"cohort's mix, give it{' when you adapt the original model' * bool(site)} (--prevalence).",
         "n_beyond_cut": "samples get no call, since the cut for --sensitivity does not hold on their platform. Align "
         "their cohort (--batch), or set a cut from a few of the laboratory's samples with adapt.",
-        "n_unconfirmed": "samples get no call, since the data had only one of their type's markers. Train on all the "
-        "genes; or, if that gene marks no other type there, list it alone.",
+        "n_unconfirmed": "samples get no call, since the data had only one of their type's markers. Give data that "
+        "has more of them; or, if that gene marks no other type there, list it as the type's only marker.",
     }
     # Centred values have had their own notice, and a model that was adapted to a platform expects it.
     known = ["n_assumed"] * bool(predictor.centred) + ["n_mapped"] * bool(site and site.is_ranked)

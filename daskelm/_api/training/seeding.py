@@ -86,6 +86,9 @@ def fit_markers(self: ELMEnsembleClassifier, X: Any, markers: Any, *, layer: Any
     kept = _measured(listed, set(found), contents)
     n_lacking = np.array([sum(x[-1] != "-" and x not in found for x in own) for own in listed.genes.values()])
     single = [name for name, n in zip(kept, n_lacking, strict=True) if n and len(found.keys() & kept[name]) == 1]
+    if single:
+        named = ", ".join(f"{name!r} ({min(found.keys() & kept[name])})" for name in single)
+        warn(f"Only one marker is left for {named}. The cells of such a type get its label, but no call.")
     draw, listed = _drawn(self, contents, layer), replace(listed, genes=kept)
     values = dense(draw.logs @ columns[:, [found[name] for name in listed.names]])
     signs = np.array([[(x in own) - (f"{x}-" in own) for x in listed.names] for own in map(set, kept.values())])

@@ -128,7 +128,8 @@ def _facts(model: Model, query: Query, targets: Targets, left_out: list[str], an
 def _alignment(model: Model, query: Query, n_mapped: int) -> str:
     mapped = f", and {n_mapped:,} were mapped on to the model's distribution of values" if n_mapped else ""
     if query.batching is None or not query.is_aligned:
-        return f"none, so each sample was judged alone{mapped}"
+        site = f" beyond the model's adaptation to {model.provenance.adapted_to}" * bool(model.ensemble.site)
+        return f"none{site}, so each sample was judged alone{mapped}"
     sizes = np.bincount(query.batching.codes)
     text = f"by batch ({len(sizes)} of them), without the samples' labels"
     if mix := query.assumed_mix:

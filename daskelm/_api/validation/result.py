@@ -321,7 +321,7 @@ class Evaluation:
             facts["suspects"] = f"{len(self.suspects):,} of the given labels are in doubt"
         return facts | {
             "calibration": f"confidence is off by {self.calibration_error:.3f} on average",
-            "unassigned": f"{np.mean(self._reasons > 0):.1%} of the samples would be, at the default thresholds",
+            "unassigned": f"{np.mean(self._reasons > 0):.1%} of the samples, at the default thresholds",
         }
 
     def _scores_with_spread(self) -> pd.DataFrame:

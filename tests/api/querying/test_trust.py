@@ -211,6 +211,11 @@ def test_an_adapted_model_is_not_aligned_adapted_or_updated_again():
             again()
 
 
+def test_a_validation_says_that_the_model_was_adapted(of_cohort):
+    for model, is_adapted in ((of_cohort, False), (of_cohort.adapt(study(1)), True)):
+        assert ("beyond the model's adaptation" in repr(model.validate(study(2), "label"))) == is_adapted
+
+
 def test_the_command_adapts(of_cohort, tmp_path):
     of_cohort.save(tmp_path / "model.delm")
     study(1, effect=0.35)[:6].to_csv(tmp_path / "local.csv")

@@ -212,7 +212,8 @@ def test_a_type_that_is_left_with_one_marker_gets_labels_but_no_calls(genes, rea
     assert calls["reason"][calls["label"] == "NK cell"].mode()[0] == reason
     assert np.mean(calls["label"] == CELLS.obs["label"]) > 0.95
     assert "single marker" not in set(calls["reason"][calls["label"] != "NK cell"])
-    assert any("only one of their type's markers" in str(x.message) for x in recwarn) == bool(reason)
+    for words in ("left for 'NK cell' (GNLY)", "only one of their type's markers"):
+        assert any(words in str(x.message) for x in recwarn) == bool(reason)
 
 
 @pytest.mark.filterwarnings("ignore")
